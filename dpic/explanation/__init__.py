@@ -1,0 +1,1 @@
+"""Importance, pictures and the report's page."""

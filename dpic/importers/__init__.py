@@ -1,0 +1,1 @@
+"""Other libraries' trees, and rule text, as a Policy."""

@@ -1,0 +1,1 @@
+"""From a teacher's scores to a small tree."""

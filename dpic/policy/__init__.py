@@ -1,0 +1,1 @@
+"""The Policy type, its evaluators, rule expressions and files. Imports nothing else of dpic."""

@@ -1,0 +1,1 @@
+"""Episodes in Gymnasium, and what they measure."""

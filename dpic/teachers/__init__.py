@@ -1,0 +1,1 @@
+"""Networks and Q-ensembles as action scores, and training them."""

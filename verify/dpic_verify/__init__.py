@@ -1,0 +1,1 @@
+"""From a Policy and rules to verdicts."""
