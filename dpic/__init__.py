@@ -1,1 +1,38 @@
 """Distil a neural policy into a small tree, compile it, and prove it safe."""
+
+from importlib import import_module
+from typing import Any
+
+# Each name is imported on first use, so that a command pays only for what it needs.
+_EXPORTS = {
+    "DpicError": "dpic.policy.errors",
+    "DpicTree": "dpic.learn.estimator",
+    "Policy": "dpic.policy.policy",
+    "check": "dpic.workflows.check",
+    "collect": "dpic.workflows.collect",
+    "compile": "dpic.workflows.compile",
+    "demo": "dpic.workflows.demo",
+    "diff": "dpic.workflows.diff",
+    "distill": "dpic.workflows.distill",
+    "eval": "dpic.workflows.eval",
+    "explain": "dpic.workflows.explain",
+    "info": "dpic.workflows.info",
+    "load": "dpic.workflows.sources",
+    "report": "dpic.workflows.report",
+    "shield": "dpic.workflows.shield",
+    "train": "dpic.workflows.train",
+    "verify": "dpic.workflows.verify",
+}
+
+__all__ = list(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module 'dpic' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(_EXPORTS[name]), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,171 @@
+"""Numbers and conditions over a policy's inputs and action: what splits, rules and shields are made of.
+
+Everything is computed in double. An ordering or `==` with NaN is false, and `Abs`, `Min` and `Max` pass
+NaN on. Expressions are hashable values, so identical terms are equal.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from dpic.policy.errors import DpicError
+from dpic.policy.floats import representable
+
+
+@dataclass(frozen=True)
+class Number:
+    value: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "value", float(self.value))
+        if math.isnan(self.value):
+            raise DpicError("a constant is NaN")
+
+
+@dataclass(frozen=True)
+class Input:
+    index: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "index", operator.index(self.index))
+
+
+@dataclass(frozen=True)
+class Action:
+    """A continuous output, or for a discrete head the entry of `values` at the chosen index."""
+
+    index: int
+    values: tuple[float, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Sum:
+    """`weights[0] * parts[0] + weights[1] * parts[1] + ...`, from left to right.
+
+    Weights are float32, so a product with a float32 input is exact, and fusing it changes nothing.
+    Every other product is rounded before it is added.
+    """
+
+    weights: tuple[float, ...]
+    parts: tuple[Value, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "weights", tuple(map(float, self.weights)))
+        object.__setattr__(self, "parts", tuple(self.parts))
+        if not self.parts or len(self.weights) != len(self.parts):
+            raise DpicError("a sum needs one weight for each of its parts, and at least one part")
+        if not all(map(math.isfinite, self.weights)) or not representable(self.weights, "float32"):
+            raise DpicError("a sum's weights must be finite float32 values")
+
+
+@dataclass(frozen=True)
+class Abs:
+    part: Value
+
+
+@dataclass(frozen=True)
+class Min:
+    parts: tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class Max:
+    parts: tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class Compare:
+    """`a > b` is `b < a`, and `a != b` is `Not(a == b)`."""
+
+    operator: Literal["<", "<=", "=="]
+    left: Value
+    right: Value
+
+
+@dataclass(frozen=True)
+class IsNan:
+    part: Value
+
+
+@dataclass(frozen=True)
+class Not:
+    part: Condition
+
+
+@dataclass(frozen=True)
+class AllOf:
+    parts: tuple[Condition, ...]
+
+
+@dataclass(frozen=True)
+class AnyOf:
+    parts: tuple[Condition, ...]
+
+
+Value = Number | Input | Action | Sum | Abs | Min | Max
+Condition = Compare | IsNan | Not | AllOf | AnyOf
+Expression = Value | Condition
+
+TRUE = AllOf(())
+FALSE = AnyOf(())
+
+COMPARISONS = {"<": operator.lt, "<=": operator.le, "==": operator.eq}
+
+
+def children(expression: Expression) -> tuple[Expression, ...]:
+    """The expressions directly inside one."""
+    match expression:
+        case Number() | Input() | Action():
+            return ()
+        case Compare(_, left, right):
+            return left, right
+        case Abs() | IsNan() | Not():
+            return (expression.part,)
+    return expression.parts
+
+
+def walk(expression: Expression) -> Iterator[Expression]:
+    """An expression and all that are inside it."""
+    pending = [expression]
+    while pending:
+        yield (node := pending.pop())
+        pending.extend(children(node))
+
+
+def value_of(value: Value, obs: Sequence[float], decision: Sequence[float] = ()) -> float:
+    """The reference meaning of a value. `obs` holds Python floats that are already in the inputs' precision."""
+    match value:
+        case Input(index):
+            return obs[index]
+        case Number(number):
+            return number
+        case Sum(weights, parts):
+            total = -0.0  # the one start that leaves every first product as it is
+            for weight, part in zip(weights, parts, strict=True):
+                total += weight * value_of(part, obs, decision)
+            return total
+        case Action(index, table):
+            return decision[index] if table is None else table[int(decision[index])]
+        case Abs(part):
+            return abs(value_of(part, obs, decision))
+    numbers = [value_of(part, obs, decision) for part in value.parts]
+    if any(map(math.isnan, numbers)):
+        return math.nan
+    return min(numbers) if isinstance(value, Min) else max(numbers)
+
+
+def holds(condition: Condition, obs: Sequence[float], decision: Sequence[float] = ()) -> bool:
+    """The reference meaning of a condition."""
+    match condition:
+        case Compare(name, left, right):
+            return bool(COMPARISONS[name](value_of(left, obs, decision), value_of(right, obs, decision)))
+        case IsNan(value):
+            return math.isnan(value_of(value, obs, decision))
+        case Not(part):
+            return not holds(part, obs, decision)
+    combine = all if isinstance(condition, AllOf) else any
+    return combine(holds(part, obs, decision) for part in condition.parts)

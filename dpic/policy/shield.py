@@ -1,0 +1,55 @@
+"""A shield: conditions on the inputs that forbid discrete actions or bound continuous ones."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+
+from dpic.policy.actions import texts
+from dpic.policy.errors import DpicError
+from dpic.policy.expression import Condition
+from dpic.policy.floats import FLOAT32_MAX, representable
+
+MAX_JOINT_ACTIONS = 4096
+
+
+@dataclass(frozen=True)
+class Guard:
+    """Where `when` holds, the joint actions `forbids` are not allowed.
+
+    The body's own action stands if it is allowed, or if nothing is. Otherwise the policy takes the allowed
+    joint action of greatest merit, and the first of equals: see `Policy.joint_merit`, which is applied to
+    a row of `Policy.leaf_merit` or to an ensemble's scores.
+    """
+
+    rule: str
+    when: Condition
+    forbids: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        texts([self.rule], "a rule's name")
+        object.__setattr__(self, "forbids", tuple(sorted(set(map(operator.index, self.forbids)))))
+
+
+@dataclass(frozen=True)
+class Clamp:
+    """Where `when` holds, an output must lie from `low` to `high`, which are float32 values.
+
+    The output moves to the nearest value within its own bounds and all clamps that apply. Where those
+    leave no value, it stands.
+    """
+
+    rule: str
+    when: Condition
+    output: int
+    low: float = -FLOAT32_MAX
+    high: float = FLOAT32_MAX
+
+    def __post_init__(self) -> None:
+        texts([self.rule], "a rule's name")
+        object.__setattr__(self, "output", operator.index(self.output))
+        for name in ("low", "high"):
+            bound = float(getattr(self, name)) + 0.0  # one zero, so the order of clamps cannot matter
+            if not (abs(bound) <= FLOAT32_MAX and representable(bound, "float32")):
+                raise DpicError(f"the bounds of rule {self.rule!r} must be finite float32 values")
+            object.__setattr__(self, name, bound)
