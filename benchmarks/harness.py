@@ -1,7 +1,7 @@
 """What every benchmark shares.
 
 A benchmark is a module of this folder. Its docstring is its section of docs/benchmarks.md: a title line,
-then the method, in Markdown. Its `measure()` gives the figures, in Markdown. It imports peers inside functions.
+then the method. Its `measure()` gives the figures. Both are Markdown. It imports peers inside functions.
 """
 
 import json

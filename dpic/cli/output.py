@@ -20,7 +20,7 @@ _LOG_SECONDS = 5.0
 
 
 def print_json(result: object) -> None:
-    """Print dataclasses, arrays and plain data as strict JSON, in which NaN and the infinities are strings."""
+    """Print dataclasses, arrays and plain data as strict JSON, with NaN and the infinities as strings."""
     click.echo(json.dumps(_plain(result), indent=2, allow_nan=False))
 
 

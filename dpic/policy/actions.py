@@ -103,5 +103,5 @@ def head_columns(heads: Sequence[Head]) -> list[slice]:
 
 
 def joint_actions(heads: Sequence[Head]) -> list[tuple[int, ...]]:
-    """Every combination of the heads' indices, the last head's changing fastest. Its place is its joint index."""
+    """Every combination of the heads' indices, the last changing fastest. Its place is its joint index."""
     return list(np.ndindex(*(len(head) for head in heads)))

@@ -137,7 +137,7 @@ def walk(expression: Expression) -> Iterator[Expression]:
 
 
 def value_of(value: Value, obs: Sequence[float], decision: Sequence[float] = ()) -> float:
-    """The reference meaning of a value. `obs` holds Python floats that are already in the inputs' precision."""
+    """The reference meaning of a value. `obs` holds Python floats, already in the inputs' precision."""
     match value:
         case Input(index):
             return obs[index]

@@ -86,7 +86,7 @@ class Policy:
         )
 
     def joint_merit(self, merit: ArrayLike) -> NDArray[np.float64]:
-        """From a column for each action of each head to one for each joint action, summed in the heads' order."""
+        """From a column for each action of each head to one for each joint action, summed head by head."""
         rows = np.asarray(merit, dtype=np.float64)
         total = rows[..., self.columns[0]]
         for columns in self.columns[1:]:

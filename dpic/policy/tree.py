@@ -29,7 +29,7 @@ class Tree:
 
     - `term[s]` is an input's index, or `~k` for `sums[k]`, a weighted sum of inputs.
     - A child is a later split's index, or `~leaf`. Splits may share children.
-    - A threshold on an input is a value of the inputs' precision, and on a sum any double. It may be infinite.
+    - A threshold on an input is a value of the inputs' precision, on a sum any double. It may be infinite.
     - `share[leaf]` is the leaf's share of the samples.
     """
 
