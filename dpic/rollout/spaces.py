@@ -1,0 +1,100 @@
+"""Between Gymnasium's spaces and a policy's flat inputs and actions."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from dpic.policy.actions import Head, Output
+from dpic.policy.errors import DpicError
+from dpic.policy.floats import ceil_to, floor_to
+
+ARRAYS = (spaces.Box, spaces.MultiBinary, spaces.MultiDiscrete, spaces.Discrete)
+
+
+def parts(space: spaces.Space) -> dict[Any, spaces.Space]:
+    """The members of a Dict or Tuple space, by key or position."""
+    return dict(space.spaces) if isinstance(space, spaces.Dict) else dict(enumerate(space))  # type: ignore[arg-type]
+
+
+def entry_names(name: str, count: int) -> list[str]:
+    return [f"{name}[{index}]" for index in range(count)]
+
+
+def input_names(space: spaces.Space) -> list[str]:
+    """A name for each number in a flat observation: a Dict's keys, else `x[0]`, `x[1]` and so on."""
+    if isinstance(space, ARRAYS):
+        return entry_names("x", math.prod(space.shape or ()))
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        raise DpicError(f"a tree cannot read {type(space).__name__} observations; wrap the environment")
+    names = []
+    for key, part in parts(space).items():
+        if not isinstance(part, ARRAYS):
+            raise DpicError(
+                f"a tree cannot read the {type(part).__name__} in part {key!r} of the observation; "
+                "wrap the environment in FlattenObservation or FilterObservation"
+            )
+        count = math.prod(part.shape or ())
+        names += [str(key)] if count == 1 else entry_names(str(key), count)
+    return names if isinstance(space, spaces.Dict) else entry_names("x", len(names))
+
+
+def row_reader(space: spaces.Space) -> Callable[[Any], np.ndarray]:
+    """What turns an observation into one flat row. A Discrete observation is its value."""
+    if isinstance(space, ARRAYS):
+        return np.asarray if len(space.shape or ()) == 1 else np.ravel
+    keys = list(parts(space))
+    return lambda observation: np.concatenate([np.ravel(observation[key]) for key in keys])
+
+
+def heads(space: spaces.Space) -> tuple[Head, ...]:
+    """The discrete choices of an action space, with the values that `step` takes. A Box has none."""
+    if isinstance(space, spaces.Box):
+        return ()
+    if isinstance(space, spaces.Discrete):
+        return (_head("action", space.start, space.n),)
+    if isinstance(space, spaces.MultiBinary):
+        space = spaces.MultiDiscrete(np.full(space.shape, 2))
+    if isinstance(space, spaces.MultiDiscrete):
+        return tuple(map(_head, _action_names(space.nvec.size), space.start.flat, space.nvec.flat))
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        members = parts(space)
+        choices = [part for part in members.values() if isinstance(part, spaces.Discrete)]
+        if len(choices) == len(members):
+            names = map(str, members) if isinstance(space, spaces.Dict) else _action_names(len(members))
+            return tuple(_head(name, part.start, part.n) for name, part in zip(names, choices, strict=True))
+    raise DpicError(f"a policy's actions are all discrete or one Box, but the environment takes {space}")
+
+
+def outputs(space: spaces.Space) -> tuple[Output, ...]:
+    """The continuous actions of an action space, with float32 bounds that lie inside the space's own."""
+    if not isinstance(space, spaces.Box):
+        return ()
+    if space.dtype is None or space.dtype.kind != "f":
+        raise DpicError(
+            f"the environment's actions are a Box of {space.dtype}; use a MultiDiscrete for those"
+        )
+    low, high = ceil_to(space.low.ravel(), "float32"), floor_to(space.high.ravel(), "float32")
+    return tuple(map(Output, _action_names(len(low)), low, high))
+
+
+def action_writer(space: spaces.Space) -> Callable[[Any], Any]:
+    """What turns a policy's action, a value or a tuple of them, into what `step` takes."""
+    if isinstance(space, spaces.Discrete):
+        return int
+    if isinstance(space, spaces.Tuple):
+        return lambda action: tuple(np.ravel(action).tolist())
+    if isinstance(space, spaces.Dict):
+        return lambda action: dict(zip(space.spaces, np.ravel(action).tolist(), strict=True))
+    dtype, shape = space.dtype, space.shape or ()
+    return lambda action: np.array(action, dtype).reshape(shape)
+
+
+def _head(name: str, start: Any, count: Any) -> Head:
+    return Head(name, tuple(range(int(start), int(start) + int(count))))
+
+
+def _action_names(count: int) -> list[str]:
+    return ["action"] if count == 1 else [f"action_{index}" for index in range(count)]

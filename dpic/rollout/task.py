@@ -1,0 +1,231 @@
+"""An environment as a value: how to make it in any process, and what a policy sees and does there."""
+
+import threading
+import uuid
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+import dpic.envs  # noqa: F401  (registers the dpic/... ids)
+from dpic.policy.actions import Head, Output
+from dpic.policy.errors import DpicError
+from dpic.policy.policy import Policy
+from dpic.rollout import names, spaces
+from dpic.rollout.imports import import_named
+
+DEFAULT_EPISODE_STEPS = 10_000
+"""Where an episode is cut if the environment states no limit. A poor tree may never end one."""
+
+MASK = "action_mask"
+
+_this_thread = threading.local()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """`masks` is where the inputs that allow each action lie, and `mask_source` what adds them, if anything."""
+
+    name: str
+    make: Callable[..., gymnasium.Env]
+    kwargs: Mapping[str, Any]
+    max_episode_steps: int
+    states_limit: bool
+    observation_space: gymnasium.Space
+    action_space: gymnasium.Space
+    input_names: tuple[str, ...]
+    heads: tuple[Head, ...]
+    outputs: tuple[Output, ...]
+    masks: slice | None = None
+    mask_source: Callable[[gymnasium.Env, dict[str, Any]], Any] | None = None
+    teacher_shape: tuple[int, ...] | None = None  # of `teacher_observation()`, where there is one
+    borrowed: bool = False  # the caller's own instance: never copied, never closed
+    key: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @property
+    def env(self) -> gymnasium.Env:
+        """This thread's one instance, which lives from job to job since making one can be slow."""
+        if getattr(_this_thread, "key", None) != self.key:
+            _keep(self, self.make())
+        return _this_thread.env
+
+    def close(self) -> None:
+        if getattr(_this_thread, "key", None) == self.key:
+            _release()
+
+    def named(self, inputs: Sequence[str] | None, actions: names.ActionNames | None) -> "Task":
+        """The task with other names for its inputs or actions. Inputs added for masks keep theirs."""
+        task = self
+        if inputs is not None:
+            own = self.masks.start if self.masks and self.mask_source else len(self.input_names)
+            task = replace(task, input_names=(*names.expanded(inputs, own), *self.input_names[own:]))
+        if actions is not None and self.heads:
+            task = replace(task, heads=names.named_heads(self.heads, actions))
+        elif actions is not None:
+            task = replace(task, outputs=names.named_outputs(self.outputs, actions))
+        return task
+
+    def fitted_to(self, policy: Policy) -> "Task":
+        """The task, without added mask inputs if the policy has none. A policy that does not fit is refused."""
+        task = self
+        if self.masks and self.mask_source and len(policy.inputs) == self.masks.start:
+            task = replace(
+                self, input_names=self.input_names[: self.masks.start], masks=None, mask_source=None
+            )
+        if len(policy.inputs) != len(task.input_names):
+            raise DpicError(
+                f"the policy takes {len(policy.inputs)} inputs, but {self.name} gives {len(task.input_names)}"
+            )
+        same_counts = (len(policy.heads), len(policy.outputs)) == (len(self.heads), len(self.outputs))
+        if not same_counts or any(
+            not set(head.values) <= set(known.values)
+            for head, known in zip(policy.heads, self.heads, strict=True)
+        ):
+            given = " × ".join(str(list(head.values)) for head in policy.heads)
+            raise DpicError(
+                f"the policy's actions are {given or f'{len(policy.outputs)} continuous values'}, "
+                f"but {self.name} takes {self.action_space}"
+            )
+        return task
+
+
+EnvSource = str | Callable[..., gymnasium.Env] | gymnasium.Env | Task
+
+
+def open_task(
+    env: EnvSource,
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    max_episode_steps: int | None = None,
+    masks: bool | None = None,
+) -> Task:
+    """From a Gymnasium id, `module:function`, a function or an instance.
+
+    Masks are taken from `action_masks()` or an observation's "action_mask" part unless `masks` is false, and
+    from the "action_mask" of `info` only if it is true, since there they are often no more than advice.
+    """
+    if isinstance(env, Task):
+        return env
+    if max_episode_steps is not None and max_episode_steps < 1:
+        raise DpicError(f"the limit of an episode must be at least 1 step, but is {max_episode_steps}")
+    name, make, instance = _first_instance(env, dict(kwargs or {}), max_episode_steps)
+    limit = max_episode_steps or (instance.spec and instance.spec.max_episode_steps)
+    task = Task(
+        name=name,
+        make=make,
+        kwargs=dict(kwargs or {}),
+        max_episode_steps=limit or DEFAULT_EPISODE_STEPS,
+        states_limit=bool(limit),
+        observation_space=instance.observation_space,
+        action_space=instance.action_space,
+        input_names=tuple(spaces.input_names(instance.observation_space)),
+        heads=spaces.heads(instance.action_space),
+        outputs=spaces.outputs(instance.action_space),
+        borrowed=instance is env,
+    )
+    _keep(task, instance)
+    _, info = instance.reset(seed=0)
+    if hasattr(instance.unwrapped, "teacher_observation"):
+        task = replace(task, teacher_shape=np.shape(instance.unwrapped.teacher_observation()))
+    if task.heads and masks is not False:
+        task = _with_masks(task, info, required=bool(masks))
+    return _with_own_names(task)
+
+
+def _first_instance(
+    env: Any, kwargs: dict[str, Any], max_episode_steps: int | None
+) -> tuple[str, Callable[..., gymnasium.Env], gymnasium.Env]:
+    """The environment's name, a way to make more of it, and one instance."""
+    if isinstance(env, gymnasium.Env):
+        if kwargs:
+            raise DpicError("an environment that is already made takes no keyword arguments")
+        return env.spec.id if env.spec else type(env.unwrapped).__name__, lambda: env, env
+    name = env if isinstance(env, str) else getattr(env, "__name__", "the environment")
+    make = (
+        partial(_make_named, env, max_episode_steps, **kwargs)
+        if isinstance(env, str)
+        else partial(env, **kwargs)
+    )
+    try:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            instance = make()
+    except DpicError:
+        raise
+    except Exception as error:  # the user's code, which may raise anything
+        raise DpicError(f"cannot make {name}: {error}") from error
+    if not isinstance(instance, gymnasium.Env):
+        raise DpicError(f"{name} gives a {type(instance).__name__}, not a Gymnasium environment")
+    if instance.spec and instance.spec.id == env:
+        # A worker has not run the code that registered this id, so it gets the registration itself.
+        make = partial(_make_registered, gymnasium.spec(env), max_episode_steps, **kwargs)
+    return name, make, instance
+
+
+def _make_named(name: str, max_episode_steps: int | None, /, **kwargs: Any) -> gymnasium.Env:
+    module, _, last = name.rpartition(":")
+    if module and last.replace(".", "_").isidentifier():
+        return import_named(name)(**kwargs)
+    if module:
+        import_named(module)  # Gymnasium's own `module:Name-v0`: the import registers the id
+    return _make_registered(last, max_episode_steps, **kwargs)
+
+
+def _make_registered(spec: Any, max_episode_steps: int | None, /, **kwargs: Any) -> gymnasium.Env:
+    return gymnasium.make(
+        spec, **{"max_episode_steps": max_episode_steps, "disable_env_checker": True, **kwargs}
+    )
+
+
+def _keep(task: Task, env: gymnasium.Env) -> None:
+    _release()
+    _this_thread.key, _this_thread.env, _this_thread.owned = task.key, env, not task.borrowed
+
+
+def _release() -> None:
+    if getattr(_this_thread, "owned", False):
+        _this_thread.env.close()
+    vars(_this_thread).clear()
+
+
+def _mask_by_method(env: gymnasium.Env, info: dict[str, Any]) -> Any:
+    return env.get_wrapper_attr("action_masks")()
+
+
+def _mask_in_info(env: gymnasium.Env, info: dict[str, Any]) -> Any:
+    return info[MASK]
+
+
+def _with_masks(task: Task, info: dict[str, Any], required: bool) -> Task:
+    wanted = spaces.entry_names(MASK, sum(map(len, task.heads)))
+    if wanted[0] in task.input_names:
+        start, source = task.input_names.index(wanted[0]), None
+        count = sum(name.startswith(f"{MASK}[") for name in task.input_names)
+    elif task.env.has_wrapper_attr("action_masks") or (required and MASK in info):
+        source = _mask_by_method if task.env.has_wrapper_attr("action_masks") else _mask_in_info
+        start, count = len(task.input_names), np.hstack(source(task.env, info)).size
+        task = replace(task, input_names=(*task.input_names, *wanted))
+    elif required:
+        raise DpicError(f"{task.name} has no action_masks() and no {MASK!r} in its observation or info")
+    else:
+        return task
+    if count != len(wanted):
+        raise DpicError(f"the action mask of {task.name} has {count} entries for {len(wanted)} actions")
+    return replace(task, masks=slice(start, start + count), mask_source=source)
+
+
+def _with_own_names(task: Task) -> Task:
+    """Apply the names that the bare environment offers, where no wrapper has changed the space."""
+    bare: Any = task.env.unwrapped
+    inputs, actions = getattr(bare, "input_names", None), getattr(bare, "action_names", None)
+    if type(bare).__module__.startswith("gymnasium.") and type(bare).__name__ in names.WELL_KNOWN:
+        inputs, labels, outputs = map(str.split, names.WELL_KNOWN[type(bare).__name__])
+        actions = labels if task.heads else outputs
+    if task.observation_space.shape == bare.observation_space.shape:
+        with suppress(DpicError):
+            task = task.named(inputs, None)
+    return task.named(None, actions) if task.action_space == bare.action_space else task

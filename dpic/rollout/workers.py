@@ -1,0 +1,98 @@
+"""The one seam for parallel work: joblib, over local processes or a Dask cluster."""
+
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from dpic.policy.errors import DpicError, import_extra
+from dpic.rollout.task import Task
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+MAX_DEFAULT_WORKERS = 16
+CHUNKS_A_WORKER = 4
+CONNECT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Results come in the jobs' order, and a job's result depends on nothing but the job."""
+
+    count: int = 1
+    parallel: Any = None
+
+    def map(self, work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
+        if self.parallel is None or len(jobs) < 2:
+            return _each(work, jobs)
+        # Dealt like cards, so that a run of slow jobs is spread. Each hand is one object without arguments:
+        # joblib would scatter arguments to Dask workers, and they would be lost with a worker that dies.
+        hands = min(len(jobs), self.count * CHUNKS_A_WORKER)
+        done = self.parallel((partial(_each, work, jobs[hand::hands]), (), {}) for hand in range(hands))
+        return [done[index % hands][index // hands] for index in range(len(jobs))]
+
+
+@contextmanager
+def open_workers(
+    task: Task, count: int | None, scheduler: str | None, notify: Callable[[str], object]
+) -> Iterator[Workers]:
+    """A Dask cluster; else `count` local processes, by default one a core, if they can make the task."""
+    if count is not None and count < 1:
+        raise DpicError(f"the number of workers must be at least 1, but is {count}")
+    if scheduler is None and (count == 1 or task.borrowed):
+        yield Workers()
+        return
+    import joblib
+
+    with ExitStack() as stack:
+        if scheduler is None:
+            count = count or min(joblib.cpu_count(), MAX_DEFAULT_WORKERS)
+            options: dict[str, Any] = {"backend": "loky", "initializer": _leave_interrupts_to_the_parent}
+        else:
+            client = stack.enter_context(_connect(scheduler))
+            count = count or sum(client.nthreads().values())
+            options = {"backend": "dask", "client": client}
+        stack.enter_context(joblib.parallel_config(**options))
+        # joblib would run a single job at a time in this process, and not on the cluster.
+        parallel = joblib.Parallel(
+            -1 if scheduler else count, batch_size=1, pre_dispatch="all", max_nbytes=None
+        )
+        workers = Workers(count, stack.enter_context(parallel))
+        try:
+            workers.map(_make, [task] * count)
+        except Exception as error:  # pickling and the user's own code may raise anything
+            fault = f"the workers cannot make {task.name}: {type(error).__name__}: {error}"
+            if scheduler:
+                raise DpicError(fault) from error
+            notify(f"{fault}; going on in one process")
+            workers = Workers()
+        yield workers
+
+
+def _connect(scheduler: str) -> Any:
+    distributed = import_extra("distributed", "cluster")
+    try:
+        client = distributed.Client(scheduler, timeout=CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise DpicError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from error
+    try:
+        client.wait_for_workers(1, timeout=CONNECT_SECONDS)
+    except TimeoutError as error:
+        client.close()
+        raise DpicError(f"the Dask scheduler at {scheduler} has no workers") from error
+    return client
+
+
+def _each(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
+    return [work(job) for job in jobs]
+
+
+def _make(task: Task) -> None:
+    task.env.reset(seed=0)
+
+
+def _leave_interrupts_to_the_parent() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
