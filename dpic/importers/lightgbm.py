@@ -1,0 +1,161 @@
+"""LightGBM's text format, which its pickles hold too."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dpic.importers import routing
+from dpic.importers.categories import listed_categories
+from dpic.importers.model import (
+    MAX_SCORES,
+    SIGMOID_CUT,
+    Model,
+    against_cut,
+    check_size,
+    named_inputs,
+    summed,
+    unsupported,
+)
+from dpic.policy.bodies import Member
+from dpic.policy.floats import nearest
+
+Fields = dict[str, str]
+
+_TINY = nearest(1e-35, "float32")  # an input no larger than this in size is read as zero
+_BELOW_TINY = math.nextafter(-_TINY, -math.inf)
+
+_CATEGORICAL, _DEFAULT_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8  # the bits of `decision_type`
+
+_PLAIN_OBJECTIVES = {"regression", "regression_l1", "huber", "fair", "quantile", "mape", "custom"}
+
+
+def read_estimator(state: dict[str, Any]) -> Model:
+    """An `LGBMClassifier` or `LGBMRegressor`."""
+    model = read_booster(state["_Booster"].state)
+    labels = state.get("_classes")
+    if (labels is not None) != bool(model.classes):
+        objective = state["_objective"] if isinstance(state["_objective"], str) else "of your own"
+        raise unsupported(
+            f"a LightGBM {'regressor' if model.classes else 'classifier'} with the objective {objective}"
+        )
+    if labels is not None and len(labels) != len(model.classes[0]):
+        raise unsupported(f"a LightGBM model with {len(model.classes[0])} scores and {len(labels)} labels")
+    return model if labels is None else replace(model, classes=(labels,))
+
+
+def read_booster(state: dict[str, Any]) -> Model:
+    """A pickle holds every iteration, but `predict` stops at the best."""
+    text = state["_handle"] if "_handle" in state else state["handle"]
+    return read_text(text, state["best_iteration"])
+
+
+def read_text(text: str, best_iteration: int = 0) -> Model:
+    body, end, tail = text.replace("\r\n", "\n").partition("\nend of trees")
+    if not end:
+        raise ValueError("it ends too soon")
+    header, *trees = map(_fields, body.split("\nTree="))
+    width = check_size(int(header["num_tree_per_iteration"]), MAX_SCORES, "scores")
+    if best_iteration > 0:
+        trees = trees[: best_iteration * width]
+    members = [_member(tree, place % width) for place, tree in enumerate(trees)]
+    scores = summed(members, np.zeros(width), len(trees) // width if "average_output" in header else 1)
+
+    names = header["feature_names"].split(" ")
+    numbered = names == [f"Column_{index}" for index in range(len(names))]
+    inputs = named_inputs(int(header["max_feature_idx"]) + 1, None if numbered else names, "float64")
+    categories = json.loads(tail.partition("\npandas_categorical:")[2].strip() or "null")
+    model = Model(inputs, scores, notes=listed_categories(categories or []))
+    return _with_objective(model, header.get("objective", "custom"))
+
+
+def _fields(block: str) -> Fields:
+    return dict(line.partition("=")[::2] for line in block.split("\n"))
+
+
+def _with_objective(model: Model, objective: str) -> Model:
+    name, *settings = objective.split()
+    if name == "binary":
+        slope = float(dict(setting.split(":") for setting in settings)["sigmoid"])
+        return replace(model, scores=against_cut(model.scores, _cut(slope)), classes=((0, 1),))
+    if name in ("multiclass", "multiclassova"):
+        return replace(model, classes=(range(len(model.scores.base)),))
+    if name not in _PLAIN_OBJECTIVES or settings:
+        raise unsupported(f"LightGBM's objective {objective!r}")
+    return model
+
+
+def _cut(slope: float) -> float:
+    """The greatest score for which `1 / (1 + exp(-slope * score))` is not above one half."""
+    limit = SIGMOID_CUT["float64"]
+    near = limit / slope
+    candidates = (near + steps * math.ulp(near) / 2 for steps in range(-4, 5))
+    return max(score for score in candidates if slope * score <= limit)
+
+
+def _member(tree: Fields, column: int) -> Member:
+    """LightGBM numbers splits and leaves apart. Here the leaves follow the splits."""
+    if tree.get("is_linear", "0") != "0":
+        raise unsupported("LightGBM's linear_tree", "fit the model with linear_tree=False")
+    value = _numbers(tree, "leaf_value", float)
+    feature, kind, left, right = (
+        _numbers(tree, key, int) for key in ("split_feature", "decision_type", "left_child", "right_child")
+    )
+    threshold, count = _numbers(tree, "threshold", float), _numbers(tree, "leaf_count", float)
+    n_splits, n_leaves = len(feature), len(value)
+    nan_left = (
+        np.where(kind & (_ZERO_IS_MISSING | _NAN_IS_MISSING), kind & _DEFAULT_LEFT, threshold >= 0) != 0
+    )
+    tiny = (threshold >= -_TINY) & (threshold <= _TINY)
+    edge = np.where(tiny, np.where(threshold < 0, _BELOW_TINY, _TINY), threshold)
+
+    routes = {}
+    for split in np.flatnonzero(kind & (_CATEGORICAL | _ZERO_IS_MISSING)).tolist():
+        if kind[split] & _CATEGORICAL:
+            routes[split] = _category_route(tree, int(threshold[split]))
+        else:
+            routes[split] = _zero_route(float(threshold[split]), bool(nan_left[split]))
+
+    def with_leaves(of_splits: NDArray[Any]) -> NDArray[Any]:
+        return np.concatenate([of_splits, np.full(n_leaves, -1)])
+
+    return routing.member(
+        term=with_leaves(feature),
+        threshold=with_leaves(edge),
+        nan_left=with_leaves(nan_left),
+        left=with_leaves(np.where(left < 0, n_splits + ~left, left)),
+        right=with_leaves(np.where(right < 0, n_splits + ~right, right)),
+        weight=np.concatenate([np.zeros(n_splits), count if n_splits else [1]]),
+        score=np.concatenate([np.zeros(n_splits), value]),
+        column=column,
+        routes=routes,
+    )
+
+
+def _numbers(tree: Fields, key: str, kind: type) -> NDArray[Any]:
+    return np.array(tree[key].split(), dtype=kind)
+
+
+def _zero_route(threshold: float, default_left: bool) -> routing.Route:
+    def goes_left(value: float) -> bool:
+        return value <= threshold if abs(value) > _TINY else default_left
+
+    return routing.Route(goes_left, (_BELOW_TINY, _TINY, threshold))
+
+
+def _category_route(tree: Fields, number: int) -> routing.Route:
+    """A value is cut toward zero, so all between -1 and 1 are category 0. NaN goes right."""
+    start, stop = _numbers(tree, "cat_boundaries", int)[number : number + 2]
+    words = _numbers(tree, "cat_threshold", int)[start:stop].astype("<u4")
+    members = np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little"))
+    chosen = set(members.tolist())
+
+    def goes_left(value: float) -> bool:
+        return math.isfinite(value) and int(value) in chosen
+
+    return routing.Route(goes_left, [-1.0, *routing.edges_around([members, members + 1], "float64")])

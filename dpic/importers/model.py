@@ -1,0 +1,129 @@
+"""Another library's model, once it is free of that library's format, and the Policy that it stands for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dpic.policy.actions import Head, Inputs, Output, head_columns
+from dpic.policy.bodies import Body, ContinuousTree, DiscreteTree, Ensemble, Member
+from dpic.policy.errors import DpicError
+from dpic.policy.floats import FLOAT32_MAX, Precision, narrowed
+from dpic.policy.policy import Policy
+
+MAX_INPUTS = 1_000_000
+MAX_SCORES = 100_000
+MAX_NODES = 50_000_000
+
+# `1 / (1 + exp(-score))` rounds to exactly one half for every positive score up to these.
+SIGMOID_CUT: dict[Precision, float] = {"float32": 1.5 * 2.0**-24, "float64": 1.5 * 2.0**-53}
+
+
+@dataclass(frozen=True)
+class Model:
+    """A classifier has the `classes` of each target, and a score for each class. A regressor has none."""
+
+    inputs: Inputs
+    scores: Ensemble
+    classes: tuple[Sequence[Any], ...] = ()
+    notes: dict[str, Any] = field(default_factory=dict)  # for the provenance
+
+
+def unsupported(feature: str, remedy: str = "") -> DpicError:
+    return DpicError(f"{feature} is not supported{remedy and '; '}{remedy}")
+
+
+def check_size(count: int, limit: int, what: str) -> int:
+    if not 0 < count <= limit:
+        raise DpicError(f"the model has {count:,} {what}; dpic reads from 1 to {limit:,}")
+    return count
+
+
+def named_inputs(count: int, names: Sequence[str] | None, precision: Precision) -> Inputs:
+    check_size(count, MAX_INPUTS, "inputs")
+    if names is None or len(names) == 0:
+        return Inputs.numbered(count, precision)
+    if len(names) != count:
+        raise ValueError(f"it names {len(names)} of {count} inputs")
+    return Inputs(tuple(names), precision)
+
+
+def summed(
+    members: Sequence[Member], base: ArrayLike, divisor: int = 1, precision: Precision = "float64"
+) -> Ensemble:
+    start = np.ravel(np.asarray(base, dtype=np.float64))
+    return Ensemble(tuple(members), start, np.full(len(start), float(divisor)), precision)
+
+
+def against_cut(scores: Ensemble, cut: float) -> Ensemble:
+    """Each score as the second of a pair whose first is a constant, so that it wins only above `cut`."""
+    members = []
+    for member in scores.members:
+        spread = np.zeros((len(member.score), 2 * member.score.shape[1] - 1))
+        spread[:, ::2] = member.score
+        members.append(Member(member.tree, spread, 2 * member.column + 1))
+    before = np.arange(len(scores.base))
+    base, divisor = np.insert(scores.base, before, cut), np.insert(scores.divisor, before, 1)
+    return Ensemble(tuple(members), base, divisor, scores.precision)
+
+
+def side_by_side(models: Sequence[Model]) -> Model:
+    """One model with the targets of several."""
+    first = models[0]
+    if len({(m.inputs, m.scores.precision, bool(m.classes)) for m in models}) > 1:
+        raise unsupported("a mix of different kinds of estimator")
+    members: list[Member] = []
+    start = 0
+    for model in models:
+        members += (replace(member, column=member.column + start) for member in model.scores.members)
+        start += len(model.scores.base)
+    base = np.concatenate([model.scores.base for model in models])
+    divisor = np.concatenate([model.scores.divisor for model in models])
+    classes = tuple(target for model in models for target in model.classes)
+    return replace(
+        first, scores=Ensemble(tuple(members), base, divisor, first.scores.precision), classes=classes
+    )
+
+
+def to_policy(model: Model, regressor: str | None, kind: str) -> Policy:
+    """`regressor` says what a regressor's outputs are. `kind` names the source, for the provenance."""
+    heads = _heads(model, regressor)
+    outputs = () if heads else tuple(map(Output, _action_names(len(model.scores.base))))
+    provenance = {"imported_from": kind, **model.notes}
+    body = _body(model.scores, heads)
+    return Policy(inputs=model.inputs, body=body, heads=heads, outputs=outputs, provenance=provenance)
+
+
+def _heads(model: Model, regressor: str | None) -> tuple[Head, ...]:
+    if model.classes:
+        names = _action_names(len(model.classes))
+        return tuple(Head(name, tuple(values)) for name, values in zip(names, model.classes, strict=True))
+    width = len(model.scores.base)
+    if width == 1 and regressor == "q":
+        raise DpicError("the regressor has one output, and Q-values need an output for each action")
+    if width > 1 and regressor is None:
+        raise DpicError(
+            f"the regressor has {width} outputs: give --regressor q if they are the Q-values of {width} "
+            "actions, or --regressor continuous if they are the actions themselves"
+        )
+    return (Head.numbered(width),) if regressor == "q" else ()
+
+
+def _action_names(count: int) -> list[str]:
+    return ["action"] if count == 1 else [f"action[{index}]" for index in range(count)]
+
+
+def _body(scores: Ensemble, heads: tuple[Head, ...]) -> Body:
+    """A lone tree whose leaves hold the scores themselves needs no sum."""
+    tree, rows = scores.members[0].tree, scores.members[0].score
+    alone = len(scores.members) == 1 and rows.shape[1] == len(scores.base)
+    if not alone or scores.base.any() or (scores.divisor != 1).any():
+        return scores
+    if not heads:
+        return ContinuousTree(tree, narrowed(rows.clip(-FLOAT32_MAX, FLOAT32_MAX), "float32").astype(float))
+    best = [rows[:, columns].argmax(axis=1) for columns in head_columns(heads)]
+    return DiscreteTree(tree, np.column_stack(best), score=rows)

@@ -1,0 +1,122 @@
+"""From what a file held, or from a live estimator, to the reader for its kind.
+
+A live estimator is pickled and read back as inert records, so that it takes the same path as a file.
+"""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dpic.importers import lightgbm, scikit, scikit_hist
+from dpic.importers.model import MAX_SCORES, Model, check_size, side_by_side, to_policy, unsupported
+from dpic.policy.errors import DpicError
+from dpic.policy.pickles import Record, unpickle
+from dpic.policy.policy import Policy
+
+_NOT_FITTED = "has not been fitted; call fit before saving or loading it"
+_WHAT_IS_READ = "dpic reads decision trees, random forests, extra trees and gradient boosting"
+_NETWORK = "a teacher's network becomes a tree through dpic distill"
+
+# What a reader raises where a field is missing, or is not what the library writes there.
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+
+def from_live(estimator: object, regressor: str | None) -> Policy:
+    kind = type(estimator)
+    if kind.__name__ == "DpicTree":
+        raise DpicError(f"the DpicTree {_NOT_FITTED}")
+    _reader(Record(kind.__module__, kind.__name__))
+    try:
+        data = pickle.dumps(estimator, protocol=4)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise DpicError(f"the {kind.__name__} cannot be read, as it cannot be pickled: {error}") from error
+    return from_contents(unpickle(data, f"the {kind.__name__}"), kind.__name__, regressor)
+
+
+def from_contents(contents: Any, name: str, regressor: str | None) -> Policy:
+    """`contents` is a pickle's record, LightGBM's text or XGBoost's JSON."""
+    try:
+        with np.errstate(all="ignore"):
+            kind, model = _read(contents)
+            return to_policy(model, regressor, kind)
+    except DpicError as error:
+        raise DpicError(f"{name}: {error}") from error
+    except _MALFORMED as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        raise DpicError(f"{name} is not a valid model: {ascii(cause[:120])[1:-1]}") from error
+
+
+def _read(contents: Any) -> tuple[str, Model]:
+    if isinstance(contents, Record):
+        return f"{_package(contents)} {contents.name}", _from_record(contents)
+    if isinstance(contents, str):
+        return "lightgbm text model", lightgbm.read_text(contents)
+    if isinstance(contents, dict) and "tree_info" in contents:
+        raise unsupported("the JSON of LightGBM's dump_model", "use save_model('model.txt')")
+    if isinstance(contents, list) and contents and isinstance(contents[0], dict) and "nodeid" in contents[0]:
+        raise unsupported("XGBoost's dump, which lacks the base score,", "use save_model('model.json')")
+    raise DpicError(f"it holds a {type(contents).__name__}, not a policy or a fitted model; {_NETWORK}")
+
+
+def _from_record(record: Record) -> Model:
+    fitted, read = _reader(record)
+    if fitted and record.state.get(fitted) is None:
+        raise DpicError(f"the {record.name} {_NOT_FITTED}")
+    return read(record.state)
+
+
+def _package(record: Record) -> str:
+    return record.module.partition(".")[0]
+
+
+def _reader(record: Record) -> tuple[str | None, Callable[[Any], Model]]:
+    """The attribute that only a fitted estimator has, and the function that reads its state."""
+    package, family = _package(record), record.name.removesuffix("Classifier").removesuffix("Regressor")
+    if (package, family) in _READERS:
+        return _READERS[package, family]
+    if package == "dpic":
+        raise unsupported(f"a pickled {record.name}", "write the policy with its own save('tree.pkl')")
+    is_estimator = package in ("sklearn", "lightgbm", "xgboost", "catboost")
+    raise unsupported(repr(record), _WHAT_IS_READ if is_estimator else f"{_WHAT_IS_READ}, and {_NETWORK}")
+
+
+def _read_multi_output(state: dict[str, Any]) -> Model:
+    check_size(len(state["estimators_"]), MAX_SCORES, "outputs")
+    if any(estimator.name.startswith("MultiOutput") for estimator in state["estimators_"]):
+        raise unsupported("one multi-output estimator inside another")
+    return side_by_side([_from_record(estimator) for estimator in state["estimators_"]])
+
+
+def _read_pipeline(state: dict[str, Any]) -> Model:
+    *steps, (_, estimator) = state["steps"]
+    for _, step in steps:
+        if isinstance(step, Record):
+            raise unsupported(
+                f"a Pipeline with the step {step.name}",
+                "fit the model on the raw inputs (trees need no scaling), or save pipeline[-1] and transform them yourself",
+            )
+    return _from_record(estimator)
+
+
+def _read_search(state: dict[str, Any]) -> Model:
+    return _from_record(state["best_estimator_"])
+
+
+_READERS: dict[tuple[str, str], tuple[str | None, Callable[[Any], Model]]] = {
+    ("sklearn", "DecisionTree"): ("tree_", scikit.read_tree),
+    ("sklearn", "ExtraTree"): ("tree_", scikit.read_tree),
+    ("sklearn", "RandomForest"): ("estimators_", scikit.read_forest),
+    ("sklearn", "ExtraTrees"): ("estimators_", scikit.read_forest),
+    ("sklearn", "GradientBoosting"): ("estimators_", scikit.read_boosting),
+    ("sklearn", "HistGradientBoosting"): ("_predictors", scikit_hist.read_hist_boosting),
+    ("sklearn", "MultiOutput"): ("estimators_", _read_multi_output),
+    ("sklearn", "Pipeline"): (None, _read_pipeline),
+    ("sklearn", "GridSearchCV"): ("best_estimator_", _read_search),
+    ("sklearn", "RandomizedSearchCV"): ("best_estimator_", _read_search),
+    ("lightgbm", "LGBM"): ("_Booster", lightgbm.read_estimator),
+    ("lightgbm", "Booster"): (None, lightgbm.read_booster),
+}
