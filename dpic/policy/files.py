@@ -207,7 +207,7 @@ def _read_sum(data: object) -> ex.Sum:
     raise DpicError(f"{str(data)[:60]} is not a number, an input or a formula of them")
 
 
-def _read_value(data: object) -> ex.Value:
+def _read_value(data: Any) -> ex.Value:
     match data:
         case ["number", value]:
             return ex.Number(value)

@@ -1,0 +1,62 @@
+"""`dpic info`."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+import click
+
+from dpic.cli.output import json_option, print_json, print_rows
+from dpic.cli.policy_argument import policy_argument
+from dpic.policy.floats import shortest
+from dpic.workflows.info import Info, info
+
+_MOST_LISTED = 12
+
+
+@click.command()
+@policy_argument("policy")
+@json_option
+def command(policy: os.PathLike[str], as_json: bool) -> None:
+    """Show a policy's inputs, actions, size and origin."""
+    result = info(policy)
+    if as_json:
+        print_json(result)
+    else:
+        print_rows(list(_rows(result)))
+
+
+def _rows(result: Info) -> Iterator[tuple[str, object]]:
+    yield "digest", result.digest
+    yield "inputs", f"{len(result.inputs)} {result.precision}: {_listed(result.inputs)}"
+    for head in result.heads:
+        pairs = zip(head.labels, map(str, head.values), strict=True)
+        yield (
+            head.name,
+            _listed([label if label == value else f"{label} = {value}" for label, value in pairs]),
+        )
+    for output in result.outputs:
+        yield output.name, f"{shortest(output.low, 'float32')} to {shortest(output.high, 'float32')}"
+    if result.trees > 1:
+        yield "trees", result.trees
+    yield "leaves", result.leaves
+    yield (
+        "splits",
+        f"{result.splits} ({result.linear_splits} linear)" if result.linear_splits else result.splits,
+    )
+    yield "depth", result.depth
+    if result.shield_rules:
+        yield "shield", _listed(result.shield_rules)
+    for key, value in result.provenance.items():
+        yield key.replace("_", " "), _brief(value)
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names if len(names) <= _MOST_LISTED else [*names[: _MOST_LISTED - 2], "...", names[-1]])
+
+
+def _brief(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key}={_brief(item)}" for key, item in value.items())
+    if isinstance(value, list):
+        return f"[{_listed([_brief(item) for item in value])}]"
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,42 @@
+import subprocess
+import sys
+
+import pytest
+
+import dpic
+from dpic.cli.main import COMMANDS
+from tests.strategies import random_policy
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command_has_help_and_a_function_of_its_name(cli, command):
+    assert f"Usage: dpic {command}" in cli(command, "--help").out
+    assert callable(getattr(dpic, command))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [(["distil"], "did you mean 'distill'"), (["info"], "POLICY"), (["info", "absent.pkl"], "absent.pkl")],
+)
+def test_a_mistake_gets_one_line(cli, arguments, cause):
+    assert cause in cli(*arguments).refusal
+
+
+def test_info_describes_a_policy(cli, tmp_path):
+    random_policy(0, "heads", n_splits=6, shielded=True).save(tmp_path / "tree.pkl")
+    assert cli("info", tmp_path / "tree.pkl", "--json").json["leaves"] == 7
+    assert "left = -1, ahead = 0, right = 1" in cli("info", tmp_path / "tree.pkl").out
+
+
+@pytest.mark.parametrize(
+    "arguments", [["--help"], ["info", "tree.pkl"], ["compile", "tree.pkl", "--target", "c"]]
+)
+def test_quick_commands_import_nothing_heavy(tmp_path, arguments):
+    random_policy(0).save(tmp_path / "tree.pkl")
+    command = [sys.executable, "-X", "importtime", "-m", "dpic", *arguments]
+    lines = subprocess.run(
+        command, cwd=tmp_path, capture_output=True, text=True, check=True
+    ).stderr.splitlines()
+    imported = {line.rpartition("|")[2].strip() for line in lines}
+    assert "click" in imported
+    assert not imported & {"numba", "sklearn", "torch", "gymnasium", "z3", "matplotlib"}
