@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 Rows = NDArray[np.floating]
 
 _CELLS_AT_ONCE = 1 << 22  # bounds the shield's table of rows by joint actions
+_NUMBA_START_SECONDS = 0.5
+_numpy_seconds = 0.0
 
 
 def value_of(value: ex.Value, rows: Rows, decisions: NDArray[Any] | None = None) -> NDArray[np.float64]:
@@ -56,6 +59,23 @@ def holds(condition: ex.Condition, rows: Rows, decisions: NDArray[Any] | None = 
 
 def leaves(tree: Tree, rows: Rows) -> NDArray[np.int64]:
     """The leaf that each row reaches."""
+    if _worth_compiling([tree], rows):
+        from dpic.policy import walks
+
+        return walks.leaves(tree, np.ascontiguousarray(rows))
+    return _sifted(tree, rows)
+
+
+def _worth_compiling(trees: Sequence[Tree], rows: Rows) -> bool:
+    """True once numpy's walks, this one included, would have taken as long as numba takes to start."""
+    global _numpy_seconds
+    if _numpy_seconds < _NUMBA_START_SECONDS:
+        _numpy_seconds += sum(3e-6 * tree.n_splits + 3e-8 * len(rows) for tree in trees)
+    return _numpy_seconds >= _NUMBA_START_SECONDS
+
+
+def _sifted(tree: Tree, rows: Rows) -> NDArray[np.int64]:
+    """`leaves` in numpy: each split in turn shares out the rows that have arrived at it."""
     reached = np.zeros(len(rows), dtype=np.int64)
     arrivals = {0: [np.arange(len(rows))]}
     for split, (term, threshold, nan_left, *children) in enumerate(tree.splits):
@@ -75,10 +95,14 @@ def leaves(tree: Tree, rows: Rows) -> NDArray[np.int64]:
 
 def scores(ensemble: Ensemble, rows: Rows) -> Rows:
     """An ensemble's scores, a row for each observation, in the ensemble's precision."""
-    rows = np.asfortranarray(rows)
-    totals = np.tile(ensemble.base.astype(ensemble.precision), (len(rows), 1))
-    for member in ensemble.members:
-        totals[:, member.columns] += member.score.astype(ensemble.precision)[leaves(member.tree, rows)]
+    if _worth_compiling([member.tree for member in ensemble.members], rows):
+        from dpic.policy import walks
+
+        totals = walks.totals(ensemble, np.ascontiguousarray(rows))
+    else:
+        totals = np.tile(ensemble.base.astype(ensemble.precision), (len(rows), 1))
+        for member in ensemble.members:
+            totals[:, member.columns] += member.score.astype(ensemble.precision)[_sifted(member.tree, rows)]
     return totals / ensemble.divisor.astype(ensemble.precision)
 
 

@@ -4,7 +4,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from hypothesis import given
+from hypothesis import strategies as st
 
+from dpic.policy import batch
 from dpic.policy import expression as ex
 from dpic.policy.actions import Head, Inputs, Output
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble, Member
@@ -25,9 +27,11 @@ def stump(threshold, nan_left=False, term=0, sums=(), n_inputs=1):
     )
 
 
-@given(policies())
-def test_the_batch_evaluator_agrees_with_the_reference(policy):
-    rows = edge_rows(policy)
+@pytest.mark.parametrize("numba_start", [0, math.inf], ids=["compiled", "numpy"])
+@given(policy=policies(), count=st.sampled_from([1, 200, 200, 1100]))
+def test_the_batch_evaluator_agrees_with_the_reference(monkeypatch, numba_start, policy, count):
+    monkeypatch.setattr(batch, "_NUMBA_START_SECONDS", numba_start)
+    rows = edge_rows(policy, count)
     expected = [policy.act(row) for row in rows]
     assert [tuple(a) if isinstance(a, list) else a for a in policy.predict(rows).tolist()] == expected
     assert len(policy.predict(rows[:0])) == 0
