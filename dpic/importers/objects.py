@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from dpic.importers import lightgbm, scikit, scikit_hist
+from dpic.importers import lightgbm, scikit, scikit_hist, xgboost
 from dpic.importers.model import MAX_SCORES, Model, check_size, side_by_side, to_policy, unsupported
 from dpic.policy.errors import DpicError
 from dpic.policy.pickles import Record, unpickle
@@ -54,7 +54,9 @@ def _read(contents: Any) -> tuple[str, Model]:
     if isinstance(contents, Record):
         return f"{_package(contents)} {contents.name}", _from_record(contents)
     if isinstance(contents, str):
-        return "lightgbm text model", lightgbm.read_text(contents)
+        return "lightgbm model file", lightgbm.read_text(contents)
+    if isinstance(contents, dict) and "learner" in contents:
+        return "xgboost model file", xgboost.read_data(contents)
     if isinstance(contents, dict) and "tree_info" in contents:
         raise unsupported("the JSON of LightGBM's dump_model", "use save_model('model.txt')")
     if isinstance(contents, list) and contents and isinstance(contents[0], dict) and "nodeid" in contents[0]:
@@ -119,4 +121,7 @@ _READERS: dict[tuple[str, str], tuple[str | None, Callable[[Any], Model]]] = {
     ("sklearn", "RandomizedSearchCV"): ("best_estimator_", _read_search),
     ("lightgbm", "LGBM"): ("_Booster", lightgbm.read_estimator),
     ("lightgbm", "Booster"): (None, lightgbm.read_booster),
+    ("xgboost", "XGB"): ("_Booster", xgboost.read_estimator),
+    ("xgboost", "XGBRF"): ("_Booster", xgboost.read_estimator),
+    ("xgboost", "Booster"): (None, xgboost.read_booster),
 }

@@ -1,0 +1,207 @@
+"""XGBoost's model schema, as JSON or UBJSON, which its pickles hold too. It computes in float32."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from dpic.importers import routing, ubjson
+from dpic.importers.categories import listed_categories
+from dpic.importers.model import (
+    MAX_SCORES,
+    SIGMOID_CUT,
+    Model,
+    against_cut,
+    check_size,
+    named_inputs,
+    summed,
+    unsupported,
+)
+from dpic.policy.bodies import Ensemble, Member
+from dpic.policy.floats import below, narrowed, nearest
+
+Data = dict[str, Any]
+
+_LEAST_CHANCE = np.float32(1e-6)
+
+_PLAIN_OBJECTIVES = {
+    *("reg:squarederror", "reg:linear", "reg:squaredlogerror", "reg:pseudohubererror"),
+    *("reg:absoluteerror", "reg:quantileerror", "binary:logitraw"),
+}
+# The score above which a classifier says 1. XGBClassifier compares even a raw score with one half.
+_CUTS = {
+    "binary:logistic": SIGMOID_CUT["float32"],
+    "reg:logistic": SIGMOID_CUT["float32"],
+    "binary:hinge": 0.0,
+    "binary:logitraw": 0.5,
+}
+
+
+def read_estimator(state: Data) -> Model:
+    """An `XGBClassifier` or `XGBRegressor`, or their random forests."""
+    settings = {"missing": state["missing"], "classes_": state.get("classes_")}
+    settings["_estimator_type"] = "classifier" if "n_classes_" in state else "regressor"
+    return _read(_learner(state["_Booster"].state), settings)
+
+
+def read_booster(state: Data) -> Model:
+    return _read(_learner(state), None)
+
+
+def read_data(data: Data) -> Model:
+    """A file that an estimator saved is read as that estimator."""
+    saved = data["learner"]["attributes"].get("scikit_learn")
+    return _read(data["learner"], saved and json.loads(saved))
+
+
+def _learner(booster: Data) -> Data:
+    buffer = booster["handle"]
+    if not buffer.startswith(b"{"):
+        raise unsupported("a pickle of XGBoost's retired binary format", "use save_model('model.json')")
+    data = json.loads(buffer) if buffer.startswith(b'{"') else ubjson.parse(buffer, "its booster")
+    return data["Model"]["learner"]
+
+
+def _read(learner: Data, estimator: Data | None) -> Model:
+    """`estimator` has the settings of the scikit-learn wrapper, whose `predict` is not the booster's."""
+    booster, shape, objective = (
+        learner["gradient_booster"],
+        learner["learner_model_param"],
+        learner["objective"],
+    )
+    if booster["name"] not in ("gbtree", "dart"):
+        raise unsupported(f"XGBoost's booster {booster['name']!r}")
+    forest = booster.get("gbtree", booster)["model"]
+    width = check_size(max(int(shape["num_class"]), int(shape.get("num_target", 1))), MAX_SCORES, "scores")
+    base = np.broadcast_to(_base_margin(shape["base_score"], objective["name"]), width)
+
+    missing = (estimator or {}).get("missing")
+    missing = math.nan if missing is None else nearest(missing, "float32")
+    best = learner["attributes"].get("best_iteration") if estimator else None
+    trees = list(zip(forest["trees"], forest["tree_info"], strict=True))[: _tree_count(forest, best, width)]
+    members = [_member(tree, column, missing) for tree, column in trees]
+    if "weight_drop" in booster:
+        members = _weighted(members, booster["weight_drop"], base, in_place=bool(estimator))
+
+    inputs = named_inputs(int(shape["num_feature"]), learner.get("feature_names"), "float32")
+    model = Model(inputs, summed(members, base, precision="float32"), notes=_categories(forest))
+    return _with_objective(model, objective["name"], estimator or {})
+
+
+def _with_objective(model: Model, objective: str, estimator: Data) -> Model:
+    scores: Ensemble = model.scores
+    width, role = len(scores.base), estimator.get("_estimator_type")
+    labels = estimator.get("classes_")
+    if role != "classifier" and objective in _PLAIN_OBJECTIVES:
+        return model
+    if role != "regressor" and objective in ("multi:softprob", "multi:softmax"):
+        return replace(model, classes=(range(width) if labels is None else labels,))
+    if objective in _CUTS and (role == "classifier" or (role is None and objective.startswith("binary:"))):
+        classes = ((0, 1) if labels is None else labels,) * width
+        return replace(model, scores=against_cut(scores, _CUTS[objective]), classes=classes)
+    raise unsupported(f"an XGBoost {role or 'model'} with the objective {objective!r}")
+
+
+def _float32(values: ArrayLike) -> NDArray[np.floating]:
+    return narrowed(np.asarray(values, dtype=np.float64), "float32")
+
+
+def _base_margin(base_score: str, objective: str) -> NDArray[np.floating]:
+    """A logistic model stores a probability, and takes its logit each time that it is loaded."""
+    base = _float32([float(number) for number in base_score.strip("[]").split(",")])
+    if not objective.endswith(":logistic"):
+        return base
+    # XGBoost calls the C library's logf, whose last bit is not always that of numpy's logarithm.
+    logf = ctypes.CDLL("ucrtbase" if os.name == "nt" else None).logf
+    logf.argtypes, logf.restype = [ctypes.c_float], ctypes.c_float
+    return _float32([-logf(odds) for odds in (1 / base.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE) - 1).tolist()])
+
+
+def _tree_count(forest: Data, best_iteration: str | None, width: int) -> int:
+    if best_iteration is None:
+        return len(forest["trees"])
+    rounds = int(best_iteration) + 1
+    if "iteration_indptr" in forest:
+        return int(forest["iteration_indptr"][: rounds + 1][-1])
+    return rounds * width * int(forest["gbtree_model_param"].get("num_parallel_tree", 1))
+
+
+def _weighted(members: list[Member], weights: ArrayLike, base: NDArray[Any], in_place: bool) -> list[Member]:
+    """DART scales each tree. Predicting in place, as the estimators do, adds the base and takes it off."""
+    scaled = []
+    for member, weight in zip(members, _float32(weights)[: len(members)], strict=True):
+        score = _float32(member.score)
+        if in_place:
+            score = (base[member.columns] + score) - base[member.columns]
+        scaled.append(replace(member, score=(score * weight).astype(np.float64)))
+    return scaled
+
+
+def _categories(forest: Data) -> Data:
+    columns: list[Sequence[Any]] = []
+    for column in forest.get("cats", {}).get("enc", ()):
+        values = np.asarray(column["values"])
+        if "offsets" not in column:
+            columns.append(values.tolist())
+        elif len(values):
+            text = values.astype(np.uint8).tobytes()
+            columns.append(
+                [text[start:end].decode(errors="replace") for start, end in pairwise(column["offsets"])]
+            )
+    return listed_categories(columns)
+
+
+def _member(tree: Data, column: int, missing: float) -> Member:
+    """A split goes left below its condition. In a leaf, the condition's place holds the score."""
+    left, condition = np.asarray(tree["left_children"]), _float32(tree["split_conditions"])
+    size = int(tree["tree_param"]["size_leaf_vector"])
+    if size <= 1:
+        score = condition
+    elif "leaf_weights" in tree:  # a leaf's right child is then its row
+        score = _float32(tree["leaf_weights"]).reshape(-1, size)[
+            np.where(left < 0, tree["right_children"], 0)
+        ]
+    else:
+        score = _float32(tree["base_weights"]).reshape(-1, size)
+
+    places = zip(*(tree.get(f"categories_{key}", ()) for key in ("nodes", "segments", "sizes")), strict=True)
+    sets = {int(node): set(map(int, tree["categories"][start : start + n])) for node, start, n in places}
+    special = (left >= 0) & ((condition == -math.inf) | (not math.isnan(missing)))
+    routes = {
+        node: _route(float(condition[node]), sets.get(node), bool(tree["default_left"][node]), missing)
+        for node in sorted({*sets, *np.flatnonzero(special).tolist()})
+        if left[node] >= 0
+    }
+    return routing.member(
+        term=tree["split_indices"],
+        threshold=below(condition, "float32"),
+        nan_left=tree["default_left"],
+        left=left,
+        right=tree["right_children"],
+        weight=_float32(tree["sum_hessian"]) if "sum_hessian" in tree else np.ones(len(left)),
+        score=score,
+        column=column,
+        routes=routes,
+    )
+
+
+def _route(condition: float, chosen: set[int] | None, default_left: bool, missing: float) -> routing.Route:
+    """The `chosen` categories go right. A value is cut toward zero, but a negative one is no category."""
+
+    def goes_left(value: float) -> bool:
+        if math.isnan(value) or value == missing:
+            return default_left
+        return value < condition if chosen is None else not (0 <= value < 2**24 and int(value) in chosen)
+
+    marks = [condition] if chosen is None else [*chosen, *(category + 1 for category in chosen)]
+    marks += [] if math.isnan(missing) else [missing]
+    return routing.Route(goes_left, routing.edges_around(_float32(marks), "float32"))
