@@ -1,0 +1,192 @@
+"""Rule files: TOML with `assume`, `[constants]`, `[[rule]]`, `[system]` and `[[claim]]`."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import tomllib
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from dpic.policy import expression as ex
+from dpic.policy import storage
+from dpic.policy.errors import DpicError, suggestion
+from dpic.policy.names import Meaning, Names
+from dpic.policy.parser import Parser
+from dpic.policy.policy import Policy
+from dpic.policy.printer import Printer
+from dpic.policy.syntax import Bindings, constant
+
+MAX_FILE_BYTES = 4 << 20
+MAX_RULES = 10_000
+MAX_FILE_PARTS = 1_000_000
+
+Table = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class RuleFile:
+    """A file's tables, not yet tied to a policy. `lines` has the line of each `[[rule]]` and `[[claim]]`."""
+
+    path: str
+    digest: str
+    assume: tuple[str, ...]
+    constants: Mapping[str, Meaning]
+    rules: tuple[Table, ...]
+    system: Table | None
+    claims: tuple[Table, ...]
+    lines: Mapping[tuple[str, int], int]
+
+
+RuleSource = storage.PathLike | Table | RuleFile
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Wherever `when` holds, `require` must. Both may read the inputs and the action."""
+
+    name: str
+    when: ex.Condition
+    require: ex.Condition
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class Rules:
+    """A file's rules for one policy's inputs and actions, with loops unrolled."""
+
+    assume: ex.Condition
+    rules: tuple[Rule, ...]
+
+
+def read_rules(source: RuleSource) -> RuleFile:
+    """Read a rule file, or take the same tables as a dictionary."""
+    if isinstance(source, RuleFile):
+        return source
+    if isinstance(source, Mapping):
+        return _checked(source, "the rules", "")
+    text = storage.decode(storage.read_bytes(source, MAX_FILE_BYTES), source)
+    try:
+        data = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise DpicError(f"{source} is not valid TOML: {error}") from error
+    return _checked(data, os.fspath(source), text)
+
+
+def _checked(data: Table, path: str, text: str) -> RuleFile:
+    with place(path):
+        check_keys(data, ("assume", "constants", "rule", "system", "claim"))
+        assume = data.get("assume", [])
+        assume = [assume] if isinstance(assume, str) else assume
+        if not isinstance(assume, list) or not all(isinstance(line, str) for line in assume):
+            raise DpicError("'assume' must be a list of conditions, each in quotes")
+        rules, claims = _tables(data, "rule"), _tables(data, "claim")
+        if not rules and not claims:
+            raise DpicError("there is no [[rule]] or [[claim]] to prove")
+        for key in ("constants", "system"):
+            if not isinstance(data.get(key, {}), Mapping):
+                raise DpicError(f"{key!r} must be one table, written [{key}]")
+        constants = _constants(data.get("constants", {}))
+    digest = hashlib.sha256(json.dumps(data, default=str).encode()).hexdigest()
+    return RuleFile(path, digest, tuple(assume), constants, rules, data.get("system"), claims, _lines(text))
+
+
+def _tables(data: Table, key: str) -> tuple[Table, ...]:
+    tables = data.get(key, [])
+    if not isinstance(tables, list) or not all(isinstance(table, Mapping) for table in tables):
+        raise DpicError(f"start each {key} with [[{key}]], in double brackets")
+    return tuple(tables)
+
+
+def _constants(table: Table) -> dict[str, Meaning]:
+    constants = {}
+    for name, value in table.items():
+        with place(f"constant {name!r}"):
+            if name in ("assume", "when", "require", "rule", "claim"):
+                raise DpicError("this key does not belong under [constants]")
+            constants[name] = constant(value)
+    return constants
+
+
+def _lines(text: str) -> dict[tuple[str, int], int]:
+    lines, seen = {}, Counter[str]()
+    for number, line in enumerate(text.split("\n"), 1):
+        if match := re.match(r"\s*\[\[\s*(rule|claim)\s*\]\]", line):
+            lines[match[1], seen[match[1]]] = number
+            seen[match[1]] += 1
+    return lines
+
+
+@contextmanager
+def place(where: str) -> Iterator[None]:
+    """Say where in the file a mistake is."""
+    try:
+        yield
+    except DpicError as error:
+        raise DpicError(f"{where}: {error}") from None
+
+
+def check_keys(table: Table, known: Collection[str]) -> None:
+    """An unknown key is refused, since a typo must not drop a condition."""
+    for key in table:
+        if key == "assume" and key not in known:
+            raise DpicError("'assume' belongs at the top of the file, above the first table")
+        if key not in known:
+            hint = suggestion(str(key), known) or f"; the keys are {', '.join(known)}"
+            raise DpicError(f"there is no key {key!r}{hint}")
+
+
+def bind(file: RuleFile, policy: Policy) -> Rules:
+    """Parse a file's conditions in a policy's names."""
+    parser = Parser(Names(policy.inputs, policy.heads, policy.outputs, file.constants))
+    with place(f"{file.path}, assume"):
+        assume = ex.AllOf(tuple(map(parser.condition, file.assume)))
+        if any(isinstance(node, ex.Action) for node in ex.walk(assume)):
+            raise DpicError("an assumption may read only inputs")
+    rules: dict[str, Rule] = {}
+    parts = 0
+    for number, table in enumerate(file.rules):
+        line, name = file.lines.get(("rule", number)), table.get("name", f"rule {number + 1}")
+        with place(file.path + (f":{line}" if line else "") + f", rule {name!r}"):
+            for rule, size in _unrolled(table, name, line, parser):
+                if rules.setdefault(rule.name, rule) is not rule:
+                    raise DpicError(f"two rules are named {rule.name!r}")
+                if len(rules) > MAX_RULES or (parts := parts + size) > MAX_FILE_PARTS:
+                    raise DpicError(
+                        f"a file may unroll to {MAX_RULES} rules with {MAX_FILE_PARTS} parts in all"
+                    )
+    return Rules(assume, tuple(rules.values()))
+
+
+def _unrolled(table: Table, name: str, line: int | None, parser: Parser) -> Iterator[tuple[Rule, int]]:
+    """The rule for each round of its loop, with its size."""
+    check_keys(table, ("name", "for", "when", "require"))
+    for key, text in table.items():
+        if not isinstance(text, str):
+            raise DpicError(f"{key!r} must be text in quotes")
+    if "require" not in table:
+        raise DpicError("it has no 'require'")
+    with place("for"):
+        rounds = parser.loop(table["for"]) if "for" in table else [{}]
+        if not rounds:
+            raise DpicError("the loop is empty, so nothing would be proved")
+    for bindings in rounds:
+        with place("when"):
+            when, size = parser.condition(table.get("when", "True"), bindings), parser.parts
+        with place("require"):
+            require = parser.condition(table["require"], bindings)
+        yield Rule(_filled(name, bindings, parser.names), when, require, line), size + parser.parts
+
+
+def _filled(name: str, bindings: Bindings, names: Names) -> str:
+    """A looped rule's name: each `{variable}` is replaced, and a variable that it lacks is appended."""
+    for variable, meaning in bindings.items():
+        text = meaning if isinstance(meaning, str) else Printer(names).value(meaning)
+        marker = f"{{{variable}}}"
+        name = name.replace(marker, text) if marker in name else f"{name} ({variable} = {text})"
+    return name

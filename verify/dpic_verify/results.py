@@ -1,0 +1,31 @@
+"""What the verifier answers. The fields are the keys of `dpic verify --json`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from dpic.policy.actions import ActionValue
+
+Verdict = Literal["proved", "violated", "vacuous", "unknown"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Counterexample:
+    """An input, in the policy's precision, and the action that `Policy.act` gives for it."""
+
+    input: tuple[float, ...]
+    action: ActionValue | tuple[ActionValue, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """The verdict on a rule or a claim. `details` are for people, and `line` is its line in its file."""
+
+    name: str
+    verdict: Verdict
+    counterexample: Counterexample | None = None
+    details: tuple[str, ...] = ()
+    line: int | None = None
+    policy_digest: str = ""
+    rules_digest: str = ""
