@@ -14,7 +14,7 @@ Kind = Literal["q", "logits", "actions", "continuous"]
 
 @dataclass(frozen=True, eq=False)
 class Teacher:
-    """A policy to distil. It takes rows of raw observations, flat as `gymnasium.spaces.flatten` makes them.
+    """A policy to distil. It takes observations as a tree does: a flat row each, in the environment's units.
 
     What `forward` gives for each row depends on `kind`:
 

@@ -1,0 +1,182 @@
+"""From whatever a user has to a Teacher."""
+
+import inspect
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dpic.envs import bundled
+from dpic.policy import storage
+from dpic.policy.errors import DpicError
+from dpic.policy.policy import Policy
+from dpic.rollout.imports import import_named
+from dpic.teachers import archives, functions, live_models, tensors, vecnormalize, weights
+from dpic.teachers.bare_weights import from_weights
+from dpic.teachers.checkpoint_networks import rebuild
+from dpic.teachers.checkpoints import is_checkpoint, read_checkpoint
+from dpic.teachers.onnx_models import from_onnx
+from dpic.teachers.options import TeacherOptions
+from dpic.teachers.policies import from_policy, read_policy
+from dpic.teachers.spaces import Layout, layout_of
+from dpic.teachers.teacher import Teacher
+from dpic.teachers.wiring import Setting, wired
+
+_ONNX_MAGIC = b"\x08"  # the tag of a model's first field, its IR version
+_REFERENCE = re.compile(r"[\w.]+:[\w.]+")
+_SHORTFALL = 0.25
+
+
+def load_teacher(
+    source: Any,
+    options: TeacherOptions | None = None,
+    *,
+    observation_space: Any = None,
+    action_space: Any = None,
+    n_inputs: int | None = None,
+    separate_observation: bool = False,
+) -> Teacher:
+    """From a file, `module:function`, a Stable-Baselines3 model, a torch module, a function or a Policy.
+
+    The spaces, or else `n_inputs`, say what it must fit. With `separate_observation` the tree will have
+    other inputs than these, so the teacher may look at images.
+    """
+    observations = Layout.flat(n_inputs) if n_inputs else None
+    setting = Setting(
+        options or TeacherOptions(),
+        observations if observation_space is None else layout_of(observation_space),
+        None if action_space is None else layout_of(action_space),
+        separate_observation,
+    )
+    if isinstance(source, str) and source.startswith(bundled.PREFIX):
+        return replace(_from_file(bundled.teacher_path(source), setting), name=source)
+    if _is_reference(source):
+        return _from_object(_referenced(source), source, setting)
+    if isinstance(source, str | os.PathLike):
+        return _from_file(Path(source), setting)
+    return _from_object(source, getattr(source, "__name__", type(source).__name__), setting)
+
+
+def is_teacher_file(path: storage.PathLike) -> bool:
+    """Whether a name stands for a network or a function, and not for a policy's file."""
+    if str(path).startswith(bundled.PREFIX) or _is_reference(path):
+        return True
+    path = _completed(Path(path))
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return False
+    with open(path, "rb") as file:
+        return _is_network(file.read(len(tensors.LEGACY_MAGIC)))
+
+
+def shortfall(teacher: Teacher, mean_return: float) -> str | None:
+    """A warning, if the teacher does far worse here than it did in training."""
+    recorded = teacher.recorded_return
+    if recorded is None or mean_return >= recorded - _SHORTFALL * abs(recorded):
+        return None
+    return (
+        f"{teacher.name} scores {mean_return:.4g} here but {recorded:.4g} in training; check that the "
+        "environment, its wrappers and the VecNormalize statistics are the ones it was trained with"
+    )
+
+
+def _is_reference(source: object) -> bool:
+    return isinstance(source, str) and bool(_REFERENCE.fullmatch(source)) and not os.path.exists(source)
+
+
+def _referenced(reference: str) -> Any:
+    """What `module:function` names or, if that is a function of no arguments, what it returns."""
+    named = import_named(reference)
+    if not inspect.isfunction(named) or inspect.signature(named).parameters:
+        return named
+    try:
+        return named()
+    except Exception as error:  # the user's code, which may raise anything
+        raise DpicError(f"{reference} raised {type(error).__name__}: {error}") from error
+
+
+def _completed(path: Path) -> Path:
+    """Stable-Baselines3 adds `.zip` when it saves, so people leave it out."""
+    zipped = Path(f"{path}.zip")
+    return zipped if not os.path.isfile(path) and os.path.isfile(zipped) else path
+
+
+def _is_network(start: bytes) -> bool:
+    return start.startswith((archives.MAGIC, tensors.LEGACY_MAGIC, _ONNX_MAGIC)) or tensors.is_safetensors(
+        start
+    )
+
+
+def _from_file(path: Path, setting: Setting) -> Teacher:
+    path = _completed(path)
+    data, name = storage.read_bytes(path), str(path)
+    if data.startswith(b"version https://git-lfs"):
+        raise DpicError(f"{name} is a Git LFS pointer; fetch the file itself with git lfs pull")
+    if not _is_network(data):
+        return _from_object(read_policy(data, name), name, setting)
+    if tensors.is_safetensors(data):
+        with archives.reading(name, "safetensors file"):
+            arrays, metadata = tensors.read_safetensors(data)
+            if weights.FORMAT in metadata:
+                return _finished(
+                    _self_described(weights.from_saved(arrays, metadata, name), setting), setting
+                )
+            return _finished(from_weights(arrays, name, setting), setting)
+    if data.startswith(_ONNX_MAGIC):
+        _refuse_activation(name, setting)
+        with archives.reading(name, "ONNX model"):
+            teacher, own = from_onnx(data, path, setting)
+            return _finished(teacher, setting, own)
+    if data.startswith(archives.MAGIC) and is_checkpoint(archive := archives.Archive(data, name)):
+        with archives.reading(name, "Stable-Baselines3 checkpoint"):
+            return _from_checkpoint(archive, path, setting)
+    with archives.reading(name, "state dict"):
+        return _finished(from_weights(tensors.read_state_dict(data, name), name, setting), setting)
+
+
+def _from_checkpoint(archive: archives.Archive, path: Path, setting: Setting) -> Teacher:
+    checkpoint = read_checkpoint(archive, str(path))
+    teacher = _self_described(rebuild(checkpoint), setting)
+    if setting.options.vecnormalize is None:
+        teacher = vecnormalize.normalised(teacher, vecnormalize.found_statistics(path, checkpoint))
+    return _finished(teacher, setting, checkpoint.observations)
+
+
+def _from_object(source: Any, name: str, setting: Setting) -> Teacher:
+    if isinstance(source, Teacher):
+        return wired(source, Layout.flat(source.n_inputs), setting)
+    if isinstance(source, Policy):
+        return _finished(_self_described(from_policy(source, name, setting.actions), setting), setting)
+    if live_models.is_live_model(source):
+        return _self_described(live_models.from_live_model(source, setting), setting)
+    if isinstance(source, dict) and all(hasattr(tensor, "detach") for tensor in source.values()):
+        arrays = {key: tensor.detach().cpu().float().numpy() for key, tensor in source.items()}
+        with archives.reading(name, "state dict"):
+            return _finished(from_weights(arrays, "the state dict", setting), setting)
+    if not callable(source):
+        raise DpicError(f"a {type(source).__name__} cannot be a teacher")
+    _refuse_activation(name, setting)
+    if functions.is_module(source):
+        return _finished(functions.from_module(source, setting), setting)
+    return _finished(functions.from_function(source, name, setting), setting)
+
+
+def _finished(teacher: Teacher, setting: Setting, own: Layout | None = None) -> Teacher:
+    """With the statistics that the options name, and joined to the environment."""
+    own = own or Layout.flat(teacher.n_inputs)
+    statistics = vecnormalize.named_statistics(setting.options.vecnormalize, own)
+    return wired(vecnormalize.normalised(teacher, statistics), own, setting)
+
+
+def _self_described(teacher: Teacher, setting: Setting) -> Teacher:
+    if replace(setting.options, vecnormalize=None) != TeacherOptions():
+        raise DpicError(
+            f"{teacher.name} describes its own network; "
+            "drop --activation, --teacher-outputs and --teacher-heads"
+        )
+    return teacher
+
+
+def _refuse_activation(name: str, setting: Setting) -> None:
+    if setting.options.activation is not None:
+        raise DpicError(f"{name} has its own activations; --activation is only for bare weights")

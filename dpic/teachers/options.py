@@ -1,0 +1,27 @@
+"""What a user can say about a teacher that its file does not."""
+
+from dataclasses import dataclass
+
+from dpic.policy.errors import DpicError, suggestion
+from dpic.policy.storage import PathLike
+
+OUTPUTS = ("q", "logits", "probabilities", "actions", "continuous", "scaled", "tanh")
+
+
+@dataclass(frozen=True)
+class TeacherOptions:
+    """Each field stands for the command-line option in its comment."""
+
+    vecnormalize: PathLike | None = None  # --vecnormalize: a file of statistics, or "none"
+    activation: str | None = None  # --activation: between the layers of bare weights
+    outputs: str | None = None  # --teacher-outputs: one of OUTPUTS
+    heads: tuple[int, ...] = ()  # --teacher-heads: the number of actions in each head
+
+    def __post_init__(self) -> None:
+        if self.outputs is not None and self.outputs not in OUTPUTS:
+            hint = suggestion(self.outputs, OUTPUTS)
+            raise DpicError(
+                f"a teacher's outputs are one of {', '.join(OUTPUTS)}, not {self.outputs!r}{hint}"
+            )
+        if any(size < 1 for size in self.heads):
+            raise DpicError("each of a teacher's heads needs at least one action")

@@ -1,0 +1,103 @@
+"""What the outputs of a network or a function mean, where no checkpoint says."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dpic.policy.errors import DpicError
+from dpic.teachers.network import Bound, Network, Stage
+from dpic.teachers.teacher import Teacher
+from dpic.teachers.wiring import Setting
+
+CONTINUOUS = ("continuous", "scaled", "tanh")
+_LEAST_PROBABILITY = 1e-12  # an underflow to 0 must not read as an action that is ruled out
+
+
+@dataclass(frozen=True, eq=False)
+class Indices:
+    """From the environment's actions to indices from 0."""
+
+    name: str
+    first: np.ndarray
+    counts: np.ndarray
+
+    def __call__(self, actions: np.ndarray) -> np.ndarray:
+        indices = actions - self.first
+        wrong = ~((indices >= 0) & (indices < self.counts) & (indices == np.floor(indices)))
+        if wrong.any():
+            raise DpicError(f"{self.name} gives {actions[wrong][0]}, which is not one of the actions")
+        return indices.astype(np.int64)
+
+
+def log_probabilities(probabilities: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(probabilities.astype(np.float32), _LEAST_PROBABILITY))
+
+
+def interpreted(
+    name: str,
+    forward: Stage,
+    probes: np.ndarray,
+    setting: Setting,
+    hint: str | None = None,
+    own_heads: tuple[int, ...] = (),
+) -> Teacher:
+    """A teacher from a function of rows, tried on `probes`. `hint` is what its source takes outputs to be."""
+    sample = forward(probes)
+    width = sample.shape[1]
+    heads = setting.options.heads or own_heads or (setting.actions.heads if setting.actions else ())
+    meaning = setting.options.outputs or _meaning(name, sample, heads, hint, setting)
+    teacher = Teacher("q", forward, probes.shape[1], heads or (width,), name=name)
+    if meaning in CONTINUOUS:
+        return _continuous(teacher, meaning, width, setting)
+    if meaning == "actions" and not heads:
+        raise DpicError(f"{name} gives only actions; say how many there are with --teacher-heads N")
+    if width != (len(heads) if meaning == "actions" else sum(teacher.heads)):
+        raise DpicError(f"{name} has {width} outputs, but there are {' + '.join(map(str, heads))} actions")
+    if meaning == "actions":
+        first = setting.actions.low if setting.actions and setting.actions.heads == heads else np.zeros(width)
+        return replace(
+            teacher, kind="actions", forward=Network((forward, Indices(name, first, np.array(heads))))
+        )
+    if meaning == "probabilities":
+        return replace(teacher, kind="logits", forward=Network((forward, log_probabilities)))
+    return replace(teacher, kind="logits" if meaning == "logits" else "q")
+
+
+def _meaning(
+    name: str, sample: np.ndarray, heads: tuple[int, ...], hint: str | None, setting: Setting
+) -> str:
+    width = sample.shape[1]
+    if setting.actions and not heads:
+        return hint if hint is not None and hint in CONTINUOUS else "continuous"
+    if width == len(heads) != sum(heads) or (not heads and sample.dtype.kind != "f"):
+        return "actions"
+    if _are_probabilities(sample, heads or (width,)):
+        return "probabilities"
+    if heads:
+        return "logits" if hint == "logits" else "q"
+    if hint is None or (width == 1 and hint not in CONTINUOUS):
+        raise DpicError(
+            f"{name} does not say what its {width} outputs are; give an environment, "
+            "or --teacher-outputs q, logits, actions or continuous"
+        )
+    return hint
+
+
+def _are_probabilities(sample: np.ndarray, heads: tuple[int, ...]) -> bool:
+    if sum(heads) != sample.shape[1] or min(heads) < 2 or not (sample >= 0).all():
+        return False
+    return np.allclose(np.add.reduceat(sample, np.cumsum([0, *heads[:-1]]), axis=1), 1, atol=1e-3)
+
+
+def _continuous(teacher: Teacher, meaning: str, width: int, setting: Setting) -> Teacher:
+    """Without an environment that fits, squashed actions stay in [-1, 1] and others are unbounded."""
+    high = np.full(width, np.inf if meaning == "continuous" else 1, np.float32)
+    low = -high
+    if setting.actions and not setting.actions.heads and setting.actions.size == width:
+        low, high = setting.actions.low.astype(np.float32), setting.actions.high.astype(np.float32)
+    if meaning != "continuous" and not np.isfinite([low, high]).all():
+        raise DpicError(f"the outputs of {teacher.name} cannot be scaled to actions that have no bounds")
+    squash = (np.tanh,) if meaning == "tanh" else ()
+    forward = Network((teacher.forward, *squash, Bound(low, high, stretch=meaning != "continuous")))
+    bounds = tuple(low.tolist()), tuple(high.tolist())
+    return Teacher("continuous", forward, teacher.n_inputs, (), *bounds, name=teacher.name)

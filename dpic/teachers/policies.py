@@ -1,0 +1,88 @@
+"""A Policy as a teacher: an ensemble gives its scores, and anything else its actions."""
+
+import codecs
+import json
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+
+from dpic.policy import batch, files, storage
+from dpic.policy.actions import Head
+from dpic.policy.bodies import Ensemble
+from dpic.policy.errors import DpicError
+from dpic.policy.pickles import Record, is_pickle, unpickle
+from dpic.policy.policy import Policy
+from dpic.teachers.archives import reading
+from dpic.teachers.spaces import Layout
+from dpic.teachers.teacher import Teacher
+
+
+@dataclass(frozen=True, eq=False)
+class _Scores:
+    policy: Policy
+    columns: np.ndarray  # where each of the policy's scores stands among the environment's actions
+    width: int
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        assert isinstance(self.policy.body, Ensemble)
+        scores = np.full((len(rows), self.width), -np.inf)
+        scores[:, self.columns] = batch.scores(self.policy.body, self.policy.observations(rows, 2))
+        return scores
+
+
+@dataclass(frozen=True, eq=False)
+class _Actions:
+    policy: Policy
+    indices: list[np.ndarray]  # for each head, the environment's index of each of its actions
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        decisions = self.policy.decisions(rows)
+        return np.column_stack(
+            [index[column] for index, column in zip(self.indices, decisions.T, strict=True)]
+        )
+
+
+def read_policy(data: bytes, name: str) -> Policy:
+    """The policy in `tree.pkl` or `tree.json`."""
+    contents = None
+    if is_pickle(data):
+        contents = unpickle(data, name)
+    elif data.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
+        with reading(name, "policy"):
+            contents = json.loads(storage.decode(data, name))
+    if not files.is_policy_data(contents):
+        found = f"holds a {contents}, and is" if isinstance(contents, Record) else "is"
+        raise DpicError(
+            f"{name} {found} no Stable-Baselines3 checkpoint, ONNX model, state dict, "
+            "safetensors file or dpic policy"
+        )
+    return files.from_data(cast(dict[str, Any], contents), name, len(data))
+
+
+def from_policy(policy: Policy, name: str, actions: Layout | None = None) -> Teacher:
+    size, digest = len(policy.inputs), policy.digest
+    if policy.outputs:
+        bounds = np.array([(output.low, output.high) for output in policy.outputs])
+        bounds = np.where(np.abs(bounds) < np.finfo(np.float32).max, bounds, [-np.inf, np.inf])
+        low, high = map(tuple, bounds.T.tolist())
+        return Teacher("continuous", policy.decisions, size, (), low, high, name=name, digest=digest)
+    heads = tuple(len(head) for head in policy.heads)
+    indices = [np.arange(count) for count in heads]
+    if actions and len(actions.heads) == len(heads):
+        heads = actions.heads
+        indices = [_indices(name, *each) for each in zip(policy.heads, actions.low, heads, strict=True)]
+    if not isinstance(policy.body, Ensemble) or policy.guards:
+        return Teacher("actions", _Actions(policy, indices), size, heads, name=name, digest=digest)
+    starts = np.cumsum([0, *heads[:-1]])
+    columns = np.concatenate([start + index for start, index in zip(starts, indices, strict=True)])
+    return Teacher("q", _Scores(policy, columns, sum(heads)), size, heads, name=name, digest=digest)
+
+
+def _indices(name: str, head: Head, first: float, count: int) -> np.ndarray:
+    """A classifier knows only the actions that its training data held."""
+    known = range(int(first), int(first) + count)
+    for value in head.values:
+        if value not in known:
+            raise DpicError(f"{name} has the action {value!r}, which the environment does not")
+    return np.array([known.index(int(value)) for value in head.values])

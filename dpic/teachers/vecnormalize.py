@@ -1,0 +1,130 @@
+"""VecNormalize statistics: where they are, whether a checkpoint needs them, and how they apply."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dpic.policy import storage
+from dpic.policy.errors import DpicError
+from dpic.policy.pickles import Record, unpickle
+from dpic.teachers.archives import reading
+from dpic.teachers.checkpoints import Checkpoint
+from dpic.teachers.network import Standardise, digest
+from dpic.teachers.spaces import Layout
+from dpic.teachers.teacher import Teacher
+from dpic.teachers.wiring import preceded
+
+_WAYS_OUT = (
+    "name its statistics with --vecnormalize FILE, or pass --vecnormalize none if it saw raw observations"
+)
+_STATISTICS = re.compile(r"[-_.]?vec[-_]?norm(?:ali[sz]e)?(?:[-_]stats)?", re.IGNORECASE)
+# The line of an RL Zoo config.yml that turns VecNormalize on for observations.
+_ZOO_NORMALIZES = re.compile(rb"- normalize\s+- (?!false)(?!.*norm_obs\W+False)")
+
+
+def normalised(teacher: Teacher, stage: Standardise | None) -> Teacher:
+    if stage is None:
+        return teacher
+    weights = np.frombuffer(teacher.digest.encode(), np.uint8)
+    whole = teacher.digest and digest([weights, stage.mean, stage.std, stage.clip])
+    return replace(preceded(teacher, stage, teacher.n_inputs), digest=whole)
+
+
+def named_statistics(choice: storage.PathLike | None, own: Layout) -> Standardise | None:
+    """What the `vecnormalize` option names."""
+    if choice is None or os.fspath(choice).lower() == "none":
+        return None
+    record = unpickle(storage.read_bytes(choice), str(choice))
+    if not isinstance(record, Record) or not isinstance(record.state, dict) or "clip_obs" not in record.state:
+        raise DpicError(f"{choice} does not hold VecNormalize statistics")
+    with reading(str(choice), "set of statistics for this teacher"):
+        return statistics_of(record.state, own)
+
+
+def statistics_of(fields: dict[str, Any], own: Layout) -> Standardise | None:
+    """From the attributes of a VecNormalize, live or pickled. None if it normalises only rewards."""
+    if not fields["norm_obs"]:
+        return None
+    blocks = []
+    for part in own.parts:
+        size = Layout((part,)).one_hot_size
+        moments = fields["obs_rms"]
+        if isinstance(moments, dict):
+            moments = moments.get(part.key)
+        if moments is None:
+            blocks.append([np.zeros(size), np.ones(size), np.full(size, np.inf)])
+            continue
+        moments = moments.state if isinstance(moments, Record) else vars(moments)
+        mean, variance = (moments[key].astype(np.float64).ravel() for key in ("mean", "var"))
+        if len(mean) != size or len(variance) != size:
+            raise ValueError(f"it is for {len(mean)} inputs, not {size}")
+        variance = variance + float(fields["epsilon"])
+        if not (np.isfinite(mean).all() and (variance > 0).all() and float(fields["clip_obs"]) > 0):
+            raise ValueError("it holds NaN or a negative variance")
+        blocks.append([mean, np.sqrt(variance), np.full(size, float(fields["clip_obs"]))])
+    return Standardise(*np.hstack(blocks))
+
+
+def found_statistics(path: Path, checkpoint: Checkpoint) -> Standardise | None:
+    """The statistics beside a checkpoint. Where it is unclear whether any apply, the user must say."""
+    needed = _was_wrapped(path, checkpoint)
+    if needed is False:
+        return None
+    files, are_its_own = _candidates(path)
+    if len(files) > 1:
+        raise DpicError(f"both {files[0]} and {files[1]} could belong to {path}; {_WAYS_OUT}")
+    if not files:
+        if needed:
+            raise missing_statistics(str(path))
+        return None
+    stage = named_statistics(files[0], checkpoint.observations)
+    if stage is None or needed or are_its_own or _explains(stage, checkpoint):
+        return stage
+    raise DpicError(f"it is unclear whether {files[0]} belongs to {path}; {_WAYS_OUT}")
+
+
+def missing_statistics(name: str) -> DpicError:
+    return DpicError(f"{name} was trained with VecNormalize; {_WAYS_OUT}")
+
+
+def _was_wrapped(path: Path, checkpoint: Checkpoint) -> bool | None:
+    """Whether training went through a VecNormalize, if the checkpoint or its folder shows that."""
+    seen, original = checkpoint.last_seen, checkpoint.last_original
+    if checkpoint.family == "actor-critic":  # these keep an original observation only under VecNormalize
+        return True if original is not None else False if seen is not None else None
+    for config in (path.with_suffix("") / "config.yml", path.with_name("config.yml")):
+        if config.is_file() and _ZOO_NORMALIZES.search(storage.read_bytes(config)):
+            return True
+    if seen is None or original is None:
+        return None
+    low, high = checkpoint.observations.low, checkpoint.observations.high
+    margin = 0.1 * (high - low)  # environments do stray a little past their own bounds
+    inside = [bool(((rows >= low - margin) & (rows <= high + margin)).all()) for rows in (original, seen)]
+    return True if inside == [True, False] or seen.dtype != original.dtype else None
+
+
+def _explains(stage: Standardise, checkpoint: Checkpoint) -> bool:
+    """Under VecNormalize, an off-policy checkpoint holds one observation both raw and normalised."""
+    seen, original = checkpoint.last_seen, checkpoint.last_original
+    if checkpoint.family == "actor-critic" or seen is None or original is None:
+        return False
+    plain = len(stage.mean) == original.shape[1]
+    return plain and bool(np.abs(stage(original) - seen).sum() < 0.5 * np.abs(original - seen).sum())
+
+
+def _candidates(path: Path) -> tuple[list[Path], bool]:
+    """The likeliest files of statistics, and whether their names tie them to this checkpoint."""
+    beside = sorted(file for file in path.parent.glob("*.pkl") if _STATISTICS.search(file.stem))
+    owners = {file: _STATISTICS.sub("", file.stem).strip("-_.") for file in beside}
+    own = [file for file in beside if owners[file] == path.stem]
+    own += path.with_suffix("").glob("vecnormalize.pkl")
+    if not own and path.stem == "best_model":  # the RL Zoo keeps them in a folder named after the task
+        own += sorted(path.parent.glob("*/vecnormalize.pkl"))
+    if own:
+        return own, True
+    others = {checkpoint.stem for checkpoint in path.parent.glob("*.zip")}
+    return [file for file in beside if owners[file] not in others and not file.stem.endswith("_steps")], False
