@@ -1,0 +1,180 @@
+"""The changes that fitting makes to a draft, each in place: grow, refit, prune, tidy."""
+
+import heapq
+from collections.abc import Sequence
+from itertools import count
+
+import numpy as np
+
+from dpic.learn.cuts import Offer
+from dpic.learn.draft import Node, Split, leaves, nodes, routed, routed_leaves, term_values
+from dpic.learn.splitting import Finder, Problem
+from dpic.policy.expression import value_of
+
+
+def grow(root: Node, problem: Problem, finder: Finder, max_leaves: int) -> None:
+    """Split the leaf with the greatest gain until there are `max_leaves`, or no leaf can do better."""
+    obs, goal = problem.obs, problem.goal
+    queue: list[tuple[float, int, Node, Offer]] = []
+    arrival = count()
+    fresh: dict[Node, np.ndarray] = {}
+
+    def consider(pairs: Sequence[tuple[Node, np.ndarray]], parent: Offer | None) -> None:
+        wanted = [not goal.settled(rows) for _, rows in pairs]
+        if any(wanted):
+            offers = finder([rows for _, rows in pairs], parent)
+            for (node, _), offer, is_wanted in zip(pairs, offers, wanted, strict=True):
+                if is_wanted and offer.gain > -np.inf:
+                    heapq.heappush(queue, (-offer.gain, next(arrival), node, offer))
+
+    spare = max_leaves - len(leaves(root))
+    for pair in list(routed_leaves(root, obs, problem.rows)) if spare > 0 else ():
+        consider([pair], None)
+    while queue and spare > 0:
+        *_, node, offer = heapq.heappop(queue)
+        node.become(Node(None, split := offer.split(), (Node(), Node())))
+        sides = list(zip(node.children, split.divide(obs, offer.rows), strict=True))
+        fresh.pop(node, None)
+        fresh.update(sides)
+        if spare := spare - 1:
+            consider(sides, offer)
+    for node, rows in fresh.items():
+        node.says = goal.best_leaf(obs, rows)
+
+
+def label(root: Node, problem: Problem) -> None:
+    """Give each leaf the best thing to say."""
+    for node, rows in routed_leaves(root, problem.obs, problem.rows):
+        node.says = problem.goal.best_leaf(problem.obs, rows)
+
+
+def total_loss(root: Node, problem: Problem) -> float:
+    reached = routed_leaves(root, problem.obs, problem.rows)
+    return float(sum(problem.goal.losses(node.says, problem.obs, rows).sum() for node, rows in reached))
+
+
+def refit(root: Node, problem: Problem, passes: int) -> None:
+    """From the root down, give each node its best split or leaf with the rest of the tree fixed."""
+    scratch = np.empty(len(problem.obs))
+    for _ in range(passes):
+        changed = False
+        for node, rows in routed(root, problem.obs, problem.rows):
+            changed |= _refit_split(node, rows, problem, scratch)
+            changed |= node.split is None and _refit_leaf(node, rows, problem)
+        if not changed:
+            return
+
+
+def _refit_split(node: Node, rows: np.ndarray, problem: Problem, scratch: np.ndarray) -> bool:
+    changed = False
+    while node.split is not None:
+        left, right = (_losses(child, rows, problem, scratch) for child in node.children)
+        saving = right - left
+        goes_left = term_values(node.split.term, problem.obs, rows) <= node.split.threshold
+        if better := problem.better_split(node.split, rows, saving):
+            node.split, swapped = better
+            node.children = node.children[::-1] if swapped else node.children
+            return True
+        # A side that does no better than the other would on its samples only holds leaves back.
+        if saving.compress(goes_left).sum() <= 0:
+            node.become(node.children[1])
+        elif saving.compress(~goes_left).sum() >= 0:
+            node.become(node.children[0])
+        else:
+            break
+        changed = True
+    return changed
+
+
+def _refit_leaf(node: Node, rows: np.ndarray, problem: Problem) -> bool:
+    obs, goal = problem.obs, problem.goal
+    says = goal.best_leaf(obs, rows)
+    if says == node.says or goal.losses(says, obs, rows).sum() >= goal.losses(node.says, obs, rows).sum():
+        return False
+    node.says = says
+    return True
+
+
+def _losses(root: Node, rows: np.ndarray, problem: Problem, scratch: np.ndarray) -> np.ndarray:
+    """What each of these samples would lose in a subtree."""
+    for node, here in routed_leaves(root, problem.obs, rows):
+        scratch[here] = problem.goal.losses(node.says, problem.obs, here)
+    return scratch[rows]
+
+
+def prune(root: Node, problem: Problem, max_leaves: int) -> None:
+    """Keep the subtree of at most `max_leaves` leaves that costs least; of equals, the smallest."""
+    obs, goal = problem.obs, problem.goal
+    says, least = {}, {}  # least[node][k] is the node's least loss with exactly k + 1 leaves
+    for node, rows in routed(root, obs, problem.rows):
+        says[node] = node.says if node.split is None else goal.best_leaf(obs, rows)
+        least[node] = np.array([goal.losses(says[node], obs, rows).sum()])
+    on_left = {}  # on_left[node][k] is the index into the left child's `least` that attains it
+    for node in reversed(list(nodes(root))):
+        if node.split is not None:
+            below, on_left[node] = _best_pairs(*(least[child] for child in node.children), max_leaves - 1)
+            least[node] = np.append(least[node], below)
+    wanted = {root: int((least[root] <= least[root].min() + 1e-12 * least[root][0]).argmax())}
+    for node in nodes(root):
+        if wanted[node] == 0:
+            node.become(Node(says[node]))
+        else:
+            left, right = node.children
+            wanted[left] = int(on_left[node][wanted[node] - 1])
+            wanted[right] = wanted[node] - 1 - wanted[left]
+
+
+def _best_pairs(left: np.ndarray, right: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each k below `limit`, the least `left[i] + right[k - i]`, and that i."""
+    size = len(left) + len(right) - 1
+    least, choice = np.full(size, np.inf), np.zeros(size, int)
+    short, long = sorted((left, right), key=len)
+    for index, loss in enumerate(short):
+        better = np.flatnonzero(loss + long < least[index : index + len(long)])
+        least[index + better] = loss + long[better]
+        choice[index + better] = index if short is left else better
+    return least[:limit], choice[:limit]
+
+
+def tidy(root: Node, problem: Problem) -> None:
+    """Drop the splits that change no sample's action, and shorten the thresholds of the others."""
+    obs = problem.obs
+    names: dict[object, int] = {}
+    said = np.empty(len(obs), np.int32)
+    for node, rows in routed_leaves(root, obs, problem.rows):
+        said[rows] = names.setdefault(node.says, len(names))
+
+    def stands_in(subtree: Node, rows: np.ndarray) -> bool:
+        probes = rows[:: len(rows) // 4 + 1]  # most subtrees fail at once, and cheaply, on these
+        return all(names[_reach(subtree, obs, row).says] == said[row] for row in probes.tolist()) and all(
+            (said[here] == names[leaf.says]).all() for leaf, here in routed_leaves(subtree, obs, rows)
+        )
+
+    # A subtree that has lost a split may now stand in for its sibling, so changes call for another pass.
+    changed = True
+    while changed:
+        changed = False
+        pending = [(root, problem.rows)]
+        while pending:
+            node, rows = pending.pop()
+            if node.split is None:
+                continue
+            values = term_values(node.split.term, obs, rows)
+            goes_left = values <= node.split.threshold
+            sides = rows.compress(goes_left), rows.compress(~goes_left)
+            spare = [child for child, other in zip(node.children, sides[::-1]) if stands_in(child, other)]
+            if spare:
+                node.become(min(spare, key=lambda child: len(leaves(child))))
+                pending.append((node, rows))
+                changed = True
+            else:
+                below = values.compress(goes_left).max()
+                above = np.fmin.reduce(values.compress(~goes_left), initial=np.inf)
+                node.split = Split.between(node.split.term, float(below), float(above))
+                pending += zip(node.children, sides, strict=True)
+
+
+def _reach(node: Node, obs: np.ndarray, row: int) -> Node:
+    while node.split is not None:
+        node = node.children[not value_of(node.split.term, obs[row].tolist()) <= node.split.threshold]
+    return node

@@ -1,0 +1,96 @@
+"""Splits on a weighted sum of a few inputs, with short weights."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from dpic.learn.draft import Term
+from dpic.learn.regression import MAX_TERMS, Design, short
+from dpic.policy.expression import Input, Sum
+
+_TERM_PRICE = 0.03
+_DIGIT_PRICE = 0.02
+
+
+def charged(error: float, term: Term) -> float:
+    """An error, raised a little for each input after the first: what a split must lower to replace another."""
+    return error * (1 + _TERM_PRICE * (len(term.parts) - 1 if isinstance(term, Sum) else 0))
+
+
+def separating_sum(obs: np.ndarray, rows: np.ndarray, preference: np.ndarray) -> Sum | None:
+    """A sum along which the rows with a positive preference part from those with a negative one.
+
+    A row on the wrong side costs the size of its preference. Logistic fits propose; that cost decides.
+    """
+    if not preference.min() < 0 < preference.max():
+        return None
+    design = Design.draw(obs, rows, np.abs(preference))
+    side = np.sign(preference[design.picks])
+    best, least = None, np.inf
+    for support, coefficients in _logistic_path(design, side):
+        columns = np.array(support[1:])
+        weights = coefficients[1:] / design.scale[columns]
+        weights /= weights[np.abs(coefficients[1:]).argmax()]
+        for digits in (1, 2, 3):
+            rounded = np.array([short(weight, digits) for weight in weights])
+            values = (rounded * design.scale[columns]) @ design.columns[columns]
+            order = np.argsort(columns)
+            term = Sum(tuple(rounded[order]), tuple(map(Input, design.inputs[columns[order]])))
+            # The small constant lets simplicity decide among sums that all separate the samples.
+            error = charged(_least_error(values, side * design.weight) + 1e-4, term) * (
+                1 + _DIGIT_PRICE * digits
+            )
+            if error < least:
+                best, least = term, error
+    return best
+
+
+def _logistic_path(design: Design, side: np.ndarray) -> Iterator[tuple[list[int], np.ndarray]]:
+    """Columns and their coefficients, for two inputs, then three, and so on."""
+    support, score = [0], np.zeros(len(side))
+    for _ in range(MAX_TERMS):
+        column = design.best_addition(support, *_newton_step(score, side, design.weight))
+        if column is None:
+            return
+        support = [*support, column]
+        coefficients, score = _logistic(design, support, side, score, design.weight, steps=5)
+        if len(support) > 2 and coefficients[1:].any():
+            yield support, coefficients
+            # Samples far on the wrong side tilt a logistic fit, though no small change could win them.
+            robust = score
+            for _ in range(3):
+                hope = design.weight * np.minimum(1, 2 * _sigmoid(side * robust))
+                coefficients, robust = _logistic(design, support, side, robust, hope, steps=2)
+            if coefficients[1:].any():
+                yield support, coefficients
+
+
+def _logistic(
+    design: Design, support: list[int], side: np.ndarray, score: np.ndarray, weight: np.ndarray, steps: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Coefficients and scores after some steps of reweighted least squares from `score`."""
+    for _ in range(steps):
+        residual, curvature = _newton_step(score, side, weight)
+        coefficients = design.solve(support, score + residual, curvature)
+        score = coefficients @ design.columns[support]
+    return coefficients, score
+
+
+def _newton_step(score: np.ndarray, side: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each sample's wished-for change of score, and its weight in the fit."""
+    wrong = _sigmoid(-side * score)
+    # Bounding the curvature of misplaced samples from below keeps steps from overshooting.
+    right = np.maximum(1 - wrong, 0.1)
+    return side / right, weight * wrong * right
+
+
+def _sigmoid(score: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-score.clip(-40, 40)))
+
+
+def _least_error(values: np.ndarray, preference: np.ndarray) -> float:
+    """The cost of the best threshold on these values, with either side to the left."""
+    order = values.argsort()
+    balance = preference[order].cumsum()[np.append(np.diff(values[order]) > 0, True)]
+    positive, negative = preference.clip(min=0).sum(), -preference.clip(max=0).sum()
+    return float(min(positive - balance.max(), negative + balance.min()))

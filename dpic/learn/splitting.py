@@ -1,0 +1,136 @@
+"""The samples of one fit, and the ways to find a split for some of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dpic.learn import linear_leaves
+from dpic.learn.criteria import MINIMUM, Statistics
+from dpic.learn.cuts import AxisSearch, Offer, cut_along
+from dpic.learn.draft import Split, term_values
+from dpic.learn.goals import Goal, Targets
+from dpic.learn.histograms import bin_inputs, column_sums
+from dpic.learn.linear_splits import charged, separating_sum
+from dpic.policy.errors import DpicError
+from dpic.policy.expression import Sum
+from dpic.policy.floats import narrowed
+
+Finder = Callable[[Sequence[np.ndarray], Offer | None], list[Offer]]
+"""Gives an offer for each set of rows. It is also told the offer that made them, if one did."""
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Observations, what to fit on them, and the kind of split and size of leaf that are allowed."""
+
+    obs: np.ndarray
+    goal: Goal
+    splits: str = "axis"
+    min_leaf: int = 1
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "obs", np.ascontiguousarray(narrowed(self.obs, "float32")))
+        if self.obs.ndim != 2 or len(self.obs) != len(self.goal.best) or not self.obs.size:
+            raise DpicError(f"{len(self.goal.best)} samples have observations of shape {self.obs.shape}")
+        if np.isnan(self.obs.min()):
+            row, index = np.argwhere(np.isnan(self.obs))[0]
+            raise DpicError(f"input {index} of sample {row} is NaN")
+        if self.splits not in ("axis", "linear"):
+            raise DpicError(f"splits are 'axis' or 'linear', not {self.splits!r}")
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        return self.goal.all_rows()
+
+    @cached_property
+    def codes(self) -> np.ndarray:
+        return bin_inputs(self.obs)
+
+    def finder(self, criterion: str) -> Finder:
+        """How growth finds its splits."""
+        axis = AxisSearch(self.obs, self.codes, self.goal.statistics(criterion, self.min_leaf))
+        if isinstance(self.goal, Targets) and self.goal.linear:
+            return lambda parts, parent: [self._for_linear_leaves(o) for o in axis.offers(parts, parent)]
+        if self.splits == "linear":
+            return lambda parts, parent: [self._tilted(o, axis.stats) for o in axis.offers(parts, parent)]
+        return axis.offers
+
+    def _tilted(self, offer: Offer, stats: Statistics) -> Offer:
+        """Improve an offer by turns: see which side suits each sample, then separate the samples by that."""
+        rows, gain = offer.rows, offer.gain
+        if gain == -np.inf or self.goal.settled(rows):
+            return offer
+        split = offer.split()
+        for _ in range(3):
+            left, right = (
+                stats.slope(column_sums(stats.table, side)) for side in split.divide(self.obs, rows)
+            )
+            term = separating_sum(self.obs, rows, stats.table[rows] @ (right - left).astype(np.float32))
+            found = term and cut_along(term, self.obs, stats, rows)
+            if (
+                not found
+                or found[0] / charged(1, found[1].term) ** 0.5 <= gain / charged(1, split.term) ** 0.5
+            ):
+                break
+            gain, split = found
+        return Offer(rows, gain, lambda: split, offer.histograms)
+
+    def _for_linear_leaves(self, offer: Offer) -> Offer:
+        """From a few first guesses, fit the two leaves and the split between them by turns."""
+        goal, obs, rows = self.goal, self.obs, offer.rows
+        assert isinstance(goal, Targets)
+        if offer.gain == -np.inf or goal.settled(rows):
+            return offer
+        whole = goal.losses(goal.best_leaf(obs, rows), obs, rows).sum()
+        guesses = linear_leaves.promising_splits(obs, rows, goal.actions[rows], goal.stakes[rows], count=2)
+        tried = []
+        for split in dict.fromkeys([offer.split(), *guesses]):
+            for turn in range(3):
+                sides = split.divide(obs, rows)
+                if min(map(len, sides)) < self.min_leaf:
+                    break
+                left, right = (goal.losses(goal.best_leaf(obs, side), obs, rows) for side in sides)
+                loss = np.where(term_values(split.term, obs, rows) <= split.threshold, left, right).sum()
+                tried.append((charged(loss, split.term), loss, split))
+                better = self.better_split(split, rows, right - left) if turn < 2 else None
+                if better is None:
+                    break
+                split = better[0]
+        _, loss, best = min(tried, key=lambda entry: entry[0])
+        return Offer(rows, whole - loss if loss < whole else -np.inf, lambda: best, offer.histograms)
+
+    @cached_property
+    def _sides(self) -> Statistics:
+        """Scratch: what each sample loses by going left, and by going right."""
+        return Statistics.blank(len(self.obs), (2,), MINIMUM, self.min_leaf)
+
+    def better_split(self, split: Split, rows: np.ndarray, saving: np.ndarray) -> tuple[Split, bool] | None:
+        """A split that serves these rows better, if one is found, and whether its sides must be swapped.
+
+        `saving` is what each row saves by going left rather than right.
+        """
+        rows, saving = rows.compress(saving != 0), saving.compress(saving != 0)
+        if len(rows) < 2:
+            return None
+        stats = self._sides
+        stats.table[rows, 0], stats.table[rows, 1] = (-saving).clip(min=0), saving.clip(min=0)
+        offer = AxisSearch(self.obs, self.codes, stats).offers([rows])[0]
+        candidates = [split, offer.split()] if offer.gain > 0 else [split]
+        term = separating_sum(self.obs, rows, saving) if self.splits == "linear" else None
+        for line in dict.fromkeys((term, split.term)):
+            if isinstance(line, Sum) and (found := cut_along(line, self.obs, stats, rows)):
+                candidates.append(found[1])
+
+        def regret(choice: tuple[Split, bool]) -> float:
+            candidate, swapped = choice
+            goes_left = (term_values(candidate.term, self.obs, rows) <= candidate.threshold) != swapped
+            return charged(np.abs(saving).compress(goes_left != (saving > 0)).sum(), candidate.term)
+
+        best = min(
+            ((candidate, swapped) for candidate in candidates for swapped in (False, True)), key=regret
+        )
+        return None if best == (split, False) else best
