@@ -54,7 +54,7 @@ def _check_best(best: np.ndarray) -> None:
 
 
 def _price_masked(gaps: np.ndarray) -> None:
-    """Make a masked action a little worse than the worst allowed one, which a shield could put in its place."""
+    """Make a masked action worse than the worst allowed one, which a shield could put in its place."""
     # Networks often mask with a huge finite number, which would drown every real difference.
     masked = gaps >= MASKED_GAP
     if masked.any():

@@ -2,8 +2,8 @@
 
 Kernels see samples only through sums of their statistics. A row of statistics holds the heads' columns side
 by side, then padding, and in its last column the number of samples. `bounds` holds the column at which each
-head starts, and the one after the last. Every impurity is a total, not a mean, so a cut's gain is the parent's
-impurity less the children's, and gains of different leaves can be compared.
+head starts, and the one after the last. Every impurity is a total, not a mean, so a cut's gain is the
+parent's impurity less the children's, and gains of different leaves can be compared.
 """
 
 from dataclasses import dataclass
@@ -108,8 +108,8 @@ def best_cuts(
 ) -> None:
     """The best cut of each run of groups, where `groups[run, group]` is the summed statistics of a group.
 
-    `places[run]` gets the groups on either side of the cut, neither of them empty. `gains[run]` gets its gain,
-    or minus infinity if no cut leaves `min_leaf` samples on both sides.
+    `places[run]` gets the groups on either side of the cut, neither of them empty. `gains[run]` gets its
+    gain, or minus infinity if no cut leaves `min_leaf` samples on both sides.
     """
     runs, length, width = groups.shape
     sums = np.empty((width, 2 * length + 8))  # rows a power of two apart would share their cache sets

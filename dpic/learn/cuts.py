@@ -95,7 +95,7 @@ def cut_along(term: Sum, obs: np.ndarray, stats: Statistics, rows: np.ndarray) -
     """The best split on a weighted sum, and its gain, if there is one."""
     values = term_values(term, obs, rows)
     codes = bin_inputs(values.astype(np.float32)[:, None])[:, 0]
-    gain, low, high = _best_cut(codes.astype(np.intp), BINS, stats, rows)
+    gain, low, high = best_cut(codes.astype(np.intp), BINS, stats, rows)
     if gain == -np.inf:
         return None
     near = np.flatnonzero((codes >= low) & (codes <= high))
@@ -106,14 +106,15 @@ def _exact_cut(
     term: Term, values: np.ndarray, near: np.ndarray, beyond: np.ndarray, stats: Statistics, rows: np.ndarray
 ) -> tuple[float, Split]:
     """The best cut among `rows[near]`, which have these values. Other rows lie `beyond` them, or before."""
+    values = np.fmin(values, np.inf)  # NaN counts as infinity
     distinct = np.unique(values)
     groups = beyond * np.intp(len(distinct) - 1)
     groups[near] = distinct.searchsorted(values)
-    gain, low, high = _best_cut(groups, len(distinct), stats, rows)
+    gain, low, high = best_cut(groups, len(distinct), stats, rows)
     return gain, Split.between(term, float(distinct[low]), float(distinct[high]))
 
 
-def _best_cut(groups: np.ndarray, count: int, stats: Statistics, rows: np.ndarray) -> tuple[float, int, int]:
+def best_cut(groups: np.ndarray, count: int, stats: Statistics, rows: np.ndarray) -> tuple[float, int, int]:
     """The gain of the best cut between ordered groups of rows, and the groups on either side of it."""
     sums = np.zeros((1, count, stats.table.shape[1]))
     sum_by(groups, stats.table, rows, sums[0])

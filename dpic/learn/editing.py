@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Sequence
-from itertools import count
+from itertools import compress, count
 
 import numpy as np
 
@@ -162,7 +162,7 @@ def tidy(root: Node, problem: Problem) -> None:
             values = term_values(node.split.term, obs, rows)
             goes_left = values <= node.split.threshold
             sides = rows.compress(goes_left), rows.compress(~goes_left)
-            spare = [child for child, other in zip(node.children, sides[::-1]) if stands_in(child, other)]
+            spare = list(compress(node.children, map(stands_in, node.children, sides[::-1])))
             if spare:
                 node.become(min(spare, key=lambda child: len(leaves(child))))
                 pending.append((node, rows))

@@ -51,15 +51,13 @@ def grow(
     criterion: str = DEFAULT_CRITERION,
     min_leaf: int = 1,
     start: Body | None = None,
-    tidied: bool = False,
 ) -> Body:
-    """Best-first growth, from one leaf or from `start`."""
+    """Best-first growth, from one leaf or from `start`. Splits that change no action are merged afterwards."""
     _check_budget(max_leaves)
     problem = Problem(obs, goal, splits, min_leaf)
     root = _first_draft(start, problem)
     editing.grow(root, problem, problem.finder(criterion), max_leaves)
-    if tidied:
-        editing.tidy(root, problem)
+    editing.tidy(root, problem)
     return _finished(root, problem)
 
 

@@ -16,12 +16,15 @@ _CHUNK = 32_768
 
 
 def bin_inputs(obs: np.ndarray) -> np.ndarray:
-    """The bin of each value. Bins are in order, and hold about equally many of an input's distinct values."""
+    """The bin of each value. Bins are in order, and hold about equally many of an input's distinct values.
+
+    NaN counts as infinity, since both go right at every split.
+    """
     few = len(obs) <= _EDGE_SAMPLES
     sample = obs if few else obs[np.sort(np.random.default_rng(0).integers(len(obs), size=_EDGE_SAMPLES))]
     edges = np.full((obs.shape[1], BINS), np.inf, obs.dtype)
     for index, column in enumerate(sample.T):
-        distinct = np.unique(column)
+        distinct = np.unique(np.fmin(column, np.inf))
         if len(distinct) >= BINS:
             distinct = distinct[np.arange(1, BINS) * len(distinct) // BINS]
         edges[index, : len(distinct)] = distinct
@@ -38,7 +41,8 @@ def _encode(obs: np.ndarray, edges: np.ndarray, codes: np.ndarray) -> None:
     for start in range(0, rows, 64):  # one input's edges stay in the cache for a tile of rows
         for index in range(inputs):
             for row in range(np.uint64(start), np.uint64(min(start + 64, rows))):
-                value, code = obs[row, index], np.uint64(0)
+                value = obs[row, index] if obs[row, index] < np.inf else np.float32(np.inf)
+                code = np.uint64(0)
                 for level in range(8):
                     step = np.uint64(BINS // 2 >> level)
                     code += step * np.uint64(edges[index, code + step - np.uint64(1)] < value)

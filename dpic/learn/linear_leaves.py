@@ -44,7 +44,7 @@ def _error(design: Design, fitted: np.ndarray, target: np.ndarray, low: float, h
 
 
 def _select(design: Design, target: np.ndarray, low: float, high: float) -> tuple[list[int], np.ndarray]:
-    """Add columns one at a time while each is worth it. Gives them, the ones' first, and their coefficients."""
+    """Add columns to the ones while each is worth it. Gives them and their coefficients."""
     margin = 0.05 * np.ptp(target)
     support, weight = [0], design.weight
     coefficients = np.array([weight @ target])

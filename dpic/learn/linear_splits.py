@@ -13,7 +13,7 @@ _DIGIT_PRICE = 0.02
 
 
 def charged(error: float, term: Term) -> float:
-    """An error, raised a little for each input after the first: what a split must lower to replace another."""
+    """An error, raised a little for each input after the first, so that a longer sum must earn its place."""
     return error * (1 + _TERM_PRICE * (len(term.parts) - 1 if isinstance(term, Sum) else 0))
 
 

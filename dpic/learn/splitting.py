@@ -36,9 +36,6 @@ class Problem:
         object.__setattr__(self, "obs", np.ascontiguousarray(narrowed(self.obs, "float32")))
         if self.obs.ndim != 2 or len(self.obs) != len(self.goal.best) or not self.obs.size:
             raise DpicError(f"{len(self.goal.best)} samples have observations of shape {self.obs.shape}")
-        if np.isnan(self.obs.min()):
-            row, index = np.argwhere(np.isnan(self.obs))[0]
-            raise DpicError(f"input {index} of sample {row} is NaN")
         if self.splits not in ("axis", "linear"):
             raise DpicError(f"splits are 'axis' or 'linear', not {self.splits!r}")
 

@@ -1,0 +1,148 @@
+"""The offline learner as a scikit-learn estimator."""
+
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from dpic.learn import fitting
+from dpic.learn.costs import advantage_costs, cloning_costs
+from dpic.learn.goals import DEFAULT_CRITERION, Costs
+from dpic.policy.actions import Head, Inputs
+from dpic.policy.errors import DpicError
+from dpic.policy.policy import Policy
+
+
+class DpicTree(ClassifierMixin, BaseEstimator):
+    """A decision tree that chooses actions so as to lose little value.
+
+    `fit(X, Q)` takes a column of Q-values or logits for each action, with minus infinity for a masked action.
+    `fit(X, labels)` clones the labels.
+
+    Parameters
+    ----------
+    max_leaves : the budget of leaves.
+    criterion : what a split lowers. "error" and "entropy" look only at the best action; "cost",
+        "cost_entropy" and "cost_harmonic" at what each action costs.
+    value : a state's value, from which costs are measured: "max" of Q, or "soft", its log-sum-exp.
+    alpha : added to the cost of every action but the best, in the units of Q.
+    splits : "axis" tests one input, "linear" a weighted sum of up to four.
+    refine : also grow past the budget, prune and re-optimise each node. Slower, for a lower cost.
+    heads : the number of actions in each head, where Q holds several heads side by side.
+    min_samples_leaf : the fewest samples that a new split may leave on either side.
+
+    Attributes
+    ----------
+    policy_ : the tree as a `dpic.Policy`, to save, compile and verify.
+    classes_ : the labels, or the indices of Q's columns; with several heads, a list of these.
+    """
+
+    def __init__(
+        self,
+        max_leaves: int = 64,
+        *,
+        criterion: str = DEFAULT_CRITERION,
+        value: str = "max",
+        alpha: float = 0.0,
+        splits: str = "axis",
+        refine: bool = False,
+        heads: Sequence[int] | None = None,
+        min_samples_leaf: int = 1,
+    ) -> None:
+        self.max_leaves = max_leaves
+        self.criterion = criterion
+        self.value = value
+        self.alpha = alpha
+        self.splits = splits
+        self.refine = refine
+        self.heads = heads
+        self.min_samples_leaf = min_samples_leaf
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to Q-values or logits of shape (samples, actions), or to labels."""
+        self._check_parameters()
+        obs = validate_data(self, X, dtype=np.float32, order="C", ensure_all_finite=False)
+        targets = self._targets(y)
+        check_consistent_length(obs, targets)
+        if targets.ndim == 1:
+            check_classification_targets(targets)
+            labels, chosen = np.unique(targets, return_inverse=True)
+            classes, costs = [labels], cloning_costs(chosen, [len(labels)])
+        else:
+            sizes = self._sizes(targets)
+            classes = [np.arange(size) for size in sizes]
+            costs = advantage_costs(targets, sizes, soft=self.value == "soft", alpha=self.alpha)
+        weight = None if sample_weight is None else np.asarray(sample_weight)
+        goal = Costs(costs, tuple(map(len, classes)), weight)
+        options: dict[str, Any] = {"splits": self.splits, "criterion": self.criterion}
+        learn = fitting.fit if self.refine else fitting.grow
+        body = learn(obs, goal, self.max_leaves, min_leaf=self.min_samples_leaf, **options)
+
+        names = getattr(self, "feature_names_in_", None)
+        inputs = Inputs.numbered(obs.shape[1]) if names is None else Inputs(tuple(names))
+        self.classes_ = classes[0] if len(classes) == 1 else classes
+        self.policy_ = Policy(inputs=inputs, body=body, heads=_heads(classes))
+        return self
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """The action for each row; with several heads, a column for each."""
+        decisions = self._decisions(X)
+        return self.classes_[decisions[:, 0]] if decisions.shape[1] == 1 else decisions
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """For Q-values, minus the mean value lost against the best action. For labels, the accuracy."""
+        targets = self._targets(y)
+        if targets.ndim == 1:
+            return float(super().score(X, targets, sample_weight))
+        decisions = self._decisions(X)
+        check_consistent_length(decisions, targets, sample_weight)
+        sizes = self._sizes(targets)
+        if sizes != tuple(map(len, self.policy_.heads)):
+            raise DpicError(f"Q has {sum(sizes)} columns, but had {self.policy_.columns[-1].stop} in fit")
+        columns = decisions + [head.start for head in self.policy_.columns]
+        lost = np.take_along_axis(advantage_costs(targets, sizes), columns, axis=1).sum(axis=1, dtype=float)
+        return -float(np.average(lost, weights=sample_weight))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _decisions(self, X: ArrayLike) -> np.ndarray:
+        check_is_fitted(self, "policy_")
+        obs = validate_data(self, X, reset=False, dtype=np.float32, ensure_all_finite=False)
+        return self.policy_.decisions(obs)
+
+    def _targets(self, y: ArrayLike | None) -> np.ndarray:
+        if y is None:
+            raise DpicError("DpicTree requires y to be passed, but the target y is None")
+        targets = check_array(y, dtype=None, ensure_2d=False, ensure_all_finite=False, input_name="y")
+        if targets.ndim == 1 or targets.shape[1] == 1:
+            return check_array(column_or_1d(targets, warn=True), dtype=None, ensure_2d=False, input_name="y")
+        return check_array(targets, dtype=(np.float64, np.float32), ensure_all_finite=False, input_name="y")
+
+    def _sizes(self, scores: np.ndarray) -> tuple[int, ...]:
+        sizes = scores.shape[1:] if self.heads is None else tuple(self.heads)
+        if sum(sizes) != scores.shape[1] or min(sizes) < 1:
+            raise DpicError(f"heads of {sizes} actions do not fit the {scores.shape[1]} columns of Q")
+        return sizes
+
+    def _check_parameters(self) -> None:
+        for name in ("max_leaves", "min_samples_leaf"):
+            if not isinstance(count := getattr(self, name), Integral) or int(count) < 1:
+                raise DpicError(f"{name} must be a whole number of at least 1, not {count!r}")
+        if not isinstance(self.alpha, Real) or not 0 <= self.alpha < np.inf:
+            raise DpicError(f"alpha must be a finite number of at least 0, not {self.alpha!r}")
+        if self.value not in ("max", "soft"):
+            raise DpicError(f"value must be 'max' or 'soft', not {self.value!r}")
+
+
+def _heads(classes: Sequence[np.ndarray]) -> tuple[Head, ...]:
+    names = ["action"] if len(classes) == 1 else [f"action[{index}]" for index in range(len(classes))]
+    return tuple(Head(name, tuple(labels.tolist())) for name, labels in zip(names, classes, strict=True))
