@@ -1,0 +1,155 @@
+"""The `rules` target: a policy as text for people, which dpic reads back as the same function."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from dpic.importers.rule_words import VERSION
+from dpic.policy.actions import Head
+from dpic.policy.bodies import DiscreteTree, Ensemble
+from dpic.policy.floats import FLOAT32_MAX
+from dpic.policy.policy import Policy
+from dpic.policy.shield import Guard
+from dpic.policy.wording import Wording, branches, decimal, word
+from dpic_codegen.rendering import render
+
+Tags = dict[tuple[int, int], int]  # for each (tree, leaf), its number in the order of the text
+
+_DEEPEST = 16  # levels of indentation; what lies deeper becomes a part
+_INDENT = "    "
+_LINE = 100
+_ELEMENT = re.compile(r"(\w+)\[(0|[1-9][0-9]{0,7})\]")
+
+
+def generate(policy: Policy, name: str = "policy", own: Path | None = None) -> str:
+    wording = Wording(policy)
+    tags: Tags = {}
+    trees = [list(tree_lines(wording, member, tags)) for member in range(len(policy.trees))]
+    return render(
+        "rules",
+        "policy.j2",
+        own,
+        name=name,
+        version=VERSION,
+        policy=policy,
+        inputs=_wrapped(_input_words(policy.inputs.names)),
+        heads=[(word(head.name), _choices(head)) for head in policy.heads],
+        outputs=[(word(output.name), _range(output.low, output.high)) for output in policy.outputs],
+        totals=_totals(wording),
+        trees=trees,
+        rules=_rules(wording),
+        statistics=_statistics(policy, tags),
+    )
+
+
+def tree_lines(wording: Wording, member: int = 0, tags: Tags | None = None) -> Iterator[str]:
+    """One tree as `if` and `else`. A split with several parents, or too deep, is a part of its own."""
+    tree = wording.policy.trees[member]
+    parents = Counter([*tree.left.tolist(), *tree.right.tolist()])
+    parts, numbers = [tree.root], {tree.root: 0}
+    for start in parts:  # which grows meanwhile
+        if numbers[start]:
+            yield from ("", f"part {numbers[start]}:")
+        pending = [(start, 1 if numbers[start] else 0, False)]
+        while pending:
+            node, depth, otherwise = pending.pop()
+            inline = node == start or (parents[node] == 1 and depth < _DEEPEST)
+            if otherwise and not (node >= 0 and inline):
+                yield f"{_INDENT * depth}else:"
+                depth += 1
+            if node < 0:
+                tag = "" if tags is None else f"  @{tags.setdefault((member, ~node), len(tags) + 1)}"
+                yield f"{_INDENT * depth}{', '.join(wording.leaf(member, ~node))}{tag}  # {tree.share[~node]:.1%}"
+            elif inline:
+                yield f"{_INDENT * depth}{'elif' if otherwise else 'if'} {wording.test(tree, node)}:"
+                yes, no = branches(tree, node)
+                pending += (no, depth, True), (yes, depth + 1, False)
+            else:
+                if node not in numbers:
+                    numbers[node] = len(parts)
+                    parts.append(node)
+                yield f"{_INDENT * depth}go to part {numbers[node]}"
+
+
+def _input_words(names: Sequence[str]) -> Iterator[str]:
+    """The names, with a run such as `radar[0]`, `radar[1]`, `radar[2]` as `radar[0..2]`."""
+
+    def run_of(place: int) -> tuple[str, int]:
+        match = _ELEMENT.fullmatch(names[place])
+        return (match[1], int(match[2]) - place) if match else ("", place)
+
+    for (array, offset), places in groupby(range(len(names)), run_of):
+        first, *others = places
+        yield f"{array}[{first + offset}..{others[-1] + offset}]" if others else word(names[first])
+
+
+def _wrapped(words: Iterator[str]) -> list[str]:
+    lines = [next(words)]
+    for text in words:
+        if len(lines[-1]) + len(text) > _LINE:
+            lines.append(text)
+        else:
+            lines[-1] += f", {text}"
+    return lines
+
+
+def _choices(head: Head) -> list[str]:
+    pairs = zip(head.labels, head.values, strict=True)
+    return [repr(value) if label == str(value) else f"{word(label)} = {value!r}" for label, value in pairs]
+
+
+def _range(*bounds: float) -> str:
+    low, high = (decimal(b if abs(b) < FLOAT32_MAX else b * math.inf, "float32") for b in bounds)
+    return f"from {low} to {high}"
+
+
+def _totals(wording: Wording) -> dict[str, list[str]] | None:
+    """An ensemble's `start` and `divide` lines."""
+    body = wording.policy.body
+    if not isinstance(body, Ensemble):
+        return None
+
+    def named(values: list[float]) -> list[str]:
+        return [f"{n} = {decimal(v, body.precision)}" for n, v in zip(wording.scores, values, strict=True)]
+
+    divides = (body.divisor != 1).any()
+    return {"start": named(body.base.tolist()), "divide": named(body.divisor.tolist()) if divides else []}
+
+
+def _rules(wording: Wording) -> Iterator[tuple[str, str, list[str]]]:
+    """The shield: each rule's name, condition and demands."""
+    for guard in wording.policy.guards:
+        demands = [f"forbid {action}" for action in _forbidden(guard, wording)]
+        yield repr(guard.rule), wording.printer.condition(guard.when), demands
+    for clamp in wording.policy.clamps:
+        demand = f"keep {wording.actions[clamp.output]} {_range(clamp.low, clamp.high)}"
+        yield repr(clamp.rule), wording.printer.condition(clamp.when), [demand]
+
+
+def _forbidden(guard: Guard, wording: Wording) -> Iterator[str]:
+    """First the values of one head that are forbidden whatever the others do, then the joint actions left."""
+    joints = np.array(wording.policy.joint_actions)
+    forbidden = np.isin(np.arange(len(joints)), guard.forbids)
+    unsaid = forbidden.copy()
+    for place, column in enumerate(joints.T):
+        for index in np.setdiff1d(column[unsaid], column[~forbidden]).tolist():
+            unsaid[column == index] = False
+            yield wording.setting(place, index)
+    for decision in joints[unsaid].tolist():
+        yield ", ".join(wording.decision(decision))
+
+
+def _statistics(policy: Policy, tags: Tags) -> Iterator[str]:
+    body, trees = policy.body, policy.trees
+    tables = {"cost": body.cost, "score": body.score} if isinstance(body, DiscreteTree) else {}
+    for member, leaf in tags:
+        rows = {"share": [trees[member].share[leaf]]}
+        rows |= {key: table[leaf].tolist() for key, table in tables.items() if table is not None}
+        yield ", ".join(" ".join([key, *(decimal(v, "float64") for v in row)]) for key, row in rows.items())

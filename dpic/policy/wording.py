@@ -1,0 +1,87 @@
+"""A policy's splits and leaves in words, exactly. Rule text, pictures and explanations all use these."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from dpic.policy import expression as ex
+from dpic.policy.actions import Head, Output
+from dpic.policy.bodies import ContinuousTree, DiscreteTree
+from dpic.policy.floats import Precision, shortest
+from dpic.policy.names import Names
+from dpic.policy.printer import Printer
+from dpic.policy.tree import Tree
+
+if TYPE_CHECKING:
+    from dpic.policy.policy import Policy
+
+STATEMENTS = ("if", "elif", "else", "go", "return", "when", "forbid", "keep")
+
+_BARE = re.compile(r"-?\w[\w.]*(\[\d+\][\w.]*)*")
+
+
+def word(name: str) -> str:
+    """A name as it is written: bare if it is plain, else in quotes."""
+    return name if _BARE.fullmatch(name) and name.lower() not in STATEMENTS else repr(name)
+
+
+def decimal(value: float, precision: Precision) -> str:
+    return shortest(value, precision).removesuffix(".0")
+
+
+def score_names(heads: Sequence[Head], outputs: Sequence[Output]) -> list[str]:
+    """What each of an ensemble's scores is called."""
+    names = [f"{head.name}.{label}" if heads[1:] else label for head in heads for label in head.labels]
+    if len(set(names)) < len(names):
+        return [f"score[{index}]" for index in range(len(names))]
+    return names + [output.name for output in outputs]
+
+
+def branches(tree: Tree, split: int) -> tuple[int, int]:
+    """The child where `Wording.test` holds, and the child where it does not."""
+    _, _, nan_left, left, right = tree.splits[split]
+    return (right, left) if nan_left else (left, right)
+
+
+class Wording:
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.printer = Printer(Names(policy.inputs))
+        self.actions = [word(name) for name in policy.action_names]
+        self.scores = [word(name) for name in score_names(policy.heads, policy.outputs)]
+
+    def test(self, tree: Tree, split: int) -> str:
+        """A comparison with NaN is false, so the test is `>` where NaN goes left, and `<=` otherwise."""
+        return self.side(tree, split, left=not tree.splits[split][2])
+
+    def side(self, tree: Tree, split: int, left: bool) -> str:
+        """What holds of a number that goes one way."""
+        term, bound = tree.term_of(split), ex.Number(tree.splits[split][1])
+        return self.printer.condition(ex.Compare("<=", term, bound) if left else ex.Compare("<", bound, term))
+
+    def leaf(self, member: int, leaf: int) -> list[str]:
+        """What a leaf of the given tree does to each head, output or score."""
+        body = self.policy.body
+        if isinstance(body, DiscreteTree):
+            return self.decision(body.action[leaf].tolist())
+        if isinstance(body, ContinuousTree):
+            values = zip(self.actions, body.constant[leaf].tolist(), body.formula[leaf], strict=True)
+            return [f"{name} = {self._output(constant, formula)}" for name, constant, formula in values]
+        own = body.members[member]
+        scores = zip(self.scores[own.columns], own.score[leaf].tolist(), strict=True)
+        return [f"{name} += {decimal(score, body.precision)}" for name, score in scores]
+
+    def decision(self, decision: Sequence[float]) -> list[str]:
+        return [self.setting(place, value) for place, value in enumerate(decision)]
+
+    def setting(self, place: int, value: float) -> str:
+        """One head at an index, or one output at a value."""
+        heads = self.policy.heads
+        shown = word(heads[place].labels[int(value)]) if heads else decimal(value, "float32")
+        return f"{self.actions[place]} = {shown}"
+
+    def _output(self, constant: float, formula: ex.Sum | None) -> str:
+        text = decimal(constant, "float32")
+        return text if formula is None else f"{self.printer.value(formula)} ({text} if NaN)"
