@@ -41,8 +41,9 @@ def play(
     *,
     record: bool = False,
     enough: Callable[[list[float], list[int]], bool] | None = None,
+    bonus: float = 0.0,
 ) -> Episodes:
-    """An episode for each seed, or fewer once `enough(returns, lengths)` says so."""
+    """An episode a seed, or fewer once `enough(returns, lengths)` says so. Returns start at `bonus`."""
     env, mask_source = task.env, task.mask_source
     read, write = spaces.row_reader(task.observation_space), spaces.action_writer(task.action_space)
     bare: Any = env.unwrapped
@@ -52,7 +53,7 @@ def play(
     rows, teacher_rows = [], []
     for seed in seeds:
         observation, info = env.reset(seed=seed)
-        total, length, terminated, truncated = 0.0, 0, False, False
+        total, length, terminated, truncated = bonus, 0, False, False
         while not (terminated or truncated) and length < task.max_episode_steps:
             row = read(observation)
             if mask_source:

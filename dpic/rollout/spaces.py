@@ -10,6 +10,7 @@ from gymnasium import spaces
 from dpic.policy.actions import Head, Output
 from dpic.policy.errors import DpicError
 from dpic.policy.floats import ceil_to, floor_to
+from dpic.policy.naming import entry_names
 
 ARRAYS = (spaces.Box, spaces.MultiBinary, spaces.MultiDiscrete, spaces.Discrete)
 
@@ -17,10 +18,6 @@ ARRAYS = (spaces.Box, spaces.MultiBinary, spaces.MultiDiscrete, spaces.Discrete)
 def parts(space: spaces.Space) -> dict[Any, spaces.Space]:
     """The members of a Dict or Tuple space, by key or position."""
     return dict(space.spaces) if isinstance(space, spaces.Dict) else dict(enumerate(space))  # type: ignore[arg-type]
-
-
-def entry_names(name: str, count: int) -> list[str]:
-    return [f"{name}[{index}]" for index in range(count)]
 
 
 def input_names(space: spaces.Space) -> list[str]:

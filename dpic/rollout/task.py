@@ -13,11 +13,13 @@ import gymnasium
 import numpy as np
 
 import dpic.envs  # noqa: F401  (registers the dpic/... ids)
+from dpic.policy import naming
 from dpic.policy.actions import Head, Output
 from dpic.policy.errors import DpicError
 from dpic.policy.policy import Policy
-from dpic.rollout import names, spaces
+from dpic.rollout import spaces
 from dpic.rollout.imports import import_named
+from dpic.rollout.known_names import WELL_KNOWN
 
 DEFAULT_EPISODE_STEPS = 10_000
 """Where an episode is cut if the environment states no limit. A poor tree may never end one."""
@@ -29,7 +31,7 @@ _this_thread = threading.local()
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    """`masks` is where the inputs that allow each action lie, and `mask_source` what adds them, if anything."""
+    """`masks` are the inputs that allow each action. `mask_source` adds them if the observation has none."""
 
     name: str
     make: Callable[..., gymnasium.Env]
@@ -54,28 +56,33 @@ class Task:
             _keep(self, self.make())
         return _this_thread.env
 
+    @property
+    def n_observed(self) -> int:
+        """How many inputs come from the observation itself."""
+        return self.masks.start if self.masks and self.mask_source else len(self.input_names)
+
     def close(self) -> None:
         if getattr(_this_thread, "key", None) == self.key:
             _release()
 
-    def named(self, inputs: Sequence[str] | None, actions: names.ActionNames | None) -> "Task":
+    def named(self, inputs: Sequence[str] | None, actions: naming.ActionNames | None) -> "Task":
         """The task with other names for its inputs or actions. Inputs added for masks keep theirs."""
         task = self
         if inputs is not None:
-            own = self.masks.start if self.masks and self.mask_source else len(self.input_names)
-            task = replace(task, input_names=(*names.expanded(inputs, own), *self.input_names[own:]))
+            own = self.n_observed
+            task = replace(task, input_names=(*naming.expanded(inputs, own), *self.input_names[own:]))
         if actions is not None and self.heads:
-            task = replace(task, heads=names.named_heads(self.heads, actions))
+            task = replace(task, heads=naming.named_heads(self.heads, actions))
         elif actions is not None:
-            task = replace(task, outputs=names.named_outputs(self.outputs, actions))
+            task = replace(task, outputs=naming.named_outputs(self.outputs, actions))
         return task
 
     def fitted_to(self, policy: Policy) -> "Task":
-        """The task, without added mask inputs if the policy has none. A policy that does not fit is refused."""
+        """The task, less added mask inputs if the policy has none. A policy that does not fit is refused."""
         task = self
-        if self.masks and self.mask_source and len(policy.inputs) == self.masks.start:
+        if self.mask_source and len(policy.inputs) == self.n_observed:
             task = replace(
-                self, input_names=self.input_names[: self.masks.start], masks=None, mask_source=None
+                self, input_names=self.input_names[: self.n_observed], masks=None, mask_source=None
             )
         if len(policy.inputs) != len(task.input_names):
             raise DpicError(
@@ -201,7 +208,7 @@ def _mask_in_info(env: gymnasium.Env, info: dict[str, Any]) -> Any:
 
 
 def _with_masks(task: Task, info: dict[str, Any], required: bool) -> Task:
-    wanted = spaces.entry_names(MASK, sum(map(len, task.heads)))
+    wanted = naming.entry_names(MASK, sum(map(len, task.heads)))
     if wanted[0] in task.input_names:
         start, source = task.input_names.index(wanted[0]), None
         count = sum(name.startswith(f"{MASK}[") for name in task.input_names)
@@ -222,8 +229,8 @@ def _with_own_names(task: Task) -> Task:
     """Apply the names that the bare environment offers, where no wrapper has changed the space."""
     bare: Any = task.env.unwrapped
     inputs, actions = getattr(bare, "input_names", None), getattr(bare, "action_names", None)
-    if type(bare).__module__.startswith("gymnasium.") and type(bare).__name__ in names.WELL_KNOWN:
-        inputs, labels, outputs = map(str.split, names.WELL_KNOWN[type(bare).__name__])
+    if type(bare).__module__.startswith("gymnasium.") and type(bare).__name__ in WELL_KNOWN:
+        inputs, labels, outputs = map(str.split, WELL_KNOWN[type(bare).__name__])
         actions = labels if task.heads else outputs
     if task.observation_space.shape == bare.observation_space.shape:
         with suppress(DpicError):

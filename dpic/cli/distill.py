@@ -1,0 +1,109 @@
+"""`dpic distill`."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import click
+
+from dpic.cli.environment import environment_options, mean_with_interval, worker_options
+from dpic.cli.output import json_option, print_json, print_rows, progress_shown, say
+from dpic.cli.policy_argument import comma_separated
+from dpic.cli.teacher_options import teacher_options
+
+_FELL_SHORT = 1
+
+
+def _count(text: str) -> int:
+    number, factor = (
+        (text[:-1], {"k": 1e3, "m": 1e6}[text[-1].lower()]) if text[-1:] in tuple("kKmM") else (text, 1)
+    )
+    try:
+        return round(float(number.replace(",", "")) * factor)
+    except (ValueError, OverflowError):
+        raise ValueError(f"{text!r} is not a count such as 500000, 500k or 20M") from None
+
+
+@click.command()
+@click.argument("teacher")
+@environment_options(required=False)
+@click.option(
+    "-o", "--output", metavar="FILE", default="tree.pkl", help="Where the tree goes: .pkl or .json."
+)
+@click.option(
+    "--max-leaves", metavar="N", type=int, show_default="16; 64 for a target", help="The most leaves."
+)
+@click.option(
+    "--splits",
+    type=click.Choice(["axis", "linear"], case_sensitive=False),
+    default="axis",
+    help="Test one input, or a weighted sum of a few.",
+)
+@click.option(
+    "--leaf-model",
+    type=click.Choice(["constant", "linear"], case_sensitive=False),
+    default="linear",
+    help="What a leaf gives for a continuous action.",
+)
+@click.option(
+    "--steps",
+    metavar="N",
+    type=_count,
+    show_default="6M",
+    help="The budget in environment steps, for each size.",
+)
+@click.option(
+    "--target-return", metavar="R", type=float, help="Find the smallest tree that reaches this return."
+)
+@click.option("--sweep", is_flag=True, help="Learn at 2, 4, 8... leaves, and show size against return.")
+@click.option(
+    "--rules", metavar="FILE", help="Learn with this file's shield in place, until its claims are proved."
+)
+@click.option(
+    "--method",
+    metavar="M",
+    type=str.lower,
+    help="One of the paper's: bc, fq, viper, viper-m, dpic, dpic-m, dpic-r, dpic-rm.",
+)
+@click.option("--data", metavar="LOG", help="Observations for the teacher to label, in place of --env.")
+@click.option("--seed", metavar="S", default=0, help="The same seed gives the same tree.")
+@click.option("--input-names", metavar="A,B,...", callback=comma_separated, help="Name the inputs.")
+@click.option("--action-names", metavar="A,B,...", callback=comma_separated, help="Name the actions.")
+@teacher_options
+@worker_options("one a core")
+@json_option
+def command(teacher: str, as_json: bool, **options: Any) -> int:
+    """Learn a small tree from a teacher in an environment, or from a log.
+
+    Ctrl-C keeps the best tree so far. The exit status is 1 if a target or a claim is not met.
+    """
+    from dpic.workflows.distill import distill
+
+    with progress_shown() as progress:
+        policy = distill(teacher, **options, notify=say, progress=progress)
+    record = policy.provenance
+    if as_json:
+        print_json(
+            {"output": options["output"], "leaves": policy.n_leaves, "digest": policy.digest, **record}
+        )
+    else:
+        print_rows([("wrote", options["output"]), ("leaves", policy.n_leaves), *_rows(record)])
+    if record.get("interrupted"):
+        say("interrupted: this is the best tree so far")
+    if missed := record.get("target_reached") is False:
+        say(f"no tree reached a return of {options['target_return']:g}; raise --max-leaves or --steps")
+    if unproved := record.get("claims_proved") is False:
+        say("the claims are not proved; dpic verify shows why")
+    return _FELL_SHORT if missed or unproved else 0
+
+
+def _rows(record: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    if "teacher_return" in record:
+        yield "mean return", mean_with_interval(record["mean_return"], record["interval"])
+        yield "teacher's return", mean_with_interval(record["teacher_return"], record["teacher_interval"])
+        yield "measured on", f"{record['episodes']} unseen episodes, after {record['steps']:,} steps"
+    for size in record.get("sizes", ()):
+        yield f"at {size['leaves']} leaves", mean_with_interval(size["mean_return"], size["interval"])
+    if record.get("claims_proved"):
+        yield "claims", "proved"
+    for name, value in record.get("held_out", {}).items():
+        yield f"held-out {name.replace('_', ' ')}", f"{value:.4g}" if isinstance(value, float) else str(value)

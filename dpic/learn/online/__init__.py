@@ -1,0 +1,1 @@
+"""The default method: imitate on the tree's own states, then search on return."""

@@ -1,0 +1,118 @@
+"""The default method, stage by stage."""
+
+from dataclasses import dataclass, replace
+
+from dpic.learn import fitting
+from dpic.learn.goals import Body
+from dpic.learn.online.arena import Arena
+from dpic.learn.online.imitation import imitate
+from dpic.learn.online.lessons import Lesson, Shape
+from dpic.learn.online.reshaping import prune, reshape
+from dpic.learn.online.review import Enough, Judge
+from dpic.learn.online.tuning import tune
+from dpic.learn.teaching import Tutor
+from dpic.rollout.episodes import Episodes, visit
+
+_LEAST_SHOWN = 10_000
+_SHOWN_A_LEAF = 400
+_IMITATION_EPISODES = 300  # imitation gains the most from an episode, so a small budget goes to it first
+_EPISODES_A_LINEAGE = 4000
+_MOST_LINEAGES = 8
+_EPISODES_A_CYCLE = 4000
+_IDLE_CYCLES = 3
+_TIDY_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class Stages:
+    """Switches for measuring what each stage adds."""
+
+    rounds: bool = True
+    pruning: bool = True
+    reshaping: bool = True
+    tuning: bool = True
+
+
+def watch(arena: Arena, tutor: Tutor, shape: Shape) -> Episodes:
+    """The teacher's own episodes, from which imitation starts."""
+    arena.announce("watching the teacher")
+    steps = min(0.15 * arena.budget, max(_LEAST_SHOWN, _SHOWN_A_LEAF * shape.max_leaves))
+    shown = visit(tutor.task, tutor.act, int(steps), arena.seeds)
+    arena.pay([shown])
+    return shown
+
+
+def search(
+    arena: Arena, judge: Judge, first: Lesson, steps: float, stages: Stages, start: Body | None = None
+) -> bool:
+    """Leave the best tree that the steps find in `arena.best`. Says whether it was good enough to stop at."""
+    end = arena.spent + 0.98 * steps
+    try:
+        lineages = _first_trees(arena, judge, first, steps, stages)
+        best = _last_one_standing(
+            arena, judge, [start, *lineages] if start else lineages, end - arena.spent, stages
+        )
+        arena.announce("searching on return")
+        best = _improve(arena, judge, best, end - arena.spent, stages, keep=True)
+        arena.best = _tidied(arena, judge, best, 0.015 * steps)
+        if judge.target is not None:
+            judge.review(arena, arena.best, arena.affordable(0.005 * steps, most=100))
+    except Enough:
+        return True
+    return False
+
+
+def _first_trees(arena: Arena, judge: Judge, first: Lesson, budget: float, stages: Stages) -> list[Body]:
+    shape = judge.shape
+    steps = max(0.1 * budget, min(0.9 * budget, arena.cost(_IMITATION_EPISODES)))
+    count = min(max(arena.affordable(budget) // _EPISODES_A_LINEAGE, 1), _MOST_LINEAGES)
+    arena.announce("imitating the teacher")
+    trees = imitate(arena, judge, first, shape, steps, count, *(() if stages.rounds else (1,)))
+    arena.best = trees[0]
+    if stages.pruning and count > 1:
+        arena.announce("pruning a large tree")
+        large = imitate(arena, judge, first, replace(shape, max_leaves=3 * shape.max_leaves), steps / 2, 1, 8)
+        trees[-1] = prune(arena, judge, large[0], steps)
+    return trees
+
+
+def _last_one_standing(
+    arena: Arena, judge: Judge, lineages: list[Body], budget: float, stages: Stages
+) -> Body:
+    """Improve several trees a little, then the better half some more: a poor start can lead further."""
+    heats = (len(lineages) - 1).bit_length()
+    steps = budget / (heats + 1.5)
+    while len(lineages) > 1:
+        arena.announce(f"improving {len(lineages)} trees")
+        lineages = [_improve(arena, judge, body, 0.92 * steps / len(lineages), stages) for body in lineages]
+        lineages = arena.race(lineages, 0.08 * steps, (len(lineages) + 1) // 2)
+        arena.best = lineages[0]
+    return lineages[0]
+
+
+def _improve(
+    arena: Arena, judge: Judge, body: Body, steps: float, stages: Stages, keep: bool = False
+) -> Body:
+    """Tune the numbers and edit the structure by turns, until the steps are spent or nothing changes."""
+    has_weights = judge.shape.splits == "linear" or (judge.shape.linear_leaves and not judge.tutor.heads)
+    tuning_share = 0.0 if not stages.tuning else 1.0 if not stages.reshaping else 0.7 if has_weights else 0.3
+    end, idle = arena.spent + steps, 0
+    for cycles in range(max(arena.affordable(steps) // _EPISODES_A_CYCLE, 1), 0, -1):
+        before, cycle = body, (end - arena.spent) / cycles
+        if stages.reshaping:
+            body = reshape(arena, judge, body, (1 - tuning_share) * cycle)
+            arena.best = body if keep else arena.best
+        if stages.tuning:
+            body = tune(arena, judge, body, end - arena.spent - (cycles - 1) * cycle)
+            arena.best = body if keep else arena.best
+        idle = idle + 1 if body is before else 0
+        if idle == _IDLE_CYCLES:
+            break
+    return body
+
+
+def _tidied(arena: Arena, judge: Judge, body: Body, steps: float) -> Body:
+    """The same decisions on many of the tree's own states, with no idle split and the shortest thresholds."""
+    [played] = arena.play([body], arena.affordable(steps, most=1000), _TIDY_ROWS)
+    lesson = Lesson.on(played, judge.tutor, judge.shape)
+    return fitting.tidy(body, lesson.obs, lesson.goal)

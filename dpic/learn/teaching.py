@@ -1,0 +1,112 @@
+"""A teacher at work in an environment: playing episodes, and saying what actions cost."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from dpic.learn import costs
+from dpic.policy.errors import DpicError
+from dpic.rollout.episodes import Episodes, play
+from dpic.rollout.task import Task
+from dpic.teachers.loading import load_teacher
+from dpic.teachers.options import TeacherOptions
+from dpic.teachers.teacher import Teacher
+
+
+@dataclass(frozen=True, eq=False)
+class Tutor:
+    """A teacher that fits a task. It obeys the task's action masks."""
+
+    teacher: Teacher
+    task: Task
+    sees_more: bool = False  # whether it takes the environment's `teacher_observation()`
+
+    @classmethod
+    def hired(cls, source: Any, task: Task, options: TeacherOptions | None = None) -> "Tutor":
+        """Load a teacher for the first of the task's views that it fits, or say why it fits none."""
+        views: list[tuple[Any, bool]] = [(task.observation_space, False)]
+        if task.teacher_shape is not None:
+            views.insert(0, (Box(-np.inf, np.inf, task.teacher_shape), True))
+        if task.mask_source:  # a tree that has learnt with masks takes them as inputs
+            views.append((Box(-np.inf, np.inf, (len(task.input_names),)), False))
+        faults = []
+        for space, sees_more in views:
+            try:
+                teacher = load_teacher(
+                    source,
+                    options,
+                    observation_space=space,
+                    action_space=task.action_space,
+                    separate_observation=sees_more,
+                )
+                return cls(teacher, task, sees_more)
+            except DpicError as fault:
+                faults.append(fault)
+        raise faults[0]
+
+    @cached_property
+    def heads(self) -> tuple[int, ...]:
+        return tuple(map(len, self.task.heads))
+
+    @cached_property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        low, high = np.array([(output.low, output.high) for output in self.task.outputs], np.float32).T
+        return low, high
+
+    def act(self, row: np.ndarray) -> Any:
+        """The action for the observation that the task's environment has just given."""
+        bare: Any = self.task.env.unwrapped
+        rows = row[None]
+        action = self._actions(rows, np.ravel(bare.teacher_observation())[None] if self.sees_more else rows)[
+            0
+        ]
+        return action[0] if len(self.heads) == 1 else action
+
+    def play(self, seeds: Iterable[int], *, record: bool = False) -> Episodes:
+        return play(self.task, self.act, seeds, record=record)
+
+    def scores(self, episodes: Episodes) -> np.ndarray:
+        """Q-values or logits for each recorded step, with minus infinity for a masked action."""
+        return self._scores(episodes.observations, self._seen(episodes))
+
+    def actions(self, episodes: Episodes) -> np.ndarray:
+        """For each recorded step, the value of each head or output."""
+        return self._actions(episodes.observations, self._seen(episodes))
+
+    def curvature(self, episodes: Episodes, actions: np.ndarray) -> np.ndarray:
+        """What a squared error in each action costs: by the critic, else by the teacher's noise."""
+        if self.teacher.critic is not None:
+            rows = self._seen(episodes)[:, : self.teacher.n_inputs]
+            with np.errstate(over="ignore"):  # the span of an unbounded action is infinite
+                return costs.critic_curvature(self.teacher.values, rows, actions, *self.bounds)
+        return np.broadcast_to(np.array(self.teacher.std or 1.0, np.float32) ** -2, actions.shape)
+
+    def _seen(self, episodes: Episodes) -> np.ndarray:
+        return episodes.teacher_observations if self.sees_more else episodes.observations
+
+    def _scores(self, rows: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        seen = seen[:, : self.teacher.n_inputs]
+        if self.teacher.has_scores:
+            scores = self.teacher.scores(seen)
+        else:
+            scores = -costs.cloning_costs(self.teacher.act(seen), self.heads)
+        if self.task.masks is None:
+            return scores
+        allowed = rows[:, self.task.masks] > 0
+        for columns in costs.head_columns(self.heads):
+            allowed[~allowed[:, columns].any(axis=1), columns] = True  # as a shield does: the choice stands
+        return np.where(allowed, scores, -np.inf)
+
+    def _actions(self, rows: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        if self.task.masks is not None:
+            return self.teacher.best(self._scores(rows, seen)) + self._first_values
+        actions = self.teacher.act(seen[:, : self.teacher.n_inputs])
+        return actions.clip(*self.bounds) if self.task.outputs else actions + self._first_values
+
+    @cached_property
+    def _first_values(self) -> np.ndarray:
+        return np.array([head.values[0] for head in self.task.heads])

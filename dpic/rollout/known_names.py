@@ -1,0 +1,28 @@
+"""What Gymnasium's own environments observe and do, after their documentation."""
+
+_CAR = "position velocity"
+_LANDER = "x y vx vy angle angular_velocity left_contact right_contact"
+_JOINTS = "hip_1 hip_1_speed knee_1 knee_1_speed contact_1 hip_2 hip_2_speed knee_2 knee_2_speed contact_2"
+
+# By the class of the bare environment: its inputs, its discrete actions, its continuous actions.
+WELL_KNOWN = {
+    "CartPoleEnv": ("position velocity angle angular_velocity", "left right", ""),
+    "MountainCarEnv": (_CAR, "left coast right", ""),
+    "Continuous_MountainCarEnv": (_CAR, "", "force"),
+    "AcrobotEnv": (
+        "cos_angle_1 sin_angle_1 cos_angle_2 sin_angle_2 angular_velocity_1 angular_velocity_2",
+        "negative none positive",
+        "",
+    ),
+    "PendulumEnv": ("cos_angle sin_angle angular_velocity", "", "torque"),
+    "LunarLander": (_LANDER, "idle left_engine main_engine right_engine", "main_engine side_engines"),
+    "BipedalWalker": (
+        f"hull_angle hull_angular_velocity vx vy {_JOINTS} lidar[10]",
+        "",
+        "hip_1_torque knee_1_torque hip_2_torque knee_2_torque",
+    ),
+    "FrozenLakeEnv": ("cell", "left down right up", ""),
+    "CliffWalkingEnv": ("cell", "up right down left", ""),
+    "TaxiEnv": ("state", "south north east west pick_up drop_off", ""),
+    "BlackjackEnv": ("player_sum dealer_card usable_ace", "stick hit", ""),
+}

@@ -1,0 +1,136 @@
+"""`dpic distill`: from a teacher and an environment, or from a log, to a small tree."""
+
+import math
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+from dpic.learn import paper
+from dpic.learn.online.lessons import Shape
+from dpic.learn.online.runs import Plan
+from dpic.learn.teaching import Tutor
+from dpic.policy import storage
+from dpic.policy.errors import DpicError
+from dpic.policy.naming import ActionNames
+from dpic.policy.policy import Policy
+from dpic.policy.progress import Progress, quiet
+from dpic.policy.rules import RuleSource, read_rules
+from dpic.rollout.task import EnvSource, open_task
+from dpic.teachers.options import TeacherOptions
+from dpic.workflows.distill_online import distill_online, shielded
+
+DEFAULT_LEAVES = 16
+DEFAULT_LEAVES_FOR_A_TARGET = 64
+MAX_LEAVES = 4096
+
+
+def distill(
+    teacher: object,
+    env: EnvSource | None = None,
+    *,
+    max_leaves: int | None = None,
+    splits: str = "axis",
+    leaf_model: str = "linear",
+    method: str | None = None,
+    steps: int | None = None,
+    target_return: float | None = None,
+    sweep: bool = False,
+    rules: RuleSource | None = None,
+    data: storage.PathLike | None = None,
+    seed: int = 0,
+    output: storage.PathLike | None = None,
+    input_names: Sequence[str] | None = None,
+    action_names: ActionNames | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    max_episode_steps: int | None = None,
+    action_masks: bool | None = None,
+    teacher_options: TeacherOptions | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    notify: Callable[[str], object] = warnings.warn,
+    progress: Progress = quiet,
+) -> Policy:
+    """The tree of greatest return that a budget of environment steps finds. Its provenance has the figures.
+
+    With `target_return`, the smallest that reaches it. Without an environment, `teacher` is a log, or
+    labels the observations in the log `data`. Ctrl-C gives the best tree so far.
+    """
+    if max_leaves is None:
+        max_leaves = DEFAULT_LEAVES if target_return is None else DEFAULT_LEAVES_FOR_A_TARGET
+    _check_settings(max_leaves, splits, leaf_model, method, steps, target_return, sweep, seed)
+    if output is not None:
+        storage.check_output(output, teacher, data, rules)
+    file = None if rules is None else read_rules(rules)
+    if data is not None or (env is None and _is_log(teacher)):
+        if sweep or any(given is not None for given in (env, steps, target_return)):
+            raise DpicError(
+                "a log is learnt without episodes; drop --env, --steps, --target-return and --sweep"
+            )
+        from dpic.workflows.distill_data import distill_data
+
+        policy = distill_data(
+            teacher if data is None else data,
+            teacher=None if data is None else teacher,
+            teacher_options=teacher_options,
+            max_leaves=max_leaves,
+            splits=splits,
+            linear_leaves=leaf_model == "linear",
+            method=method,
+            seed=seed,
+            input_names=input_names,
+            action_names=action_names,
+            progress=progress,
+        )
+        policy = shielded(policy, file)
+    elif env is None:
+        raise DpicError("a teacher needs an environment (--env ID), or a log of observations (--data LOG)")
+    else:
+        with closing(
+            open_task(env, env_kwargs, max_episode_steps=max_episode_steps, masks=action_masks)
+        ) as task:
+            tutor = Tutor.hired(teacher, task.named(input_names, action_names), teacher_options)
+            plan = Plan(
+                Shape(max_leaves, splits, leaf_model == "linear"), steps or 0, seed, method, target_return
+            )
+            policy = distill_online(tutor, plan, sweep, file, workers, scheduler, notify, progress)
+    if output is not None:
+        policy.save(output)
+    return policy
+
+
+def _is_log(source: object) -> bool:
+    from dpic.learn.logs import is_log
+
+    return isinstance(source, str | os.PathLike) and is_log(source)
+
+
+def _check_settings(
+    max_leaves: int,
+    splits: str,
+    leaf_model: str,
+    method: str | None,
+    steps: int | None,
+    target: float | None,
+    sweep: bool,
+    seed: int,
+) -> None:
+    if not 1 <= max_leaves <= MAX_LEAVES:
+        raise DpicError(f"a tree has from 1 to {MAX_LEAVES} leaves, not {max_leaves}")
+    if splits not in ("axis", "linear"):
+        raise DpicError(f"splits are 'axis' or 'linear', not {splits!r}")
+    if leaf_model not in ("constant", "linear"):
+        raise DpicError(f"the leaf model is 'constant' or 'linear', not {leaf_model!r}")
+    if method is not None and method not in paper.METHODS:
+        raise DpicError(f"there is no method {method!r}; the paper's are {', '.join(paper.METHODS)}")
+    if method is not None and (splits == "linear" or target is not None):
+        raise DpicError(f"--method {method} is as in the paper, without --splits linear or --target-return")
+    if steps is not None and steps < 1:
+        raise DpicError(f"the budget must be at least 1 step, not {steps}")
+    if target is not None and not math.isfinite(target):
+        raise DpicError(f"the target return must be a finite number, not {target}")
+    if target is not None and sweep:
+        raise DpicError("--target-return tries several sizes by itself; drop --sweep")
+    if seed < 0:
+        raise DpicError(f"the seed must not be negative, but is {seed}")

@@ -1,0 +1,189 @@
+"""Distilling in an environment: setting the parts up, and recording what came of it."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dpic.learn.goals import Body
+from dpic.learn.online import runs
+from dpic.learn.online.arena import Pitch
+from dpic.learn.online.claims import Examiner
+from dpic.learn.online.runs import Outcome, Plan, School
+from dpic.learn.teaching import Tutor
+from dpic.policy.actions import Inputs
+from dpic.policy.bodies import ContinuousTree, DiscreteTree
+from dpic.policy.errors import DpicError
+from dpic.policy.policy import Policy
+from dpic.policy.progress import Progress
+from dpic.policy.rules import RuleFile
+from dpic.policy.tree import Tree
+from dpic.rollout.episodes import Episodes, play
+from dpic.rollout.masks import mask_guards
+from dpic.rollout.seeds import evaluation_seeds
+from dpic.rollout.statistics import interval
+from dpic.rollout.task import Task
+from dpic.rollout.workers import open_workers
+from dpic.workflows.eval import report_doubts
+
+_REPORTED_EPISODES = 100
+_LEAST_REPORTED_EPISODES = 5
+
+
+def distill_online(
+    tutor: Tutor,
+    plan: Plan,
+    sweep: bool,
+    file: RuleFile | None,
+    workers: int | None,
+    scheduler: str | None,
+    notify: Callable[[str], object],
+    progress: Progress,
+) -> Policy:
+    """A plan of no steps gets the default budget."""
+    if plan.method and not tutor.heads:
+        raise DpicError(f"the paper's methods are for discrete actions; drop --method {plan.method}")
+    frame = blank_policy(tutor.task)
+    frame = shielded(frame, file)
+    pitch, examiner = Pitch(tutor.task, partial(dressed, frame)), _examiner(frame, file, plan)
+    plan = replace(plan, steps=plan.steps or _default_steps(tutor, plan, notify))
+    shown = _try_teacher(tutor, plan.steps, notify, progress)
+    with open_workers(tutor.task, workers, scheduler, notify) as pool:
+        school = School(tutor, pitch, pool, examiner)
+        if plan.target is not None:
+            outcomes = runs.smallest(school, plan, progress)
+        else:
+            outcomes = runs.sweep(school, plan, progress) if sweep else [runs.run(school, plan, progress)]
+        chosen = runs.chosen(outcomes, school, plan)
+    return _reported(chosen, outcomes, school, plan, shown, file, progress)
+
+
+def blank_policy(task: Task) -> Policy:
+    """One leaf, with the task's names and masks: the frame that every tree is put into."""
+    leaf = Tree([], [], [], [], [], [1.0])  # type: ignore[arg-type]
+    body: Body
+    if task.heads:
+        body = DiscreteTree(leaf, np.zeros((1, len(task.heads)), np.int64))
+    else:
+        body = ContinuousTree(leaf, np.array([[output.low for output in task.outputs]]))
+    return Policy(
+        inputs=Inputs(task.input_names),
+        body=body,
+        heads=task.heads,
+        outputs=task.outputs,
+        guards=mask_guards(task),
+    )
+
+
+def dressed(frame: Policy, body: Body) -> Policy:
+    return replace(frame, body=body)
+
+
+def shielded(policy: Policy, file: RuleFile | None) -> Policy:
+    if file is None or not file.rules:
+        return policy
+    from dpic_verify.shielding import build_shield
+
+    return build_shield(policy, file).apply(policy)
+
+
+def _examiner(frame: Policy, file: RuleFile | None, plan: Plan) -> Examiner | None:
+    if file is None or not file.claims:
+        return None
+    if plan.method:
+        raise DpicError(f"--method {plan.method} is as in the paper, and cannot learn from claims")
+    from dpic_verify.closed_loop.feedback import Feedback
+
+    examiner = Feedback(file)
+    examiner.shortfall(frame)  # a mistake in the claims shows now, and not after the first trees
+    return examiner
+
+
+def _default_steps(tutor: Tutor, plan: Plan, notify: Callable[[str], object]) -> int:
+    budget = runs.default_steps(tutor)
+    steps = budget if plan.target is None else budget // 3
+    if budget < runs.BUDGETS[0][1]:
+        notify(f"{tutor.task.name} is slow to step, so the budget is {steps:,} steps; --steps sets another")
+    return steps
+
+
+def _try_teacher(tutor: Tutor, budget: int, notify: Callable[[str], object], progress: Progress) -> Episodes:
+    """Measure the teacher before the long work, so that a wrong set-up is told at once."""
+    if tutor.teacher.kind == "actions":
+        notify(f"{tutor.teacher.name} gives only actions, so dpic is cloning it before it searches on return")
+
+    def enough(_: list[float], lengths: list[int]) -> bool:
+        progress("measuring the teacher", 0.0)
+        return len(lengths) >= _LEAST_REPORTED_EPISODES and sum(lengths) >= budget / 20
+
+    shown = play(tutor.task, tutor.act, evaluation_seeds(_REPORTED_EPISODES), enough=enough)
+    report_doubts(shown, tutor.task, tutor, notify)
+    return shown
+
+
+def _reported(
+    chosen: Outcome,
+    outcomes: list[Outcome],
+    school: School,
+    plan: Plan,
+    shown: Episodes,
+    file: RuleFile | None,
+    progress: Progress,
+) -> Policy:
+    """The chosen tree with its provenance. The seeds that measure it have had no say in the choice."""
+    interrupted = outcomes[-1].interrupted
+    seeds = evaluation_seeds(len(shown.returns))
+    pitch = school.pitch
+    record = _origin(school.tutor, plan, chosen, file) | {"steps": sum(outcome.steps for outcome in outcomes)}
+    record |= {"interrupted": True} if interrupted else {}
+    record |= {} if plan.target is None else {"target_reached": chosen.enough}
+    record |= {} if school.examiner is None else {"claims_proved": chosen.proved}
+    with suppress(KeyboardInterrupt):  # the tree is worth more than its figures
+        progress("measuring the tree", 1.0)
+        played = pitch.play(chosen.body, seeds, record=True)
+        record |= {"episodes": len(seeds), **_figures(played)}
+        record |= {"teacher_return": shown.returns.mean(), "teacher_interval": interval(shown.returns)}
+        record |= _states(played.observations)
+        if len(outcomes) > 1:
+            bodies = sorted((outcome.body for outcome in outcomes), key=lambda body: body.tree.n_leaves)
+            record["sizes"] = [
+                {"leaves": body.tree.n_leaves, **_figures(pitch.play(body, seeds))} for body in bodies
+            ]
+    return replace(pitch.dress(chosen.body), provenance=record)
+
+
+def _origin(tutor: Tutor, plan: Plan, chosen: Outcome, file: RuleFile | None) -> dict[str, Any]:
+    task, shape = tutor.task, plan.shape
+    settings = {
+        "method": plan.method or "default",
+        "max_leaves": shape.max_leaves,
+        "splits": shape.splits,
+        "leaf_model": None if task.heads else "linear" if shape.linear_leaves else "constant",
+        "steps": plan.steps,
+        "seed": plan.seed,
+        "target_return": plan.target,
+        "env_kwargs": repr(dict(task.kwargs)) if task.kwargs else None,
+        "max_episode_steps": task.max_episode_steps,
+        "rules_digest": file and file.digest,
+        **chosen.settings,
+    }
+    return {
+        "teacher": os.path.basename(tutor.teacher.name),
+        "teacher_digest": tutor.teacher.digest,
+        "environment": task.name,
+        "settings": {name: value for name, value in settings.items() if value is not None},
+    }
+
+
+def _figures(played: Episodes) -> dict[str, Any]:
+    return {"mean_return": played.returns.mean(), "interval": interval(played.returns)}
+
+
+def _states(observations: np.ndarray) -> dict[str, Any]:
+    """Where the tree's states lie, for the sliders and the map of a report."""
+    low, typical, high = np.percentile(np.nan_to_num(observations), (1, 50, 99), axis=0, method="nearest")
+    return {"input_range": np.column_stack([low, high]), "input_typical": typical}

@@ -1,0 +1,172 @@
+"""`dpic eval`: a policy's or a teacher's return, and how closely the one follows the other."""
+
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dpic.learn.teaching import Tutor
+from dpic.policy.policy import Policy
+from dpic.policy.progress import Progress, quiet
+from dpic.rollout.actor import actor
+from dpic.rollout.episodes import Act, Episodes, play, visit
+from dpic.rollout.seeds import evaluation_seeds
+from dpic.rollout.statistics import interval, mmd
+from dpic.rollout.task import MASK, EnvSource, Task, open_task
+from dpic.rollout.workers import Workers, open_workers
+from dpic.teachers.live_models import is_live_model
+from dpic.teachers.loading import is_teacher_file, shortfall
+from dpic.teachers.options import TeacherOptions
+from dpic.teachers.teacher import Teacher
+from dpic.workflows.sources import load
+
+_RECORDED_NUMBERS = 20_000_000
+_BATCHES = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """Intervals are 95% intervals of the mean. The fields from `teacher_return` on need a teacher."""
+
+    environment: str
+    episodes: int
+    mean_return: float
+    interval: tuple[float, float] | None
+    std_return: float
+    min_return: float
+    max_return: float
+    mean_length: float
+    returns: tuple[float, ...]
+    teacher_return: float | None = None
+    teacher_interval: tuple[float, float] | None = None
+    agreement: float | None = None  # the share of the policy's own steps with the teacher's discrete action
+    action_error: float | None = None  # the root mean square difference from the teacher's continuous action
+    mmd: float | None = None
+
+
+def eval(
+    policy: object,
+    env: EnvSource,
+    *,
+    episodes: int = 100,
+    seed: int = 0,
+    teacher: object = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    max_episode_steps: int | None = None,
+    action_masks: bool | None = None,
+    teacher_options: TeacherOptions | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    notify: Callable[[str], object] = warnings.warn,
+    progress: Progress = quiet,
+) -> Evaluation:
+    """Play a policy, or a teacher, on the seeds from `seed` on. No training uses those."""
+    seeds = evaluation_seeds(episodes, seed)
+    tree = None if _is_teacher(policy) else load(policy)
+    if action_masks is None and tree is not None and f"{MASK}[0]" in tree.inputs.names:
+        action_masks = True
+    with closing(open_task(env, env_kwargs, max_episode_steps=max_episode_steps, masks=action_masks)) as task:
+        task = task if tree is None else task.fitted_to(tree)
+        tutor = None if teacher is None else Tutor.hired(teacher, task, teacher_options)
+        player = tree or Tutor.hired(policy, task, None if tutor else teacher_options)
+        act = actor(player) if isinstance(player, Policy) else player.act
+        played = [_recorded(task, act, seeds)] if tutor else []
+        rest = seeds[sum(len(part.returns) for part in played) :]
+        if isinstance(player, Policy):
+            with open_workers(task, workers or (None if scheduler else 1), scheduler, notify) as pool:
+                played += _in_batches(partial(_play_policy, task, player), rest, pool, progress)
+        else:
+            played += _in_batches(player.play, rest, Workers(), progress)
+        whole = Episodes.joined(played)
+        report_doubts(whole, task, player if isinstance(player, Tutor) else None, notify)
+        result = summary(whole, task)
+        return _beside_teacher(result, played[0], player, tutor, seeds, notify, progress) if tutor else result
+
+
+def summary(played: Episodes, task: Task) -> Evaluation:
+    returns = played.returns
+    return Evaluation(
+        environment=task.name,
+        episodes=len(returns),
+        mean_return=float(returns.mean()),
+        interval=interval(returns),
+        std_return=float(returns.std()),
+        min_return=float(returns.min()),
+        max_return=float(returns.max()),
+        mean_length=float(played.lengths.mean()),
+        returns=tuple(returns.tolist()),
+    )
+
+
+def report_doubts(played: Episodes, task: Task, tutor: Tutor | None, notify: Callable[[str], object]) -> None:
+    """Say if episodes were cut at a limit that nobody chose, or a teacher did worse than in training."""
+    if not task.states_limit and (cut := np.count_nonzero(played.lengths == task.max_episode_steps)):
+        notify(
+            f"{task.name} states no time limit, and {cut} episodes were cut at {task.max_episode_steps} "
+            "steps; set another limit with --max-episode-steps"
+        )
+    if tutor and (doubt := shortfall(tutor.teacher, max(interval(played.returns) or played.returns))):
+        notify(doubt)
+
+
+def _is_teacher(source: object) -> bool:
+    if isinstance(source, str | os.PathLike):
+        return is_teacher_file(os.fspath(source))
+    return isinstance(source, Teacher | dict) or callable(source) or is_live_model(source)
+
+
+def _recorded(task: Task, act: Act, seeds: Sequence[int]) -> Episodes:
+    """As many of the episodes as fit in a bounded memory, with their states."""
+    return visit(
+        task,
+        act,
+        _RECORDED_NUMBERS // (len(task.input_names) + int(np.prod(task.teacher_shape or 0)) + 50),
+        seeds,
+    )
+
+
+def _play_policy(task: Task, policy: Policy, seeds: Sequence[int]) -> Episodes:
+    return play(task, actor(policy), seeds)
+
+
+def _in_batches(
+    work: Callable[[Sequence[int]], Episodes], seeds: range, pool: Workers, progress: Progress
+) -> list[Episodes]:
+    size = max(len(seeds) // (_BATCHES * pool.count), 1)
+    chunks = [seeds[start : start + size] for start in range(0, len(seeds), size)]
+    played = []
+    for start in range(0, len(chunks), pool.count):
+        progress("playing episodes", start / len(chunks))
+        played += pool.map(work, chunks[start : start + pool.count])
+    return played
+
+
+def _beside_teacher(
+    result: Evaluation,
+    own: Episodes,
+    player: Policy | Tutor,
+    tutor: Tutor,
+    seeds: range,
+    notify: Callable[[str], object],
+    progress: Progress,
+) -> Evaluation:
+    shown = _recorded(tutor.task, tutor.act, seeds)
+    taught = Episodes.joined(
+        [shown, *_in_batches(tutor.play, seeds[len(shown.returns) :], Workers(), progress)]
+    )
+    report_doubts(taught, tutor.task, tutor, notify)
+    chosen = player.predict(own.observations) if isinstance(player, Policy) else player.actions(own)
+    difference = chosen.reshape(own.steps, -1).astype(np.float64) - tutor.actions(own)
+    return replace(
+        result,
+        teacher_return=float(taught.returns.mean()),
+        teacher_interval=interval(taught.returns),
+        agreement=float(np.mean(~difference.any(axis=1))) if tutor.heads else None,
+        action_error=None if tutor.heads else float(np.sqrt(np.mean(difference**2))),
+        mmd=mmd(own.observations, shown.observations),
+    )
