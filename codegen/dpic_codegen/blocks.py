@@ -1,0 +1,83 @@
+"""The quickest C for one call on one tree: branches above, and blocks without a branch at the bottom.
+
+The last splits of a tree are the hardest to predict, so a small subtree makes all of its comparisons and
+looks the leaf up. A tree too large for a compiler has branches only where most samples go.
+"""
+
+import heapq
+
+from dpic_codegen.branches import branches, split_tests
+from dpic_codegen.graph import Graph
+from dpic_codegen.writer import Lines, Writer
+
+_BLOCK = 6
+_LIKELY = 0.75
+
+
+def finder(w: Writer, graph: Graph) -> str:
+    """Define `find_leaf(obs)`. Past the branches it goes on with `step`, which must be defined."""
+    test = split_tests(w, graph)
+    blocks, cold = _frontier(graph, w.syntax["most_branches"])
+    ends: dict[int, Lines] = {node: [w.returning(f"{w.private('walk')}(obs, {node})")] for node in cold}
+    if cold:
+        count, step = len(graph.splits), w.assign("node", f"{w.private('step')}(obs, node)")
+        body = [*w.block(w.syntax("while", test=f"node < {count}"), [step]), f"return (int)(node - {count});"]
+        w.function("walk", "index", [w.obs, "size_t node"], body)
+
+    codes: list[int] = []
+    starts: dict[tuple[int, ...], int] = {}
+    for node in blocks:
+        members, leaves = _block(graph, node)
+        if leaves not in starts:
+            starts[leaves] = len(codes)
+            codes += leaves
+        bits = " + ".join(f"{1 << bit} * ({test(member)})" for bit, member in enumerate(members))
+        ends[node] = [w.returning(f"{w.private('blocks')}[{starts[leaves]} + {bits}]")]
+    if codes:
+        w.indices("blocks", codes)
+
+    def hinted(node: int) -> str:
+        split = graph.splits[node]
+        shares = (
+            (split.right_share, split.left_share) if split.nan_left else (split.left_share, split.right_share)
+        )
+        if max(shares) <= _LIKELY * sum(shares):
+            return test(node)
+        return w.syntax("expect", PREFIX=w.prefix.upper(), test=test(node), value=int(shares[0] > shares[1]))
+
+    body = branches(w, graph, lambda code: [w.returning(code)], ends=ends, test=hinted)
+    return w.function("find_leaf", "index", [w.obs], body)
+
+
+def _frontier(graph: Graph, budget: int) -> tuple[list[int], list[int]]:
+    """The splits where blocks start, and those where the budget of branches ends. The busiest come first."""
+    blocks, cold, pending = set(), set(), [(-1.0, graph.root)]
+    shared = graph.size() > budget and graph.size() > len(graph.splits)
+    while pending:
+        _, node = heapq.heappop(pending)
+        split = graph.splits[node]
+        if budget <= 0 or shared:
+            cold.add(node)
+        elif graph.size(node) <= _BLOCK:
+            blocks.add(node)
+            budget -= graph.size(node)
+        else:
+            budget -= 1
+            for share, child in ((split.left_share, split.left), (split.right_share, split.right)):
+                if child >= 0:
+                    heapq.heappush(pending, (-share, child))
+    return sorted(blocks), sorted(cold)
+
+
+def _block(graph: Graph, top: int) -> tuple[list[int], tuple[int, ...]]:
+    """The splits of a subtree, and the leaf's code for each set of bits that their tests can give."""
+    members = [top]
+    for node in members:
+        members += [child for child in graph.splits[node].sides if child >= 0 and child not in members]
+    leaves = [0] * (1 << len(members))
+    for bits in range(len(leaves)):
+        node = top
+        while node >= 0:
+            node = graph.splits[node].sides[not bits >> members.index(node) & 1]
+        leaves[bits] = ~node
+    return members, tuple(leaves)

@@ -1,0 +1,88 @@
+"""The layout that reads like the tree: an `if` for each split."""
+
+from collections.abc import Callable, Mapping
+
+from dpic.policy.expression import Input, Sum
+from dpic.policy.floats import shortest
+from dpic_codegen import expressions
+from dpic_codegen.graph import Graph, Split
+from dpic_codegen.writer import Lines, Writer
+
+MOST_NESTED = 16
+_MOST_NOTED = 1024
+
+
+def split_tests(w: Writer, graph: Graph) -> Callable[[int], str]:
+    """Gives, for a split's index, the comparison that selects the first of its `sides`."""
+    bounds = expressions.input_bounds(w, [split.threshold for split in graph.splits])
+
+    def test(node: int) -> str:
+        term, threshold, nan_left, *_ = graph.splits[node]
+        operator = ">" if nan_left else "<="
+        if isinstance(term, Sum):
+            return f"{expressions.value(w, term)} {operator} {w.number(threshold)}"
+        return f"{w.at('obs', term)} {operator} {w.number(bounds[node], w.real, 'bound')}"
+
+    return test
+
+
+def branches(
+    w: Writer,
+    graph: Graph,
+    leaf: Callable[[int], Lines],
+    *,
+    returns: bool = True,
+    ends: Mapping[int, Lines] = {},
+    test: Callable[[int], str] | None = None,
+) -> Lines:
+    """Statements that run `leaf(code)`, or the lines that `ends` has for a split on the way.
+
+    Where those return, a tall tree nests only its smaller side, so nesting grows with the logarithm of its size.
+    """
+    syntax, lines = w.syntax, []
+    test = test or split_tests(w, graph)
+    noted = len(graph.splits) <= _MOST_NOTED
+    pending: list[tuple[int | str, str, str]] = [
+        (graph.root, "", "if")
+    ]  # a node or a line, its margin, its form
+    while pending:
+        node, margin, form = pending.pop()
+        if isinstance(node, str):
+            lines += [margin + node] if node else []
+        elif node < 0 or node in ends:
+            lines += [margin + line for line in (leaf(~node) if node < 0 else ends[node])]
+        else:
+            split, inner, text = graph.splits[node], margin + syntax["indent"], test(node)
+            (first, second), note = split.sides, _note(w, split) if noted else ""
+            if returns and graph.height(node) > MOST_NESTED:
+                if graph.size(first) > graph.size(second):
+                    first, second, text, note = (
+                        second,
+                        first,
+                        syntax("not", test=text),
+                        note and f"not {note}",
+                    )
+                pending += [(second, margin, "if"), (syntax("end"), margin, "")]
+            elif second >= 0 and second not in ends:
+                pending.append((second, margin, "elif"))
+            else:
+                pending += [(syntax("end"), margin, ""), (second, inner, "if"), (syntax("else"), margin, "")]
+            pending.append((first, inner, "if"))
+            lines.append(margin + w.noted(syntax(form, test=text), note))
+    return lines
+
+
+def _note(w: Writer, split: Split) -> str:
+    """The test in the inputs' names and the shortest numbers, unless the code says as much."""
+    names, precision = w.policy.inputs.names, w.policy.inputs.precision
+    operator = ">" if split.nan_left else "<="
+    if isinstance(split.term, Sum):
+        terms = (
+            f"{shortest(weight, 'float32')} {names[part.index]}"
+            for weight, part in zip(split.term.weights, split.term.parts, strict=True)
+            if isinstance(part, Input)
+        )
+        return f"{' + '.join(terms)} {operator} {split.threshold}"
+    if names[split.term] == f"x[{split.term}]" and (w.syntax["typed"] or precision == "float64"):
+        return ""
+    return f"{names[split.term]} {operator} {shortest(split.threshold, precision)}"

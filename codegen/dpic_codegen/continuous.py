@@ -1,0 +1,89 @@
+"""From a leaf or from scores to continuous actions, past the shield."""
+
+from dpic.policy.actions import Output
+from dpic.policy.bodies import ContinuousTree
+from dpic.policy.expression import Number, Sum
+from dpic.policy.floats import FLOAT32_MAX
+from dpic_codegen import expressions, tables
+from dpic_codegen.graph import numbered
+from dpic_codegen.outcomes import Outcomes
+from dpic_codegen.writer import Lines, Writer, scaled
+
+
+def outcomes(w: Writer, body: ContinuousTree) -> Outcomes:
+    outputs = w.policy.outputs
+    codes, leaves = numbered(zip(map(tuple, body.constant.tolist()), body.formula, strict=True))
+
+    def direct(code: int, last: bool) -> Lines:
+        values = []
+        for output, constant, formula in zip(outputs, *leaves[code], strict=True):
+            text = w.number(constant, "float")
+            values.append(_bounded(w, output, expressions.value(w, formula), text) if formula else text)
+        return w.give(values, last=last)
+
+    def finish() -> Lines:
+        constants = w.table("constants", "float", [constant for row, _ in leaves for constant in row])
+        places = [scaled("leaf", len(outputs), k) for k in range(len(outputs))]
+        values = [w.at(constants, place) for place in places]
+        if body.sums:
+            sums = [f or Sum((1,), (Number(c),)) for leaf in leaves for c, f in zip(*leaf, strict=True)]
+            total = tables.summer(w, "leaf", sums)
+            values = [_bounded(w, o, f"{total}(obs, {places[k]})", values[k]) for k, o in enumerate(outputs)]
+        return _clamped(w, values)
+
+    return Outcomes(codes, finish, None if w.policy.clamps else direct)
+
+
+def from_scores(w: Writer, kind: str) -> Lines:
+    """The rest of `act`, once `scores` of a kind are known."""
+    lines, values = [], []
+    for index, output in enumerate(w.policy.outputs):
+        score = w.at("scores", index)
+        lines += _clipping(w, score, *(w.number(bound, kind, "bound") for bound in (output.low, output.high)))
+        values.append(score if kind == "float" else w.syntax("as_float", value=score))
+    return lines + _clamped(w, values)
+
+
+def _bounded(w: Writer, output: Output, value: str, constant: str) -> str:
+    """A formula's value clipped and rounded, or the leaf's constant where it is NaN."""
+    if (name := w.private("bounded")) not in w.definitions:
+        parameters = [w.parameter("double", name) for name in ("value", "low", "high")]
+        body = [
+            *w.when(w.syntax("isnan", value="value"), [w.returning("otherwise")]),
+            w.declare("double", "within", "value", "variable"),
+            *_clipping(w, "within", "low", "high"),
+            w.returning(w.syntax("as_float", value="within")),
+        ]
+        w.function("bounded", "float", [*parameters, w.parameter("float", "otherwise")], body)
+    return f"{name}({value}, {w.number(output.low)}, {w.number(output.high)}, {constant})"
+
+
+def _clipping(w: Writer, place: str, low: str, high: str) -> Lines:
+    return _at_most(w, place, ">", high) + _at_most(w, place, "<", low)
+
+
+def _at_most(w: Writer, place: str, beyond: str, bound: str) -> Lines:
+    return w.when(f"{place} {beyond} {bound}", [w.assign(place, bound)])
+
+
+def _clamped(w: Writer, values: list[str]) -> Lines:
+    """Give the values, each moved into the range that the clamps leave it."""
+    lines = []
+    for index, output in enumerate(w.policy.outputs):
+        if not (clamps := [clamp for clamp in w.policy.clamps if clamp.output == index]):
+            continue
+        value, low, high = (f"{name}_{index}" for name in ("value", "low", "high"))
+        starts = {
+            value: values[index],
+            low: w.number(output.low, "float"),
+            high: w.number(output.high, "float"),
+        }
+        lines += [w.declare("float", name, start, "variable") for name, start in starts.items()]
+        for clamp in clamps:
+            raised = _at_most(w, low, "<", w.number(clamp.low, "float", "bound"))
+            lowered = _at_most(w, high, ">", w.number(clamp.high, "float", "bound"))
+            narrowing = raised * (clamp.low > -FLOAT32_MAX) + lowered * (clamp.high < FLOAT32_MAX)
+            lines += w.when(expressions.condition(w, clamp.when), narrowing or raised, note=clamp.rule)
+        lines += w.when(f"{low} <= {high}", _clipping(w, value, low, high))
+        values[index] = value
+    return lines + w.give(values)

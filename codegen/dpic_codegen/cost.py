@@ -1,0 +1,25 @@
+"""What a policy costs in firmware."""
+
+from dataclasses import dataclass
+
+from dpic.policy import expression as ex
+from dpic.policy.policy import Policy
+from dpic_codegen.lowering import lower
+from dpic_codegen.syntax import Syntax
+from dpic_codegen.writer import Writer
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The most tests of splits and of a shield's conditions in one call, and the tables of the smallest C."""
+
+    comparisons: int
+    table_bytes: int
+
+
+def cost(policy: Policy) -> Cost:
+    w = Writer(policy, Syntax("c"), "policy")
+    lower(w, "size", with_scores=False)
+    conditions = [guard.when for guard in policy.guards] + [clamp.when for clamp in policy.clamps]
+    tests = sum(isinstance(node, ex.Compare | ex.IsNan) for when in conditions for node in ex.walk(when))
+    return Cost(sum(tree.depth for tree in policy.trees) + tests, w.table_bytes)

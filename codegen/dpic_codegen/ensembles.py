@@ -1,0 +1,79 @@
+"""An ensemble's scores, summed in its own order and precision."""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+
+from dpic.policy.bodies import Ensemble, Member
+from dpic_codegen.branches import branches
+from dpic_codegen.graph import Graph
+from dpic_codegen.writer import REAL, Lines, Writer, scaled
+
+
+def scorer(w: Writer, ensemble: Ensemble, adding: Lines) -> str:
+    """Define the procedure that fills `scores`, around statements that add every tree."""
+    kind = REAL[ensemble.precision]
+    body = [
+        w.assign(w.at("scores", k), w.number(base, kind)) for k, base in enumerate(ensemble.base.tolist())
+    ]
+    body += adding
+    for column, divisor in enumerate(ensemble.divisor.tolist()):
+        if divisor != 1:
+            body.append(_update(w, kind, column, "/", w.number(divisor, kind)))
+    return w.function("add_trees", None, _parameters(w, ensemble), body)
+
+
+def by_branches(w: Writer, ensemble: Ensemble, graphs: Sequence[Graph]) -> Lines:
+    """Each tree's branches in turn, in procedures of a size that every compiler takes."""
+    kind = REAL[ensemble.precision]
+    parts: list[Lines] = [[]]
+    for member, graph in zip(ensemble.members, graphs, strict=True):
+        if len(parts[-1]) > w.syntax["most_branches"]:
+            parts.append([])
+        parts[-1] += branches(w, graph, _adder(w, kind, member), returns=False)
+    if len(parts) == 1:
+        return parts[0]
+    parameters = _parameters(w, ensemble)
+    return [
+        w.do(w.function(f"add_{k}", None, parameters, part) + "(obs, scores)") for k, part in enumerate(parts)
+    ]
+
+
+def _adder(w: Writer, kind: str, member: Member) -> Callable[[int], Lines]:
+    def add(leaf: int) -> Lines:
+        row = list(enumerate(member.score[leaf].tolist(), member.column))
+        added = [(column, score) for column, score in row if score] or row[:1]
+        return [_update(w, kind, column, "+", w.number(score, kind)) for column, score in added]
+
+    return add
+
+
+def by_lookup(
+    w: Writer, ensemble: Ensemble, leaf_of: Callable[[str], str], orders: Sequence[list[int]] = ()
+) -> Lines:
+    """A loop that adds each tree's scores. `leaf_of(tree)` finds a leaf, or its place in the tree's order."""
+    kind, members = REAL[ensemble.precision], ensemble.members
+    rows = [member.score[orders[k]] if orders else member.score for k, member in enumerate(members)]
+    scores = w.table("leaf_scores", kind, [score for tree in rows for score in tree.ravel().tolist()])
+    starts = w.indices("first_score", [0, *accumulate(tree.size for tree in rows[:-1])])
+    period = _period([(member.column, member.score.shape[1]) for member in members])
+    body = []
+    for place, member in enumerate(members[:period]):
+        tree, width = scaled("k", period, place), member.score.shape[1]
+        body.append(w.assign("row", scaled(leaf_of(tree), width, w.index_at(starts, tree))))
+        added = (w.at(scores, scaled("row", 1, offset)) for offset in range(width))
+        body += [_update(w, kind, column, "+", score) for column, score in enumerate(added, member.column)]
+    return [w.declare("index", "row", 0, "variable"), *w.loop("k", len(members) // period, body)]
+
+
+def _period(items: list[tuple[int, int]]) -> int:
+    """The length of the shortest run whose repeats make up the list, such as a boosting round."""
+    count = len(items)
+    return next(n for n in range(1, count + 1) if count % n == 0 and items[n:] == items[: count - n])
+
+
+def _update(w: Writer, kind: str, column: int, operator: str, operand: str) -> str:
+    return w.do(w.syntax("update", kind, place=w.at("scores", column), operator=operator, value=operand))
+
+
+def _parameters(w: Writer, ensemble: Ensemble) -> list[str]:
+    return [w.obs, w.parameter(REAL[ensemble.precision], "scores", "array_parameter", len(ensemble.base))]

@@ -1,0 +1,119 @@
+"""A tree as code sees it: each leaf is a code for what happens there, and splits that change nothing are gone."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from dpic.policy import floats
+from dpic.policy.expression import Sum
+from dpic.policy.tree import Tree
+
+T = TypeVar("T", bound=Hashable)
+
+
+class Split(NamedTuple):
+    """A child is a later split's index, or `~code`. A share is of all samples."""
+
+    term: int | Sum
+    threshold: float
+    nan_left: bool
+    left: int
+    right: int
+    left_share: float = 0.0
+    right_share: float = 0.0
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        """The child that NaN does not take, which a plain comparison selects, and the other."""
+        return (self.right, self.left) if self.nan_left else (self.left, self.right)
+
+
+@dataclass(frozen=True)
+class Graph:
+    splits: list[Split]
+    root: int
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        """How many splits are at and under each split, a shared one counting for each way to it."""
+        sizes = [0] * len(self.splits)
+        for index, split in reversed(list(enumerate(self.splits))):
+            under = sum(sizes[child] for child in split.sides if child >= 0)
+            sizes[index] = min(1 + under, 1 << 60)
+        return sizes
+
+    @cached_property
+    def heights(self) -> list[int]:
+        """The most splits on a path from each split."""
+        heights = [0] * len(self.splits)
+        for index, split in reversed(list(enumerate(self.splits))):
+            heights[index] = 1 + max(heights[child] if child >= 0 else 0 for child in split.sides)
+        return heights
+
+    def size(self, node: int = 0) -> int:
+        return self.sizes[node] if node >= 0 and self.splits else 0
+
+    def height(self, node: int = 0) -> int:
+        return self.heights[node] if node >= 0 and self.splits else 0
+
+    @property
+    def has_sums(self) -> bool:
+        return any(isinstance(split.term, Sum) for split in self.splits)
+
+
+def graph_of(tree: Tree, codes: Sequence[int]) -> Graph:
+    """A tree's graph, given a code for each leaf."""
+    # What each node comes to, and its share. `~leaf` indexes the leaves at the end.
+    same = [*range(tree.n_splits), *(~code for code in reversed(codes))]
+    share = [0.0] * tree.n_splits + tree.share[::-1].tolist()
+    for index in reversed(range(tree.n_splits)):
+        _, threshold, nan_left, left, right = tree.splits[index]
+        share[index] = min(1.0, share[left] + share[right])
+        if same[left] == same[right] or (nan_left and threshold == np.inf):
+            same[index] = same[left]
+
+    reached, kept = {same[tree.root]}, []
+    for index, (*_, left, right) in enumerate(tree.splits):
+        if index in reached:
+            kept.append(index)
+            reached.update((same[left], same[right]))
+    number = {index: place for place, index in enumerate(kept)}
+    splits = []
+    for index in kept:
+        term, threshold, nan_left, left, right = tree.splits[index]
+        children = number.get(same[left], same[left]), number.get(same[right], same[right])
+        compared = term if term >= 0 else tree.sums[~term]
+        splits.append(Split(compared, threshold, nan_left, *children, share[left], share[right]))
+    return Graph(splits, 0 if splits else same[tree.root])
+
+
+def numbered(items: Iterable[T]) -> tuple[list[int], list[T]]:
+    """A code for each item, equal items sharing one, and the item of each code."""
+    known: dict[T, int] = {}
+    return [known.setdefault(item, len(known)) for item in items], list(known)
+
+
+def joined(graphs: Sequence[Graph]) -> tuple[list[Split], list[int]]:
+    """The splits of several graphs in one list, and where each graph starts. A lone leaf gets a split."""
+    splits: list[Split] = []
+    roots = []
+    for graph in graphs:
+        roots.append(start := len(splits))
+        for split in graph.splits or [Split(0, 0.0, False, graph.root, graph.root)]:
+            left, right = (child + start if child >= 0 else child for child in (split.left, split.right))
+            splits.append(split._replace(left=left, right=right) if start else split)
+    return splits, roots
+
+
+def upper_edges(values: ArrayLike) -> NDArray[np.float64]:
+    """For float32 values, the greatest doubles that round to them or below."""
+    exact = np.asarray(values, dtype=np.float64)
+    low, high = np.clip((exact, floats.above(exact, "float32")), -(2.0**128), 2.0**128)
+    middle = np.where(exact == np.inf, np.inf, (low + high) / 2)
+    return np.where(floats.narrowed(middle, "float32") == exact, middle, np.nextafter(middle, -np.inf))

@@ -1,0 +1,18 @@
+"""What a single tree's leaves do, apart from how code finds them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from dpic_codegen.writer import Lines
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """`codes` has a number for each leaf, and `finish()` is the rest of `act` once `leaf` holds one.
+
+    Without a shield, `direct(code, last)` is all that happens at a leaf. `last` says that no code follows it.
+    """
+
+    codes: list[int]
+    finish: Callable[[], Lines]
+    direct: Callable[[int, bool], Lines] | None = None

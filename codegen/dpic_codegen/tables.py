@@ -1,0 +1,72 @@
+"""The layout that suits any size and shape in any language: a loop over tables."""
+
+from collections.abc import Sequence
+
+from dpic.policy.expression import Input, Number, Sum
+from dpic_codegen import expressions
+from dpic_codegen.graph import Split, numbered
+from dpic_codegen.writer import Writer
+
+
+def walker(w: Writer, splits: Sequence[Split]) -> str:
+    """Define `walk(obs, root)`, which gives a leaf's code."""
+    count, syntax = len(splits), w.syntax
+    thresholds = [split.threshold for split in splits]
+    if any(isinstance(split.term, Sum) for split in splits):
+        terms, sums = numbered(
+            s.term if isinstance(s.term, Sum) else Sum((1,), (Input(s.term),)) for s in splits
+        )
+        kind, value = (
+            "double",
+            f"{summer(w, 'split', sums)}(obs, {w.index_at(w.indices('terms', terms), 'node')})",
+        )
+    else:
+        inputs = w.indices("inputs_read", [split.term for split in splits])  # type: ignore[misc]
+        kind, value = w.real, w.at("obs", w.index_at(inputs, "node"))
+        thresholds = expressions.input_bounds(w, thresholds)
+
+    def go(side: str) -> list[str]:
+        children = [getattr(split, side) for split in splits]
+        nodes = [child if child >= 0 else count + ~child for child in children]
+        table = w.indices(f"{side}_child", nodes, f"Nodes from {count} on are leaves.")
+        return [w.assign("node", w.index_at(table, "node"))]
+
+    within = f"value <= {w.at(w.table('thresholds', kind, thresholds), 'node')}"
+    nan_left = w.at(w.indices("nan_left", [int(split.nan_left) for split in splits]), "node")
+    test = f"{within} {syntax('or')} ({syntax('isnan', value='value')} {syntax('and')} {nan_left} == 1)"
+    step = [w.declare(kind, "value", value), *w.when(test, go("left"), go("right"))]
+    body = [
+        w.declare("index", "node", "root", "variable"),
+        *w.block(syntax("while", test=f"node < {count}"), step),
+        w.returning(f"node - {count}"),
+    ]
+    return w.function("walk", "index", [w.obs, w.parameter("index", "root")], body)
+
+
+def summer(w: Writer, name: str, sums: Sequence[Sum]) -> str:
+    """Define a function of `obs` and `k` that gives `sums[k]`. The sums hold inputs and numbers."""
+    constant, starts, parts, weights = len(w.policy.inputs), [0], [], []
+    for term in sums:
+        for weight, part in zip(term.weights, term.parts, strict=True):
+            parts.append(part.index if isinstance(part, Input) else constant)
+            weights.append(weight * part.value if isinstance(part, Number) else weight)
+        starts.append(len(parts))
+
+    start = w.indices(f"{name}_starts", starts)
+    weight_at = w.at(w.table(f"{name}_weights", "double", weights), "item")
+    product = expressions.product(w, weight_at, expressions.input_as_double(w, "part"))
+    add = [w.assign("total", f"total + {product}")]
+    if constant in parts:
+        add = w.when(f"part < {constant}", add, [w.assign("total", f"total + {weight_at}")])
+    step = [
+        w.declare("index", "part", w.index_at(w.indices(f"{name}_parts", parts), "item")),
+        *add,
+        w.assign("item", "item + 1"),
+    ]
+    body = [
+        w.declare("double", "total", w.number(0.0), "variable"),
+        w.declare("index", "item", w.index_at(start, "k"), "variable"),
+        *w.block(w.syntax("while", test=f"item < {w.index_at(start, 'k + 1')}"), step),
+        w.returning("total"),
+    ]
+    return w.function(f"{name}_sum", "double", [w.obs, w.parameter("index", "k")], body)
