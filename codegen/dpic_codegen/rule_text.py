@@ -66,7 +66,8 @@ def tree_lines(wording: Wording, member: int = 0, tags: Tags | None = None) -> I
                 depth += 1
             if node < 0:
                 tag = "" if tags is None else f"  @{tags.setdefault((member, ~node), len(tags) + 1)}"
-                yield f"{_INDENT * depth}{', '.join(wording.leaf(member, ~node))}{tag}  # {tree.share[~node]:.1%}"
+                action = ", ".join(wording.leaf(member, ~node))
+                yield f"{_INDENT * depth}{action}{tag}  # {tree.share[~node]:.1%}"
             elif inline:
                 yield f"{_INDENT * depth}{'elif' if otherwise else 'if'} {wording.test(tree, node)}:"
                 yes, no = branches(tree, node)

@@ -15,7 +15,7 @@ def listed_categories(columns: Sequence[Sequence[Any]]) -> dict[str, Any]:
     for values in columns:
         if not all(isinstance(value, str) or value == code for code, value in enumerate(values)):
             raise unsupported(
-                f"a categorical column whose values, {str(list(values))[:40]}, are numbers other than their codes,",
+                f"a column whose categories, {str(list(values))[:40]}, are numbers other than their codes,",
                 "fit the model on the column's .cat.codes, or on categories 0, 1, 2 ...",
             )
     return {"categories": [list(values) for values in columns]} if columns else {}

@@ -99,7 +99,8 @@ def _read_pipeline(state: dict[str, Any]) -> Model:
         if isinstance(step, Record):
             raise unsupported(
                 f"a Pipeline with the step {step.name}",
-                "fit the model on the raw inputs (trees need no scaling), or save pipeline[-1] and transform them yourself",
+                "fit the model on the raw inputs, as trees need no scaling, "
+                "or save pipeline[-1] and transform the inputs yourself",
             )
     return _from_record(estimator)
 

@@ -49,7 +49,8 @@ class Actions:
                     place = self.names[name[0]] if name else 0
                     if place in seen:
                         raise DpicError(
-                            f"{self.names.names[place]!r} is set twice; is an 'else' missing, or a comma meant as a point?"
+                            f"{self.names.names[place]!r} is set twice; "
+                            "is an 'else' missing, or a comma meant as a point?"
                         )
                     seen.add(place)
                     yield line, place, value

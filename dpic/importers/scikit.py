@@ -139,7 +139,7 @@ def _initial_scores(state: State, width: int) -> NDArray[np.float64]:
     if init.name != "DummyClassifier" or init.state["strategy"] != "prior":
         raise unsupported(f"gradient boosting with init={init.name}", "fit it with the default init")
     recent = version(state) >= (1, 4)
-    margin = float(np.finfo(np.float64 if version(state) >= (1, 7) else np.float32).eps)
+    margin = float(np.finfo(np.float64 if version(state) >= (1, 8) else np.float32).eps)
     prior = np.clip(init.state["class_prior_"], margin, 1 - margin)
     if width > 1:
         return np.log(prior / np.exp(np.log(prior).mean()) if recent else prior)

@@ -154,6 +154,12 @@ class Policy:
     def __hash__(self) -> int:
         return hash(self.digest)
 
+    def _repr_svg_(self) -> str:
+        """The picture that a notebook shows."""
+        from dpic.policy.drawing import svg
+
+        return svg(self)
+
     def __repr__(self) -> str:
         actions = ", ".join(self.action_names)
         return f"<Policy {self.digest[:12]}: {len(self.inputs)} inputs, {self.n_leaves} leaves -> {actions}>"

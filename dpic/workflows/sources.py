@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from dpic.policy import files, storage
-from dpic.policy.actions import Head, Inputs
 from dpic.policy.errors import DpicError
+from dpic.policy.naming import ActionNames, expanded, named_heads, named_outputs
 from dpic.policy.pickles import is_pickle, unpickle
 from dpic.policy.policy import Policy
 
@@ -38,7 +38,7 @@ def load(
     *,
     regressor: Regressor | None = None,
     input_names: Sequence[str] | None = None,
-    action_names: Sequence[str] | None = None,
+    action_names: ActionNames | None = None,
 ) -> Policy:
     """The policy in a file, told by its contents, or in a fitted scikit-learn, LightGBM or XGBoost model.
 
@@ -54,8 +54,13 @@ def load(
     else:
         policy = _from_object(source, regressor)
     if input_names is not None:
-        policy = _with_input_names(policy, input_names)
-    return policy if action_names is None else _with_action_names(policy, action_names)
+        names = expanded(input_names, len(policy.inputs))
+        policy = replace(policy, inputs=replace(policy.inputs, names=names))
+    if action_names is None:
+        return policy
+    if policy.heads:
+        return replace(policy, heads=named_heads(policy.heads, action_names))
+    return replace(policy, outputs=named_outputs(policy.outputs, action_names))
 
 
 def _from_object(source: object, regressor: Regressor | None) -> Policy:
@@ -117,24 +122,3 @@ def _wrong_kind(data: bytes) -> str | None:
     if b"[[rule]]" in head or b"[[claim]]" in head:
         return "a rule file, not a policy; the policy comes first: dpic verify POLICY RULES"
     return None
-
-
-def _with_input_names(policy: Policy, names: Sequence[str]) -> Policy:
-    _check_count(names, len(policy.inputs), "input")
-    return replace(policy, inputs=Inputs(tuple(names), policy.inputs.precision))
-
-
-def _with_action_names(policy: Policy, names: Sequence[str]) -> Policy:
-    _check_count(names, len(policy.outputs) or policy.columns[-1].stop, "action")
-    if policy.outputs:
-        outputs = (replace(output, name=name) for output, name in zip(policy.outputs, names, strict=True))
-        return replace(policy, outputs=tuple(outputs))
-    heads = zip(policy.heads, policy.columns, strict=True)
-    return replace(policy, heads=tuple(Head(h.name, h.values, tuple(names[columns])) for h, columns in heads))
-
-
-def _check_count(names: Sequence[str], count: int, what: str) -> None:
-    if isinstance(names, str):
-        raise DpicError(f"{what} names must be a list, not one string")
-    if len(names) != count:
-        raise DpicError(f"the policy has {count} {what}s, but {len(names)} {what} names were given")

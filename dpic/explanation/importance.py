@@ -1,0 +1,130 @@
+"""How much each input matters to a policy's trees, overall and in one decision.
+
+A branch gains what it tells about the actions' costs: its cost, times the divergence of its cost ratios from
+its parent's. A split's two gains add up to its cost-weighted information gain, and none is negative.
+Where leaves hold numbers, not actions, a branch gains the variance that it explains.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from dpic.policy import expression as ex
+from dpic.policy.bodies import ContinuousTree, DiscreteTree
+from dpic.policy.policy import Policy
+from dpic.policy.subtrees import per_parent
+from dpic.policy.tree import Tree
+
+Table = NDArray[np.float64]
+
+_LEAST_SHARE = 1e-12  # so that a leaf without samples still has a mean
+
+
+@dataclass(frozen=True)
+class _Gains:
+    """Both tables have a row for each split: its left branch, then its right."""
+
+    tree: Tree
+    each: Table  # the gain for one sample that takes the branch
+    share: Table
+
+
+def overall_importance(policy: Policy) -> Table:
+    """Each input's part of all gains. They sum to 1, or are all 0."""
+    totals = np.zeros(len(policy.inputs))
+    for gains in _gains(policy):
+        totals += _by_input(gains.tree, (gains.each * gains.share).sum(axis=1), len(totals))
+    return _normalised(totals)
+
+
+def action_importance(policy: Policy) -> Table:
+    """For each action of each head of one tree, a row: each input's part of the gains on the way to it."""
+    assert isinstance(policy.body, DiscreteTree)
+    (gains,) = _gains(policy)
+    tree = gains.tree
+    reaching = per_parent(tree, _chosen(policy) * tree.share[:, None])
+    by_split = gains.each[:, :1] * reaching[tree.left] + gains.each[:, 1:] * reaching[tree.right]
+    return _normalised(np.array([_by_input(tree, column, len(policy.inputs)) for column in by_split.T]))
+
+
+def decision_importance(policy: Policy, observations: ArrayLike) -> Table:
+    """For each observation, a row: each input's part of the gains on its path."""
+    rows = policy.observations(observations, 2)
+    totals = np.zeros(rows.shape)
+    for gains in _gains(policy):
+        tree, each = gains.tree, gains.each.tolist()
+        inputs = [_inputs_of(tree, split) for split in range(tree.n_splits)]
+        for row, total in zip(rows, totals, strict=True):
+            path: list[tuple[int, bool]] = []
+            tree.leaf(row.tolist(), path)
+            for split, went_left in path:
+                for index in inputs[split]:
+                    total[index] += each[split][not went_left] / len(inputs[split])
+    return _normalised(totals)
+
+
+def _gains(policy: Policy) -> Iterator[_Gains]:
+    body = policy.body
+    if isinstance(body, DiscreteTree):
+        tables = [_costs(policy)]
+    else:
+        tables = [body.constant] if isinstance(body, ContinuousTree) else [m.score for m in body.members]
+    scale = max(np.abs(table).max() for table in tables) or 1  # so that no square overflows
+    for tree, table in zip(policy.trees, tables, strict=True):
+        weight = np.maximum(tree.share / (tree.share.max() or 1), _LEAST_SHARE)[:, None]
+        totals = per_parent(tree, np.hstack([weight, weight * (table / scale)]) / weight.sum())
+        children = totals[np.column_stack([tree.left, tree.right])]  # by split, side and column
+        parent = children.sum(axis=1, keepdims=True)
+        means, parent_means = (sums[..., 1:] / sums[..., :1] for sums in (children, parent))
+        if isinstance(body, DiscreteTree):
+            each = sum(_divergence(means[..., head], parent_means[..., head]) for head in policy.columns)
+        else:
+            each = ((means - parent_means) ** 2).sum(axis=2)
+        yield _Gains(tree, np.asarray(each), children[..., 0])
+
+
+def _costs(policy: Policy) -> Table:
+    """The leaves' costs; else what each action loses against the best score; else 1 for each other action."""
+    body = policy.body
+    assert isinstance(body, DiscreteTree)
+    if body.cost is not None and body.cost.min() >= 0:
+        return body.cost
+    merit = _chosen(policy) if body.cost is None and body.score is None else policy.leaf_merit
+    return np.hstack([merit[:, head].max(axis=1, keepdims=True) - merit[:, head] for head in policy.columns])
+
+
+def _chosen(policy: Policy) -> Table:
+    """1 in the columns of each leaf's actions."""
+    assert isinstance(policy.body, DiscreteTree)
+    actions = zip(policy.heads, policy.body.action.T, strict=True)
+    return np.hstack([indices[:, None] == np.arange(len(head)) for head, indices in actions]).astype(float)
+
+
+def _divergence(costs: Table, parent: Table) -> Table:
+    with np.errstate(all="ignore"):
+        ratio = (costs / costs.sum(axis=2, keepdims=True)) / (parent / parent.sum(axis=2, keepdims=True))
+        terms = costs * np.log(ratio)
+    return np.asarray(np.where(np.isfinite(terms), terms, 0).sum(axis=2).clip(0))
+
+
+def _inputs_of(tree: Tree, split: int) -> list[int]:
+    return [node.index for node in ex.walk(tree.term_of(split)) if isinstance(node, ex.Input)]
+
+
+def _by_input(tree: Tree, by_split: Table, count: int) -> Table:
+    """The inputs of a sum share its gain evenly, since their weights depend on their units."""
+    plain = tree.term >= 0
+    totals = np.bincount(tree.term[plain], by_split[plain], count).astype(float)
+    for split in np.flatnonzero(~plain).tolist():
+        inputs = _inputs_of(tree, split)
+        np.add.at(totals, inputs, by_split[split] / len(inputs))
+    return totals
+
+
+def _normalised(totals: Table) -> Table:
+    whole = totals.sum(axis=-1, keepdims=True)
+    return np.divide(totals, whole, out=totals, where=whole > 0)

@@ -1,0 +1,27 @@
+"""What lies under each node of a tree."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dpic.policy.tree import Tree
+
+
+def per_parent(tree: Tree, leaf_rows: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Each node's sum of its leaves' rows, divided evenly among its parents, which is 1 for most nodes.
+
+    A node's number is its row: splits come first, and `~leaf` counts from the end.
+    """
+    size = tree.n_splits + tree.n_leaves
+    parents = np.bincount(np.concatenate([[tree.root], tree.left, tree.right]) % size, minlength=size)
+    totals = np.zeros((size, leaf_rows.shape[1]))
+    totals[tree.n_splits :] = leaf_rows[::-1] / parents[tree.n_splits :, None]
+    for split in reversed(range(tree.n_splits)):
+        *_, left, right = tree.splits[split]
+        totals[split] = (totals[left] + totals[right]) / parents[split]
+    return totals
+
+
+def shares_and_sizes(tree: Tree) -> tuple[list[float], list[int]]:
+    """By a node's number: the share of the samples that a parent sends it, and about how many leaves."""
+    shares, sizes = per_parent(tree, np.column_stack([tree.share, np.ones(tree.n_leaves)])).T
+    return shares.tolist(), np.maximum(sizes.round(), 1).astype(int).tolist()
