@@ -3,11 +3,12 @@
 import codecs
 import json
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
-from dpic.policy import batch, files, storage
+from dpic.policy import batch, evaluate, files, storage
 from dpic.policy.actions import Head
 from dpic.policy.bodies import Ensemble
 from dpic.policy.errors import DpicError
@@ -17,6 +18,8 @@ from dpic.teachers.archives import reading
 from dpic.teachers.spaces import Layout
 from dpic.teachers.teacher import Teacher
 
+_FEW_ROWS = 16  # up to here a walk for each row beats numpy's pass for each split
+
 
 @dataclass(frozen=True, eq=False)
 class _Scores:
@@ -25,9 +28,12 @@ class _Scores:
     width: int
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        assert isinstance(self.policy.body, Ensemble)
+        body, rows = self.policy.body, self.policy.observations(rows, 2)
+        assert isinstance(body, Ensemble)
         scores = np.full((len(rows), self.width), -np.inf)
-        scores[:, self.columns] = batch.scores(self.policy.body, self.policy.observations(rows, 2))
+        few = 0 < len(rows) <= _FEW_ROWS
+        own = [evaluate.scores(body, row) for row in rows.tolist()] if few else batch.scores(body, rows)
+        scores[:, self.columns] = own
         return scores
 
 
@@ -37,10 +43,16 @@ class _Actions:
     indices: list[np.ndarray]  # for each head, the environment's index of each of its actions
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        decisions = self.policy.decisions(rows)
+        decisions = _decisions(self.policy, rows)
         return np.column_stack(
             [index[column] for index, column in zip(self.indices, decisions.T, strict=True)]
         )
+
+
+def _decisions(policy: Policy, rows: np.ndarray) -> np.ndarray:
+    if not 0 < len(rows) <= _FEW_ROWS:
+        return policy.decisions(rows)
+    return np.array([policy.decide(row) for row in rows], np.float32 if policy.outputs else np.int64)
 
 
 def read_policy(data: bytes, name: str) -> Policy:
@@ -66,7 +78,9 @@ def from_policy(policy: Policy, name: str, actions: Layout | None = None) -> Tea
         bounds = np.array([(output.low, output.high) for output in policy.outputs])
         bounds = np.where(np.abs(bounds) < np.finfo(np.float32).max, bounds, [-np.inf, np.inf])
         low, high = map(tuple, bounds.T.tolist())
-        return Teacher("continuous", policy.decisions, size, (), low, high, name=name, digest=digest)
+        return Teacher(
+            "continuous", partial(_decisions, policy), size, (), low, high, name=name, digest=digest
+        )
     heads = tuple(len(head) for head in policy.heads)
     indices = [np.arange(count) for count in heads]
     if actions and len(actions.heads) == len(heads):
