@@ -17,6 +17,7 @@ _EXPORTS = {
     "distill": "dpic.workflows.distill",
     "eval": "dpic.workflows.eval",
     "explain": "dpic.workflows.explain",
+    "fitted_q": "dpic.teachers.fitted_q",
     "info": "dpic.workflows.info",
     "load": "dpic.workflows.sources",
     "load_teacher": "dpic.teachers.loading",
