@@ -7,6 +7,7 @@ from typing import Any
 _EXPORTS = {
     "DpicError": "dpic.policy.errors",
     "DpicTree": "dpic.learn.estimator",
+    "LogOptions": "dpic.learn.logs.options",
     "Policy": "dpic.policy.policy",
     "TeacherOptions": "dpic.teachers.options",
     "check": "dpic.workflows.check",

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from dpic.policy.errors import DpicError
+from dpic.policy.floats import FLOAT32_MAX
+from dpic.teachers.teacher import Teacher
 
 MASKED_GAP = 1e7
 """An action that scores this far below the best counts as masked."""
@@ -56,11 +58,19 @@ def _check_best(best: np.ndarray) -> None:
 def _price_masked(gaps: np.ndarray) -> None:
     """Make a masked action worse than the worst allowed one, which a shield could put in its place."""
     # Networks often mask with a huge finite number, which would drown every real difference.
-    masked = gaps >= MASKED_GAP
-    if masked.any():
-        gaps[masked] = 0
+    ruled_out = gaps >= MASKED_GAP
+    if ruled_out.any():
+        gaps[ruled_out] = 0
         worst = gaps.max(axis=1, keepdims=True)
-        np.copyto(gaps, worst + (worst.mean(dtype=np.float64) or 1.0), where=masked)
+        np.copyto(gaps, worst + (worst.mean(dtype=np.float64) or 1.0), where=ruled_out)
+
+
+def masked(scores: np.ndarray, allowed: np.ndarray, heads: Sequence[int]) -> np.ndarray:
+    """Minus infinity for actions that are not allowed. Where a head allows none, all stand, as in a shield."""
+    scores = scores.copy()
+    for columns in head_columns(heads):
+        scores[:, columns][~allowed[:, columns] & allowed[:, columns].any(axis=1, keepdims=True)] = -np.inf
+    return scores
 
 
 def cloning_costs(chosen: np.ndarray, heads: Sequence[int]) -> np.ndarray:
@@ -78,6 +88,15 @@ def mean_gap(costs: np.ndarray, heads: Sequence[int]) -> float:
     return float(np.mean([(pair[:, -1] - pair[:, 0]).mean(dtype=np.float64) for pair in ranked]))
 
 
+def teacher_curvature(
+    teacher: Teacher, obs: np.ndarray, actions: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> np.ndarray:
+    """What a squared error in each continuous action costs: by the critic, else by the teacher's noise."""
+    if teacher.critic is not None:
+        return critic_curvature(teacher.values, obs, actions, low, high)
+    return np.broadcast_to(np.array(teacher.std or 1.0, np.float32) ** -2, actions.shape)
+
+
 def critic_curvature(
     q: Callable[[np.ndarray, np.ndarray], np.ndarray],
     obs: np.ndarray,
@@ -89,7 +108,8 @@ def critic_curvature(
 
     It is fitted at steps as wide as a small tree's errors: a ReLU critic has no second derivative to use.
     """
-    span = np.where(np.isfinite(high - low), high - low, 4 * actions.std(axis=0) + 1e-6)
+    span = high.astype(np.float64) - low
+    span = np.where(span < FLOAT32_MAX, span, 4 * actions.std(axis=0) + 1e-6)
     value = q(obs, actions)
     curvature = np.empty(actions.shape)
     for output in range(actions.shape[1]):

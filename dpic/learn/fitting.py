@@ -23,11 +23,12 @@ def fit(
     criterion: str = DEFAULT_CRITERION,
     min_leaf: int = 1,
     start: Body | None = None,
+    rows: np.ndarray | None = None,
     progress: Progress = quiet,
 ) -> Body:
     """A tidy tree of low cost: grow past the budget, prune back and refit, a few times over."""
     _check_budget(max_leaves)
-    problem = Problem(obs, goal, splits, min_leaf)
+    problem = Problem(obs, goal, splits, min_leaf, rows)
     finder = problem.finder(criterion)
     root, loss = _first_draft(start, problem), np.inf
     for cycle in range(_CYCLES):
@@ -52,7 +53,7 @@ def grow(
     min_leaf: int = 1,
     start: Body | None = None,
 ) -> Body:
-    """Best-first growth, from one leaf or from `start`. Splits that change no action are merged afterwards."""
+    """Best-first growth, from one leaf or from `start`. Splits that change no action are then merged."""
     _check_budget(max_leaves)
     problem = Problem(obs, goal, splits, min_leaf)
     root = _first_draft(start, problem)

@@ -40,8 +40,8 @@ def paper_tree(
 ) -> tuple[Body, dict[str, Any]]:
     """A method's tree, and the settings that it chose.
 
-    `sample(tree)` gives states that the tree visits (for None, the teacher) with the teacher's scores for them.
-    `score(tree)` is its mean return, by which VIPER chooses a round and the regularised methods their α.
+    `sample(tree)` gives states that the tree visits (for None, the teacher), with the teacher's scores.
+    `score(tree)` is its mean return, by which VIPER chooses a round, and others their α.
     """
     batches, _ = calls(method, rounds)
     random = np.random.default_rng(seed)

@@ -31,6 +31,7 @@ class Problem:
     goal: Goal
     splits: str = "axis"
     min_leaf: int = 1
+    subset: np.ndarray | None = None  # the rows to use, if not all
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "obs", np.ascontiguousarray(narrowed(self.obs, "float32")))
@@ -41,7 +42,7 @@ class Problem:
 
     @cached_property
     def rows(self) -> np.ndarray:
-        return self.goal.all_rows()
+        return self.goal.all_rows() if self.subset is None else self.subset
 
     @cached_property
     def codes(self) -> np.ndarray:

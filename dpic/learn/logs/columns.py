@@ -1,0 +1,123 @@
+"""Which of a table's columns are inputs, and which say what the policy made of them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+from dpic.learn.logs.options import LogOptions
+from dpic.policy.actions import Head
+from dpic.policy.errors import DpicError, suggestion
+
+_TAIL = r"(?:[ _.:-]|(?=[\[(\d]))(?P<tail>.+)"
+_Q = re.compile(rf"(?:q[ _-]?val(?:ue)?s?|(?:action[ _])?logits?|qs?){_TAIL}", re.I)
+_PROBABILITY = re.compile(rf"(?:action[ _])?prob(?:ability|abilities|a|s)?{_TAIL}", re.I)
+_ACTION = re.compile(r"(?:chosen[ _]|best[ _])?(?:action|act)s?(?:[ _]?(?:id|index|idx|taken))?", re.I)
+_ACTION_PART = re.compile(rf"(?!action[ _]?mask)(?:action|act)s?{_TAIL}", re.I)
+_WEIGHT = re.compile(r"sample[ _]?weights?", re.I)
+_BOOKKEEPING = re.compile(
+    r"|unnamed: \d+|__index_level_\d+__|index|id|t|time|timestamp|seed|next[ _.](?:obs|observation|state).*"
+    r"|(?:episode|ep|env|agent|step|time[ _]?step|frame|tick)(?:[ _]?(?:id|index|idx|num|number|start))?"
+    r"|rewards?|returns?|dones?|terminated|truncated|terminals?|log[ _]?probs?",
+    re.I,
+)
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Indices of columns. Of `q` and `probabilities`, at most one has any."""
+
+    inputs: list[int]
+    q: list[int]
+    probabilities: list[int]
+    actions: list[int]
+    weight: list[int]
+
+    def described(self, names: Sequence[str]) -> str:
+        used = {index for role in fields(self) for index in getattr(self, role.name)}
+        parts = {
+            "inputs": self.inputs,
+            "Q-values or logits": self.q,
+            "probabilities": self.probabilities,
+            "actions": self.actions,
+            "weights": self.weight,
+            "not used": [index for index, name in enumerate(names) if name and index not in used],
+        }
+        return "; ".join(f"{role}: {listed([names[i] for i in own])}" for role, own in parts.items() if own)
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names if len(names) <= 10 else [*names[:4], f"{len(names) - 6} more", *names[-2:]])
+
+
+def matching(patterns: Sequence[str], names: Sequence[str], what: str = "column") -> list[int]:
+    """The names that patterns pick, in the patterns' order. `obs` also picks `obs[0]`, `obs[1]` and so on."""
+    picked: list[int] = []
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        wanted = re.compile(".*".join(map(re.escape, pattern.split("*"))) + r"(\[\d+\])?", re.I)
+        exact = [index for index, name in enumerate(names) if name == pattern]
+        found = exact or [index for index, name in enumerate(names) if wanted.fullmatch(name)]
+        if not found:
+            hint = suggestion(pattern, names) or f"; there are {listed(names)}"
+            raise DpicError(f"the log has no {what} {pattern!r}{hint}")
+        picked += found
+    return list(dict.fromkeys(picked))
+
+
+def assign(names: Sequence[str], options: LogOptions) -> Roles:
+    """The roles that the options give, and for the other columns those that their names suggest."""
+    inputs = matching(options.input_columns, names)
+    q, probabilities = matching(options.q_columns, names), matching(options.probability_columns, names)
+    actions, ignored = matching(options.action_columns, names), matching(options.ignore_columns, names)
+    if q and probabilities:
+        raise DpicError("give --q-columns or --probability-columns, not both")
+    labels = {*q, *probabilities, *actions, *ignored}
+    free = dict.fromkeys(sorted(set(range(len(names))) - labels - set(inputs)))
+
+    def take(pattern: re.Pattern[str], least: int = 1) -> list[int]:
+        found = [index for index in free if pattern.fullmatch(names[index])]
+        if len(found) < least or all(_is_coordinate(names[index]) for index in found):
+            return []
+        for index in found:
+            del free[index]
+        return found
+
+    named_q, named_probabilities = take(_Q, least=2), take(_PROBABILITY, least=2)
+    if not (q or probabilities or actions):
+        q, probabilities = (named_q, []) if named_q else ([], named_probabilities)
+    action, parts = take(_ACTION), take(_ACTION_PART)
+    actions = actions or action[:1] or parts
+    weight = take(_WEIGHT)[:1]
+    take(_BOOKKEEPING)
+    inputs = [index for index in inputs if index not in labels] if inputs else list(free)
+    if not inputs:
+        raise DpicError("no column of the log is left as an input; name them with --input-columns")
+    return Roles(inputs, q, probabilities, actions, weight)
+
+
+def _is_coordinate(name: str) -> bool:
+    """`q_x` is part of a quaternion, not the value of an action called x."""
+    return bool(re.fullmatch(r"q\W?_?[wxyz]\W?", name, re.I))
+
+
+def scored_heads(names: Sequence[str], columns: Sequence[int]) -> tuple[tuple[Head, ...], list[int]]:
+    """The heads that score columns name, and the columns in the heads' order.
+
+    `q_left` labels an action, `q_2` and `q[2]` give its value, and `q_steer[2]` also its head.
+    """
+    groups: dict[str, list[tuple[str, int]]] = {}
+    for column in columns:
+        match = _Q.fullmatch(names[column]) or _PROBABILITY.fullmatch(names[column])
+        tail = match["tail"] if match else names[column]
+        entry = re.fullmatch(r"(.*)[\[(](.+)[\])]", tail)
+        head, label = entry.groups() if entry else ("", tail)
+        groups.setdefault(head, []).append((label, column))
+    heads, order = [], []
+    for name, entries in groups.items():
+        if all(re.fullmatch(r"-?\d{1,9}", label) for label, _ in entries):
+            entries.sort(key=lambda entry: int(entry[0]))
+            values, labels = tuple(int(label) for label, _ in entries), ()
+        else:
+            values, labels = tuple(range(len(entries))), tuple(label for label, _ in entries)
+        heads.append(Head(name if name and len(groups) > 1 else "action", values, labels))
+        order += [column for _, column in entries]
+    return tuple(heads), order

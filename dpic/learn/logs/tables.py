@@ -1,0 +1,202 @@
+"""From a table that arrives in chunks, of text or of numbers, to a log."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dpic.learn.logs import log
+from dpic.learn.logs.columns import Roles, assign, listed, scored_heads
+from dpic.learn.logs.log import Log, Place
+from dpic.learn.logs.options import LogOptions
+from dpic.policy.actions import Head
+from dpic.policy.errors import DpicError
+from dpic.policy.storage import PathLike
+
+CHUNK_CELLS = 200_000
+
+_WORDS = {"true": 1.0, "false": 0.0}
+_MISSING = ("", "na", "n/a", "#n/a", "nan", "null")
+_SWAP_COMMA = str.maketrans(",.", ".,")
+_EVIDENCE = 20  # rows, before the action usually logged beside a best score means anything
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Some rows: their numbers as the user sees them, and each column as numbers or as objects."""
+
+    rows: Sequence[int]
+    columns: Sequence[np.ndarray]
+
+
+@dataclass(frozen=True)
+class Table:
+    path: PathLike
+    names: Sequence[str]
+    chunks: Iterator[Chunk]
+    decimal_comma: bool = False
+
+    def place(self, chunk: Chunk, columns: Sequence[int]) -> Place:
+        return lambda row, column: (
+            f"{self.path}, row {chunk.rows[row]}, column {self.names[columns[column]]!r}"
+        )
+
+    def numbers(self, chunk: Chunk, columns: Sequence[int]) -> np.ndarray:
+        values = np.empty((len(columns), len(chunk.rows)))
+        for position, column in enumerate(columns):
+            cells = chunk.columns[column]
+            try:
+                values[position] = [c.translate(_SWAP_COMMA) for c in cells] if self.decimal_comma else cells
+            except (TypeError, ValueError):
+                found = [number(cell, self.decimal_comma) for cell in cells]
+                if None in found:
+                    row = found.index(None)
+                    raise DpicError(
+                        self._no_number(self.place(chunk, columns)(row, position), cells[row])
+                    ) from None
+                values[position] = found
+        return values.T
+
+    def _no_number(self, place: str, cell: object) -> str:
+        if not str(cell).strip():
+            return f"{place} is empty"
+        if number(cell, not self.decimal_comma) is not None:
+            mark = "comma" if self.decimal_comma else "point"
+            return f"{place} is {cell!r}; write all numbers with a decimal {mark} and no thousands separator"
+        return f"{place} is {str(cell)[:40]!r}, not a number; mend it, or leave it out with --ignore-columns"
+
+
+def number(cell: object, decimal_comma: bool = False) -> float | None:
+    """A cell as a number, if it is one. Engines write their flags as words."""
+    text = str(cell).strip().lower().replace("\N{MINUS SIGN}", "-")
+    try:
+        return float(text.translate(_SWAP_COMMA) if decimal_comma else text)
+    except ValueError:
+        return _WORDS.get(text)
+
+
+class _Rows:
+    """An array that grows in place, so that a large log is never in memory twice."""
+
+    def __init__(self, dtype: type) -> None:
+        self.dtype, self.buffer, self.count = dtype, bytearray(), 0
+
+    def add(self, rows: np.ndarray) -> None:
+        self.buffer += rows.astype(self.dtype, copy=False).tobytes()
+        self.count += len(rows)
+
+    def array(self) -> np.ndarray:
+        return np.frombuffer(self.buffer, self.dtype).reshape(self.count, -1)
+
+
+class _Actions:
+    """A column of logged actions: all numbers, or all text, as its first cell is."""
+
+    def __init__(self, table: Table, column: int) -> None:
+        self.table, self.column, self.values = table, column, _Rows(np.float64)
+        self.labels: dict[str, int] = {}
+
+    def add(self, chunk: Chunk) -> None:
+        cells, place = chunk.columns[self.column], self.table.place(chunk, [self.column])
+        if not self.labels and (self.values.count or number(cells[0], self.table.decimal_comma) is not None):
+            values = self.table.numbers(chunk, [self.column])
+            log.refuse(~np.isfinite(values), values, place, "")
+            self.values.add(values)
+            return
+        texts = ["" if cell is None else str(cell).strip() for cell in cells]
+        for text in dict.fromkeys(texts):
+            if text.lower() in _MISSING or len(self.labels) > log.MAX_ACTIONS:
+                fault = "is empty" if not text else f"is {text[:40]!r}, which cannot be one of a few actions"
+                raise DpicError(f"{place(texts.index(text), 0)} {fault}")
+            self.labels.setdefault(text, len(self.labels))
+        self.values.add(np.array([self.labels[text] for text in texts]))
+
+    def array(self) -> np.ndarray:
+        values = self.values.array()[:, 0]
+        return np.array(list(self.labels))[values.astype(np.intp)] if self.labels else values
+
+
+def read_table(table: Table, options: LogOptions, labelled: bool) -> Log:
+    """With `labelled` false, only the inputs and the weights are read."""
+    names = table.names
+    roles = assign(names, options)
+    if not labelled:
+        roles = replace(roles, q=[], probabilities=[], actions=[])
+    elif not (roles.q or roles.probabilities or roles.actions):
+        raise DpicError(
+            f"{table.path} has no Q-values (q_0, q_1, ...), probabilities (prob_0, ...) or action among its "
+            f"columns {listed(names)}; name them with --q-columns or --action-columns, or give a teacher"
+        )
+    heads, scored = scored_heads(names, roles.q or roles.probabilities)
+    sizes = [len(head) for head in heads]
+    obs, scores, weight = _Rows(np.float32), _Rows(np.float32), _Rows(np.float64)
+    actions = [_Actions(table, column) for column in roles.actions]
+    check_scores = log.checked_scores if roles.q else log.scores_of_probabilities
+    for chunk in table.chunks:
+        obs.add(log.checked_inputs(table.numbers(chunk, roles.inputs), table.place(chunk, roles.inputs)))
+        if scored:
+            scores.add(check_scores(table.numbers(chunk, scored), sizes, table.place(chunk, scored)))
+        if roles.weight:
+            weight.add(
+                log.checked_weights(table.numbers(chunk, roles.weight), table.place(chunk, roles.weight))
+            )
+        for column in actions:
+            column.add(chunk)
+        log.check_size(table.path, len(obs.buffer) + len(scores.buffer))
+    if not obs.count:
+        raise DpicError(f"{table.path} has no rows of data")
+
+    labels: dict[str, Any] = {}
+    if actions:
+        action_names = [
+            "action" if len(actions) == 1 and names[c].lower() == "action" else names[c]
+            for c in roles.actions
+        ]
+        labels = log.read_actions([column.array() for column in actions], action_names, options.action_type)
+    if scored:
+        if labels:
+            doubted = bool(roles.q) and not options.q_columns
+            heads = _reconciled(heads, scores.array(), labels, doubted, table, roles)
+        labels = {"heads": heads, "scores": scores.array()}
+    return Log(
+        obs=obs.array(),
+        input_names=tuple(names[column] for column in roles.inputs),
+        weight=weight.array()[:, 0] if roles.weight else None,
+        reading=roles.described(names),
+        **labels,
+    )
+
+
+def _reconciled(
+    heads: tuple[Head, ...],
+    scores: np.ndarray,
+    logged: dict[str, Any],
+    doubted: bool,
+    table: Table,
+    roles: Roles,
+) -> tuple[Head, ...]:
+    """The scored heads, with the values that the logged actions show them to have.
+
+    Columns called q0, q1, ... may as well be joint angles, so the logged actions must bear them out.
+    """
+    fits = len(logged.get("heads", ())) == len(heads)
+    usual: dict[int, Any] = {}
+    if fits and len(heads) == 1:
+        best, values = scores.argmax(axis=1), logged["heads"][0].values
+        for index in np.flatnonzero(np.bincount(best) >= _EVIDENCE).tolist():
+            usual[index] = values[np.bincount(logged["actions"][best == index, 0]).argmax()]
+        fits = len(set(usual.values())) == len(usual) and len(values) <= len(heads[0])
+    if doubted and not fits:
+        raise DpicError(
+            f"in {table.path}, {listed([table.names[c] for c in roles.q])} look like Q-values, but the logged "
+            "actions do not follow them; give them with --q-columns, or the actions with --action-columns"
+        )
+    if not fits or not usual or any(isinstance(value, str) for value in usual.values()):
+        return heads
+    head = heads[0]
+    labels = () if head.labels == tuple(map(str, head.values)) else head.labels
+    shifts = {value - head.values[index] for index, value in usual.items()}
+    if len(shifts) == 1:
+        return (Head(head.name, tuple(value + min(shifts) for value in head.values), labels),)  # type: ignore[operator]
+    return (Head(head.name, tuple(usual.values()), labels),) if len(usual) == len(head) else heads

@@ -1,0 +1,155 @@
+"""A tree from a log alone, judged on rows that it has not seen."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dpic.learn import costs, fitting, paper
+from dpic.learn.goals import Body, Costs, Goal, Targets
+from dpic.learn.logs.log import Log
+from dpic.policy.actions import Head, Inputs, Output
+from dpic.policy.errors import DpicError
+from dpic.policy.naming import entry_names
+from dpic.policy.policy import Policy
+from dpic.policy.progress import Progress
+from dpic.rollout.masks import mask_guards
+from dpic.rollout.task import MASK
+from dpic.teachers.teacher import Teacher
+
+_BLOCKS, _ONE_IN = 200, 10
+_LEAST_ROWS_TO_HOLD_OUT = 50
+_TEACHER_ROWS = 16_384
+
+
+@dataclass(frozen=True)
+class Settings:
+    max_leaves: int
+    splits: str = "axis"
+    linear_leaves: bool = True
+    method: str | None = None
+    seed: int = 0
+
+
+def labelled(log: Log, teacher: Teacher, progress: Progress) -> Log:
+    """The log's observations with a teacher's advice. Names of actions that fit the teacher are kept."""
+    ask = teacher.scores if teacher.has_scores else teacher.act
+    low, high = np.array(teacher.low, np.float32), np.array(teacher.high, np.float32)
+    answers, curvatures = [], []
+    for start in range(0, len(log.obs), _TEACHER_ROWS):
+        progress("asking the teacher", 0.0)
+        rows = log.obs[start : start + _TEACHER_ROWS, : teacher.n_inputs]
+        answers.append(ask(rows) if teacher.heads else ask(rows).clip(low, high))
+        if not teacher.heads:
+            curvatures.append(costs.teacher_curvature(teacher, rows, answers[-1], low, high))
+    count = len(teacher.heads or teacher.low)
+    names = entry_names("action", count) if count > 1 else ["action"]
+    fits = (tuple(map(len, log.heads)), len(log.outputs)) == (teacher.heads, len(teacher.low))
+    return replace(
+        log,
+        heads=log.heads if fits else tuple(map(Head.numbered, teacher.heads, names)),
+        outputs=log.outputs if fits else tuple(map(Output, names, low, high)),
+        scores=np.concatenate(answers) if teacher.has_scores else None,
+        actions=None if teacher.has_scores else np.concatenate(answers),
+        curvature=np.concatenate(curvatures) if curvatures else None,
+    )
+
+
+def learn(log: Log, settings: Settings, progress: Progress) -> tuple[Policy, dict[str, Any]]:
+    """The tree, and what a method of the paper chose. The tree's provenance has its held-out figures."""
+    sizes = tuple(map(len, log.heads))
+    masks = _mask_inputs(log)
+    goal = _goal(log, masks, settings)
+    training, held_out = _parted(goal.all_rows(), settings.seed)
+
+    def policy_of(body: Body) -> Policy:
+        guards = mask_guards(log.heads, masks.start) if masks else ()
+        return Policy(
+            inputs=Inputs(log.input_names), body=body, heads=log.heads, outputs=log.outputs, guards=guards
+        )
+
+    chosen: dict[str, Any] = {}
+    if settings.method is None:
+        body = fitting.fit(
+            log.obs, goal, settings.max_leaves, splits=settings.splits, rows=training, progress=progress
+        )
+    else:
+        if not sizes or settings.method == "viper" or log.weight is not None:
+            raise DpicError(
+                f"--method {settings.method} "
+                + (
+                    "needs an environment; viper-m does not"
+                    if settings.method == "viper"
+                    else "takes discrete actions without weights"
+                )
+            )
+        obs, regrets = log.obs[training], goal.take(training)
+        body, chosen = paper.paper_tree(
+            settings.method,
+            settings.max_leaves,
+            sample=lambda _: (obs, _scores(log, masks)[training]),
+            score=lambda tree: -fitting.mean_cost(tree, obs, regrets),
+            heads=sizes,
+            seed=settings.seed,
+            progress=progress,
+        )
+    policy = policy_of(body)
+    record: dict[str, Any] = {"rows": len(training)}
+    if len(held_out):
+        record["held_out"] = _figures(policy, log.obs[held_out], goal.take(held_out))
+    return replace(policy, provenance=record), chosen
+
+
+def _mask_inputs(log: Log) -> slice | None:
+    """Where `action_mask[0]`, `action_mask[1]`... are among the inputs, if there is one for each action."""
+    wanted = tuple(entry_names(MASK, sum(map(len, log.heads))))
+    if not wanted or wanted[0] not in log.input_names:
+        return None
+    start = log.input_names.index(wanted[0])
+    if log.input_names[start : start + len(wanted)] != wanted:
+        raise DpicError(
+            f"the log has {len(wanted)} actions, so its masks must be {wanted[0]} to {wanted[-1]}"
+        )
+    return slice(start, start + len(wanted))
+
+
+def _scores(log: Log, masks: slice | None) -> np.ndarray:
+    sizes = tuple(map(len, log.heads))
+    scores = -costs.cloning_costs(np.asarray(log.actions), sizes) if log.scores is None else log.scores
+    return costs.masked(scores, log.obs[:, masks] > 0, sizes) if masks else scores
+
+
+def _goal(log: Log, masks: slice | None, settings: Settings) -> Goal:
+    if log.heads:
+        sizes = tuple(map(len, log.heads))
+        return Costs(costs.advantage_costs(_scores(log, masks), sizes), sizes, log.weight)
+    assert log.actions is not None
+    low, high = np.array([(output.low, output.high) for output in log.outputs]).T
+    # With nothing else to go by, each output's error counts in units of its own spread.
+    spread = log.actions.var(axis=0, dtype=np.float64)
+    curvature = 1 / np.where(spread > 1e-30, spread, 1) if log.curvature is None else log.curvature
+    return Targets(log.actions, low, high, curvature, settings.linear_leaves, log.weight)
+
+
+def _parted(rows: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rows to learn from and rows to hold out, in long runs, since a step is much like the one before it."""
+    if len(rows) < _LEAST_ROWS_TO_HOLD_OUT:
+        return rows, rows[:0]
+    blocks = min(_BLOCKS, len(rows))
+    lengths = np.diff(np.arange(blocks + 1) * len(rows) // blocks)
+    held = np.repeat(np.random.default_rng(seed).permutation(blocks) < blocks // _ONE_IN, lengths)
+    return rows[~held], rows[held]
+
+
+def _figures(policy: Policy, obs: np.ndarray, goal: Goal) -> dict[str, Any]:
+    """Of the policy as it ships, masks included. Any action of least cost agrees with the teacher."""
+    decisions = policy.decisions(obs)
+    if isinstance(goal, Costs):
+        columns = decisions + [head.start for head in policy.columns]
+        lost = np.take_along_axis(goal.table, columns, axis=1).sum(axis=1, dtype=np.float64)
+        closeness = {"agreement": float(np.average(lost == 0, weights=goal.weight))}
+    else:
+        squared = (decisions.astype(np.float64) - goal.actions) ** 2
+        lost = (squared * goal.curvature).sum(axis=1)
+        closeness = {"action_error": float(np.average(squared.mean(axis=1), weights=goal.weight) ** 0.5)}
+    return {"cost": float(np.average(lost, weights=goal.weight)), **closeness, "rows": len(obs)}

@@ -1,0 +1,94 @@
+"""`dpic collect`: the states that a teacher visits, with what it makes of them."""
+
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dpic.learn.logs.arrays import write_arrays
+from dpic.learn.logs.log import Log, check_size
+from dpic.learn.teaching import Tutor
+from dpic.policy import storage
+from dpic.policy.errors import DpicError
+from dpic.policy.progress import Progress, quiet
+from dpic.rollout.episodes import Episodes, visit
+from dpic.rollout.seeds import training_seeds
+from dpic.rollout.task import EnvSource, open_task
+from dpic.teachers.options import TeacherOptions
+from dpic.workflows.eval import report_doubts
+
+_BATCH_STEPS = 2000
+
+
+@dataclass(frozen=True)
+class Collection:
+    output: str
+    environment: str
+    rows: int
+    episodes: int
+    mean_return: float
+
+
+def collect(
+    teacher: object,
+    env: EnvSource,
+    output: storage.PathLike = "data.npz",
+    *,
+    steps: int = 100_000,
+    seed: int = 0,
+    env_kwargs: Mapping[str, Any] | None = None,
+    max_episode_steps: int | None = None,
+    action_masks: bool | None = None,
+    teacher_options: TeacherOptions | None = None,
+    notify: Callable[[str], object] = warnings.warn,
+    progress: Progress = quiet,
+) -> Collection:
+    """Play whole episodes until they hold `steps` rows, and write them as a log that `distill` reads."""
+    if Path(output).suffix.lower() != ".npz":
+        raise DpicError(f"the output's name must end in .npz, but is {output}")
+    if steps < 1:
+        raise DpicError(f"the number of steps must be at least 1, not {steps}")
+    storage.check_output(output, teacher)
+    with closing(open_task(env, env_kwargs, max_episode_steps=max_episode_steps, masks=action_masks)) as task:
+        check_size(output, 4 * steps * len(task.input_names))
+        tutor = Tutor.hired(teacher, task, teacher_options)
+        played = _play(tutor, steps, seed, progress)
+        report_doubts(played, task, tutor, notify)
+        episode = np.repeat(np.arange(len(played.lengths), dtype=np.int32), played.lengths)
+        write_arrays(output, _advised(played, tutor), tutor.teacher.kind, episode=episode)
+    return Collection(
+        os.fspath(output), task.name, played.steps, len(played.lengths), float(played.returns.mean())
+    )
+
+
+def _play(tutor: Tutor, steps: int, seed: int, progress: Progress) -> Episodes:
+    seeds, parts, done = training_seeds(seed), [], 0
+    while done < steps:
+        progress("playing episodes", done / steps)
+        parts.append(visit(tutor.task, tutor.act, min(_BATCH_STEPS, steps - done), seeds))
+        done += parts[-1].steps
+    return Episodes.joined(parts)
+
+
+def _advised(played: Episodes, tutor: Tutor) -> Log:
+    task, teacher = tutor.task, tutor.teacher
+    actions = tutor.actions(played)
+    return Log(
+        obs=played.observations,
+        input_names=task.input_names,
+        heads=task.heads,
+        outputs=task.outputs,
+        scores=tutor.scores(played).astype(np.float32) if teacher.has_scores else None,
+        actions=actions - [head.values[0] for head in task.heads] if task.heads else actions,
+        curvature=tutor.curvature(played, actions) if task.outputs else None,
+        origin={
+            "teacher": os.path.basename(teacher.name),
+            "teacher_digest": teacher.digest,
+            "environment": task.name,
+        },
+    )
