@@ -38,11 +38,8 @@ class _ThroughTorch:
             if hasattr(self.policy, "quantile_net"):
                 return self.policy.quantile_net(tensors).mean(dim=1).numpy()
             wrapper = self.policy.get_distribution(tensors)
-            heads = getattr(wrapper, "distributions", None) or [wrapper]  # masked heads are wrapped singly
-            inner = [head.distribution for head in heads]
-            logits = torch.hstack(
-                [head.logits for head in (inner[0] if isinstance(inner[0], list) else inner)]
-            )
+            heads = getattr(wrapper, "distributions", None) or wrapper.distribution
+            logits = torch.hstack([head.logits for head in (heads if isinstance(heads, list) else [heads])])
         if self.actions.parts[0].kind == "binary":
             return np.insert(logits.numpy(), np.arange(logits.shape[1]), 0, axis=1)
         return logits.numpy()

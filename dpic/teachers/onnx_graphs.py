@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-_RESHAPING = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
+_RESHAPING = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 _CHOOSING = {"ArgMax", "Multinomial"}
 _NORMALISING = {"Softmax", "LogSoftmax"}
 _MAX_STEPS = 1000
@@ -39,6 +39,8 @@ class Graph:
     def scores(self, choice: Any) -> tuple[str, bool]:
         """The value that a choice is made from, before any softmax; and whether it is logits."""
         node = self.producer.get(choice.input[0])
+        if node and node.op_type == "Log":
+            node = self._source(node.input[0])
         if node and node.op_type in _NORMALISING:
             return node.input[0], True
         return choice.input[0], choice.op_type == "Multinomial"
