@@ -1,0 +1,1 @@
+"""Claims about whole episodes: a policy in a loop with a system's equations."""

@@ -1,0 +1,158 @@
+"""A picture of each claim: the sets that were shown to hold every episode, and the episode that fails."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dpic.policy import storage
+from dpic.policy.errors import DpicError, import_extra
+from dpic_verify.closed_loop import frames
+from dpic_verify.closed_loop.claims import Claims
+from dpic_verify.closed_loop.falsifying import random_trials
+from dpic_verify.closed_loop.findings import Cover, Reach
+from dpic_verify.closed_loop.loops import Loop
+from dpic_verify.closed_loop.proving import refine
+from dpic_verify.closed_loop.reaching import Attempt, bounds
+from dpic_verify.closed_loop.results import ClaimResult
+from dpic_verify.closed_loop.simulating import simulate
+from dpic_verify.closed_loop.tape import Floats
+
+_FORMATS = ("png", "svg", "pdf")
+_PIXELS = 500
+_MOST_PANELS = 4
+_MOST_BOXES_KEPT = 1 << 21
+_SEARCH_SECONDS = 1.0
+_EPISODES, _HORIZON = 12, 500
+_SETS, _SAMPLES, _FAILURE = "#9ecae1", "#3b6a8c", "#d62728"
+
+
+def check_drawing(path: storage.PathLike) -> None:
+    """Refuse, before any proof starts, a picture that cannot be made."""
+    if _format(path) not in _FORMATS:
+        raise DpicError(f"cannot draw {path}: its name must end in .png, .svg or .pdf")
+    storage.check_output(path)
+    import_extra("matplotlib", "report")
+
+
+def _format(path: storage.PathLike) -> str:
+    return Path(path).suffix[1:].lower()
+
+
+def draw(claims: Claims, results: Sequence[ClaimResult], path: storage.PathLike) -> None:
+    """A row for each claim, and a panel for each pair of state variables."""
+    check_drawing(path)
+    n_panels = min((len(claims.system.states) + 1) // 2, _MOST_PANELS)
+    size = 1 + 5.5 * n_panels, 4.5 * len(results)
+    figure = import_extra("matplotlib.figure", "report").Figure(figsize=size, layout="constrained")
+    rows = figure.subfigures(len(results), squeeze=False)[:, 0]
+    for row, claim, result in zip(rows, claims.claims, results, strict=True):
+        row.suptitle(f"{result.name}: {result.verdict}", parse_math=False)
+        if result.verdict != "vacuous":
+            _draw_claim(row, n_panels, Loop(claims.policy, claims.system, claim), result)
+    with storage.replacing(path) as file:
+        figure.savefig(file, format=_format(path), dpi=110)
+
+
+def _draw_claim(row: Any, n_panels: int, loop: Loop, result: ClaimResult) -> None:
+    """A state of one variable is drawn against the step, which stands as one more variable."""
+    names = (*loop.system.states, "step")
+    last = loop.n_states - 1
+    pairs = [(min(2 * n, last - 1), min(2 * n + 1, last)) if last else (1, 0) for n in range(n_panels)]
+    covers = result.covers or _furthest(loop)
+    shadows = [_Shadow(pair) for pair in pairs]
+    steps = -1
+    for boxes in _reached(loop, covers):
+        steps = max(steps, int(boxes[0, 0, -1]))
+        for shadow in shadows:
+            shadow.add(boxes)
+
+    horizon = min(_HORIZON if loop.claim.within is None else loop.claim.within, _HORIZON)
+    trials = random_trials(loop, loop.system.start, _EPISODES, np.random.default_rng(0))
+    tracks = simulate(loop, trials.starts, trials.disturbances, horizon, recorded=horizon).track
+    panels = row.subplots(1, n_panels, squeeze=False)[0]
+    for panel, pair, shadow in zip(panels, pairs, shadows, strict=True):
+        shadow.draw(
+            panel,
+            "reachable" if result.verdict == "proved" and result.covers else f"reachable by step {steps}",
+        )
+        for number, track in enumerate(tracks):
+            label = None if number else "simulated"
+            panel.plot(*_timed(track)[:, pair].T, color=_SAMPLES, linewidth=0.4, alpha=0.6, label=label)
+        if result.counterexample:
+            points = _timed(np.array(result.counterexample.trajectory))[:, pair]
+            panel.plot(*points.T, color=_FAILURE, marker="X", markevery=[-1], label="failing")
+        starts = np.column_stack([loop.system.start, [0, 0]])[:, pair]
+        panel.plot(starts[[0, 1, 1, 0, 0], 0], starts[[0, 0, 1, 1, 0], 1], color="black", label="starts")
+        panel.set(xlabel=names[pair[0]], ylabel=names[pair[1]])
+    row.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+
+
+def _timed(track: Floats) -> Floats:
+    return np.column_stack([track, np.arange(len(track))])
+
+
+def _furthest(loop: Loop) -> tuple[Cover, ...]:
+    """For a verdict that needed no sets, the grid that gets furthest in a short time."""
+    deadline, best = time.monotonic() + _SEARCH_SECONDS, Reach(-1, "")
+    for finding in refine(loop, frames.plain_layout(frames.sample(loop))):
+        best = finding if isinstance(finding, Reach) and finding.steps >= best.steps else best
+        if best.proved or time.monotonic() > deadline:
+            break
+    return best.covers
+
+
+def _reached(loop: Loop, covers: Sequence[Cover]) -> Iterator[Floats]:
+    """The boxes of each step, around the state and the step."""
+    for cover in covers:
+        attempt, step = Attempt(loop, cover.grid, cover.start), -1
+        for _ in attempt.run():
+            if attempt.steps > step and len(attempt.fresh):
+                step, boxes = attempt.steps, bounds(cover.grid.frame.back, attempt.fresh)
+                yield np.concatenate(
+                    [boxes, np.broadcast_to([[step], [step + 0.99]], (len(boxes), 2, 1))], axis=2
+                )
+            if attempt.steps == cover.steps:
+                break
+
+
+class _Shadow:
+    """The union of boxes, seen along all but two axes."""
+
+    def __init__(self, pair: tuple[int, int]) -> None:
+        self.pair, self.count = pair, 0
+        self.boxes: list[Floats] = []
+
+    def add(self, boxes: Floats) -> None:
+        self.boxes.append(boxes[:, :, self.pair])
+        self.count += len(boxes)
+        if self.count > _MOST_BOXES_KEPT:  # keep the pixels that they cover in their stead
+            covered, (low, high) = self._pixels()
+            corners = np.argwhere(covered)[:, None] + np.array([[0.01], [0.99]])
+            self.boxes, self.count = [low + corners * (high - low) / _PIXELS], len(corners)
+
+    def _pixels(self) -> tuple[np.ndarray, Floats]:
+        boxes = np.concatenate(self.boxes)
+        low, high = boxes[:, 0].min(axis=0), boxes[:, 1].max(axis=0)
+        high = np.maximum(high, low + 1e-6 * (1 + np.abs(low)))
+        corners = np.minimum((boxes - low) / (high - low) * _PIXELS, _PIXELS - 1).astype(int) + np.array(
+            [[0], [1]]
+        )
+        counts = np.zeros((_PIXELS + 1, _PIXELS + 1), np.int64)
+        for across, up in np.ndindex(2, 2):
+            np.add.at(counts, (corners[:, across, 0], corners[:, up, 1]), 1 if across == up else -1)
+        return counts.cumsum(axis=0).cumsum(axis=1)[:-1, :-1] > 0, np.array([low, high])
+
+    def draw(self, panel: Any, label: str) -> None:
+        if self.boxes:
+            covered, span = self._pixels()
+            colours = import_extra("matplotlib.colors", "report").ListedColormap(["none", _SETS])
+            panel.use_sticky_edges = False
+            panel.imshow(
+                covered.T, colours, vmin=0, vmax=1, aspect="auto", origin="lower", extent=span.T.ravel()
+            )
+            panel.fill([], [], color=_SETS, label=label)

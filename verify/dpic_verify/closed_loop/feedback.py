@@ -1,0 +1,104 @@
+"""What a learner needs to mend a policy that breaks a claim: a quick score, failing starts, and their inputs."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dpic.policy.errors import DpicError
+from dpic.policy.expression import TRUE
+from dpic.policy.floats import FLOAT32_MAX
+from dpic.policy.policy import Policy
+from dpic.policy.rules import RuleFile
+from dpic_verify.closed_loop.claims import Claim, Claims, read_claims
+from dpic_verify.closed_loop.falsifying import played, random_trials, rounds
+from dpic_verify.closed_loop.findings import Failure
+from dpic_verify.closed_loop.loops import Loop
+from dpic_verify.closed_loop.racing import race
+from dpic_verify.closed_loop.simulating import Runs, evaluate, simulate
+from dpic_verify.closed_loop.tape import Floats
+
+_ROUNDS = 5
+_OPERATIONS_A_ROUND = 600_000
+_STEPS_SHOWN = 100
+_REMEMBERED = 256
+
+
+@dataclass(frozen=True)
+class Examined:
+    """`starts` has states along each failing episode, from its start on, or where a proof gave up."""
+
+    proved: bool
+    starts: Floats
+
+
+class Feedback:
+    """For policies that all have the same inputs and actions."""
+
+    def __init__(self, file: RuleFile) -> None:
+        self._file = file
+        self._claims: Claims | None = None
+        self._failures: list[tuple[Claim, Failure]] = []
+        self._shortfalls: dict[str, float] = {}
+
+    def _loops(self, policy: Policy) -> list[Loop]:
+        self._claims = self._claims or read_claims(self._file, policy)
+        if self._claims.system.is_empty:
+            raise DpicError(f"{self._file.path}: the box of starts is empty, so no claim can be proved")
+        return [Loop(policy, self._claims.system, claim) for claim in self._claims.claims]
+
+    def shortfall(self, policy: Policy) -> float:
+        """0 if a quick, repeatable search breaks no claim. Otherwise up to 1: the easier to break, the more."""
+        if policy.digest not in self._shortfalls:
+            if len(self._shortfalls) == _REMEMBERED:
+                self._shortfalls.clear()
+            self._shortfalls[policy.digest] = float(np.mean(list(map(self._shortfall, self._loops(policy)))))
+        return self._shortfalls[policy.digest]
+
+    def _shortfall(self, loop: Loop) -> float:
+        known = (
+            played(loop, failure.trial, 2 * failure.steps if claim.within is None else claim.within)
+            for claim, failure in self._failures
+            if claim.name == loop.claim.name
+        )
+        searches = itertools.chain(itertools.islice(rounds(loop, _OPERATIONS_A_ROUND), _ROUNDS), known)
+        for number, (runs, failure) in enumerate(searches, 1):
+            if failure:  # from 1 / (number + 1) to 1 / number
+                return (1 + _severity(runs) / number) / (number + 1)
+        return 0.0
+
+    def examine(self, policy: Policy, seconds: float) -> Examined:
+        """Try to prove each claim. `shortfall` tries the failing episodes from now on."""
+        proved, starts = True, []
+        for loop in self._loops(policy):
+            finding = race(loop, seconds)
+            proved &= not isinstance(finding, Failure) and finding.proved
+            if isinstance(finding, Failure):
+                self._failures.append((loop.claim, finding))
+                self._shortfalls.clear()
+                trial, steps = finding.trial, finding.steps
+                track = simulate(loop, trial.starts, trial.disturbances, steps, recorded=steps).track[0]
+                starts += [track[0], *track[-1::-_STEPS_SHOWN][1:4]]
+            elif finding.stuck is not None:
+                starts.append(finding.stuck)
+        return Examined(proved, np.reshape(starts, (-1, loop.n_states)))
+
+    def observations(self, policy: Policy, starts: Floats) -> NDArray[np.float32]:
+        """What the policy sees in the first steps from those states."""
+        loop = self._loops(policy)[0]
+        loop = Loop(policy, loop.system, replace(loop.claim, always=True, condition=TRUE))
+        trials = random_trials(loop, loop.system.start, len(starts), np.random.default_rng(0))
+        runs = simulate(loop, starts, trials.disturbances, _STEPS_SHOWN, recorded=_STEPS_SHOWN)
+        variables = np.concatenate([runs.track[:, :-1], trials.pushes(_STEPS_SHOWN)], axis=2)
+        seen = evaluate(loop.view, variables[np.arange(_STEPS_SHOWN) < runs.steps[:, None]])[
+            :, : len(policy.inputs)
+        ]
+        return seen[(np.abs(seen) <= FLOAT32_MAX).all(axis=1)].astype(np.float32)
+
+
+def _severity(runs: Runs) -> float:
+    """From 0 to 1: more for each episode that fails, and more for failing soon."""
+    return float(np.mean(runs.failed / np.log2(2 + runs.steps)))

@@ -1,0 +1,66 @@
+"""What the methods find out about a claim. Each is a generator, which pauses often so that they can take turns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dpic_verify.closed_loop.reaching import Grid
+from dpic_verify.closed_loop.tape import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Trials:
+    """For each episode, its start and a row of disturbances for each step of a period."""
+
+    starts: Floats
+    disturbances: Floats
+
+    def take(self, rows: Any) -> Trials:
+        return Trials(self.starts[rows], self.disturbances[rows])
+
+    def pushes(self, steps: int) -> Floats:
+        """The disturbances of each episode's first steps."""
+        return self.disturbances[:, np.arange(steps) % self.disturbances.shape[1]]
+
+    def joined(self, other: Trials) -> Trials:
+        return Trials(
+            np.vstack([self.starts, other.starts]), np.vstack([self.disturbances, other.disturbances])
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Failure:
+    """An episode that breaks the claim in simulation."""
+
+    trial: Trials
+    steps: int
+
+
+@dataclass(frozen=True, eq=False)
+class Cover:
+    """What it takes to compute an attempt's sets again."""
+
+    grid: Grid
+    start: Floats
+    steps: int
+
+
+@dataclass(frozen=True, eq=False)
+class Reach:
+    """No episode breaks the claim in the steps up to `steps`. If it is `proved`, there is no more to follow.
+
+    `stuck` is a state near which it gave up.
+    """
+
+    steps: int
+    method: str
+    proved: bool = False
+    covers: tuple[Cover, ...] = ()
+    stuck: Floats | None = None
+
+
+Method = Iterator[Failure | Reach | None]

@@ -1,0 +1,96 @@
+"""A policy, a system and a claim, joined on one tape."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+from dpic.policy.policy import Policy
+from dpic_verify.closed_loop import tape as op
+from dpic_verify.closed_loop.claims import Claim
+from dpic_verify.closed_loop.controller import decision
+from dpic_verify.closed_loop.equations import computed, margin, written
+from dpic_verify.closed_loop.systems import System
+from dpic_verify.closed_loop.tape import Floats, Program, Tape
+
+# The results of each program that makes a step: whether the next state breaks the claim, whether the episode
+# must be followed beyond it, one more that depends on the program, and then that next state.
+BROKEN, GOING, EXTRA, NEXT = range(4)
+GIVEN = MARGIN = EXTRA
+
+
+class Loop:
+    """Simulation and proofs run the same operations, so they cannot disagree on what the loop is."""
+
+    def __init__(self, policy: Policy, system: System, claim: Claim) -> None:
+        self.policy, self.system, self.claim = policy, system, claim
+        self.n_states, self.n_variables = len(system.states), len(system.states) + len(system.disturbances)
+        self._tape = tape = Tape(self.n_variables)
+        self._state, variables = range(self.n_states), range(self.n_variables)
+        self._undecided = [tape.number(math.nan)] * len(policy.action_names)
+
+        self._now = computed(tape, system.formulas, variables, self._undecided)
+        self._holds = written(tape, claim.condition, self._now)
+        self._obs = [written(tape, observation, self._now) for observation in system.observations]
+        if policy.inputs.precision == "float32":
+            self._obs = [tape.apply(op.FLOAT32, value) for value in self._obs]
+        self._decision = decision(tape, policy, self._obs)
+        inputs = computed(tape, system.formulas, variables, self._decision)
+        self._next = [written(tape, equation, inputs, self._decision) for equation in system.step]
+        self._then = computed(
+            tape, system.formulas, [*self._next, *variables[self.n_states :]], self._undecided
+        )
+
+    def _outcome(self, tape: Tape, holds: int, ends: int) -> tuple[int, int]:
+        """Whether a state breaks the claim, and whether the episode must be followed beyond it."""
+        fails, goes_on = tape.negation(holds), tape.negation(ends)
+        if self.claim.always:
+            return fails, tape.all_of([holds, goes_on])
+        return tape.all_of([fails, ends]), tape.all_of([fails, goes_on])
+
+    def _stepping(self, extra: int) -> Program:
+        holds, ends = (
+            written(self._tape, part, self._then) for part in (self.claim.condition, self.system.ends)
+        )
+        return self._tape.program([*self._outcome(self._tape, holds, ends), extra, *self._next])
+
+    @cached_property
+    def simulated_start(self) -> Program:
+        """Step 0, at which no episode has ended, with the MARGIN of the claim's condition."""
+        outcome = self._outcome(self._tape, self._holds, self._tape.false)
+        return self._tape.program(
+            [*outcome, margin(self._tape, self.claim.condition, self._now), *self._state]
+        )
+
+    @cached_property
+    def simulated_step(self) -> Program:
+        """A step, with the MARGIN of the claim's condition after it."""
+        return self._stepping(margin(self._tape, self.claim.condition, self._then))
+
+    def start_in(self, box: Floats) -> Program:
+        """Step 0, GIVEN that the state is in a box."""
+        tape = Tape(self.n_variables)
+        sides = [[tape.number(end) for end in side] for side in box]
+        pairs: list[Sequence[int]] = [
+            *zip(sides[0], self._state, strict=True),
+            *zip(self._state, sides[1], strict=True),
+        ]
+        inside = tape.all_of([tape.less(*pair, strict=False) for pair in pairs])
+        undecided = [tape.false] * len(self._undecided)
+        holds = written(
+            tape,
+            self.claim.condition,
+            computed(tape, self.system.formulas, range(self.n_variables), undecided),
+        )
+        return tape.program([*self._outcome(tape, holds, tape.false), inside, *self._state])
+
+    @cached_property
+    def step(self) -> Program:
+        """A step, GIVEN that the episode was followed this far: boxes also hold states that are not."""
+        return self._stepping(self._outcome(self._tape, self._holds, self._tape.false)[GOING])
+
+    @cached_property
+    def view(self) -> Program:
+        """The policy's inputs, and then its decision."""
+        return self._tape.program([*self._obs, *self._decision])

@@ -1,0 +1,66 @@
+"""Deciding one claim: the methods take turns until one has the answer or the time is up."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+
+from dpic.policy.progress import Progress, quiet
+from dpic_verify.closed_loop import frames
+from dpic_verify.closed_loop.falsifying import falsify
+from dpic_verify.closed_loop.findings import Failure, Method, Reach
+from dpic_verify.closed_loop.loops import Loop
+from dpic_verify.closed_loop.proving import divide, refine
+from dpic_verify.closed_loop.tape import Floats, is_piecewise_linear
+
+_LEADER_SHARE = 4.0
+_Z3_HANDICAP = 0.1  # seconds that each other method gets first, since most claims need no more
+
+
+@dataclass
+class _Runner:
+    method: Method
+    spent: float = 0.0
+
+
+def race(loop: Loop, seconds: float, progress: Progress = quiet) -> Failure | Reach:
+    """A failing episode, a proof, or the attempt that got furthest."""
+    deadline, best, leader = time.monotonic() + seconds, Reach(-1, ""), None
+    falsifier = falsify(loop)
+    if failure := next(falsifier):
+        return failure
+    runners = [*_provers(loop), _Runner(falsifier)]
+    while (left := deadline - time.monotonic()) > 0:
+        progress(f"{loop.claim.name}: followed to step {max(best.steps, 0)}", 1 - left / seconds)
+        runner = min(runners, key=lambda runner: runner.spent)
+        began = time.thread_time()
+        try:
+            finding = next(runner.method)
+        except StopIteration:
+            runners.remove(runner)
+            continue
+        runner.spent += (time.thread_time() - began) / (_LEADER_SHARE if runner is leader else 1.0)
+        if isinstance(finding, Failure) or (finding and finding.proved):
+            return finding
+        if finding and (
+            finding.steps > best.steps or (finding.steps == best.steps and finding.stuck is not None)
+        ):
+            best, leader = finding, runner if loop.claim.always else None
+    return best
+
+
+def _provers(loop: Loop) -> list[_Runner]:
+    steps = frames.sample(loop)
+    plain = frames.plain_layout(steps)
+    runners = [_Runner(refine(loop, layout)) for layout in (plain, *frames.derived_layouts(loop, steps))]
+    if loop.claim.within is not None:
+        runners.append(_Runner(divide(loop, plain)))
+    if is_piecewise_linear(loop.step):
+        runners.append(_Runner(_solve(loop, plain.span), _Z3_HANDICAP))
+    return runners
+
+
+def _solve(loop: Loop, span: Floats) -> Method:
+    from dpic_verify.closed_loop.solving import solve
+
+    yield from solve(loop, span)

@@ -1,0 +1,72 @@
+"""A failing episode, checked against the Policy itself and played again in Gymnasium."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from dpic_verify.closed_loop.falsifying import played
+from dpic_verify.closed_loop.findings import Failure, Trials
+from dpic_verify.closed_loop.loops import BROKEN, GOING, Loop
+from dpic_verify.closed_loop.results import Trajectory
+from dpic_verify.closed_loop.simulating import evaluate, simulate
+from dpic_verify.closed_loop.tape import Floats
+
+
+def place(env: Any, state: Floats) -> None:
+    """Put a built-in model's environment, once it is reset, in a state."""
+    env.unwrapped.state = np.array(state, dtype=np.float64)
+
+
+def trajectory_of(loop: Loop, failure: Failure) -> Trajectory:
+    policy, system, failure = loop.policy, loop.system, _shortened(loop, failure)
+    steps, trial = failure.steps, failure.trial
+    states = simulate(loop, trial.starts, trial.disturbances, steps, recorded=steps).track[0]
+    pushes = trial.pushes(steps + 1)[0]
+    inputs, decisions = np.hsplit(evaluate(loop.view, np.hstack([states, pushes])), [len(policy.inputs)])
+    own = policy.decisions(inputs)
+    if not np.array_equal(own, decisions):
+        raise AssertionError("the simulated policy differs from the policy")
+    actions = [policy.action_of(tuple(decision)) for decision in own.tolist()]
+    in_gymnasium = system.environment and _fails_in_gymnasium(loop, states[0], pushes)
+    return Trajectory(
+        input=tuple(inputs[0].tolist()),
+        action=actions[0],
+        state_names=system.states,
+        start=tuple(states[0].tolist()),
+        trajectory=tuple(map(tuple, states.tolist())),
+        actions=tuple(actions[:steps]),
+        disturbances=dict(zip(system.disturbances, map(tuple, pushes[:steps].T.tolist()), strict=True)),
+        replayed_in=system.environment if in_gymnasium else None,
+    )
+
+
+def _shortened(loop: Loop, failure: Failure) -> Failure:
+    """The same failure from a start with as few digits as will do."""
+    starts = np.array(
+        [[float(f"{value:.{digits}g}") for value in failure.trial.starts[0]] for digits in range(1, 18)]
+    )
+    for start in np.clip(starts, *loop.system.start):
+        if shorter := played(loop, Trials(start[None], failure.trial.disturbances), failure.steps)[1]:
+            return shorter
+    raise AssertionError("a failing episode does not fail again")
+
+
+def _fails_in_gymnasium(loop: Loop, start: Floats, noise: Floats) -> bool:
+    """The environment moves the state. The model's sensors, which add the noise, show it to the policy."""
+    import gymnasium
+
+    assert loop.system.environment is not None
+    policy, state, ended = loop.policy, start, False
+    with gymnasium.make(loop.system.environment).unwrapped as env:
+        env.reset(seed=0)
+        place(env, start)
+        for row in noise[:-1]:
+            if ended or not evaluate(loop.simulated_start, state[None])[0, GOING]:
+                break
+            action = policy.act(evaluate(loop.view, np.append(state, row)[None])[0, : len(policy.inputs)])
+            is_choice = isinstance(env.action_space, gymnasium.spaces.Discrete)
+            ended = env.step(int(action) if is_choice else np.array(action, np.float32).reshape(1))[2]  # type: ignore[arg-type]
+            state = np.array(env.state, dtype=np.float64)  # type: ignore[attr-defined]
+    return bool(evaluate(loop.simulated_start, state[None])[0, BROKEN if loop.claim.always else GOING])

@@ -1,0 +1,43 @@
+"""What the verifier answers about a claim. The fields are the keys of `dpic verify --json`."""
+
+from __future__ import annotations
+
+from dataclasses import InitVar, dataclass
+from typing import Any
+
+from dpic.policy.actions import ActionValue
+from dpic_verify.results import Counterexample, Result
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trajectory(Counterexample):
+    """A failing episode. `input` and `action` are those of its first step.
+
+    `trajectory` has the state at each step, from `start` to the failure. `actions` and `disturbances` have an
+    entry for each step taken. `replayed_in` is the Gymnasium environment that failed in the same way, if any.
+    """
+
+    state_names: tuple[str, ...]
+    start: tuple[float, ...]
+    trajectory: tuple[tuple[float, ...], ...]
+    actions: tuple[ActionValue | tuple[ActionValue, ...], ...]
+    disturbances: dict[str, tuple[float, ...]]
+    replayed_in: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClaimResult(Result):
+    """`steps` is a bound that was proved, or None if there is none or the claim holds for ever.
+
+    For `always`, the condition holds up to that step. For `eventually`, every episode gets there by that step.
+    """
+
+    counterexample: Trajectory | None = None
+    steps: int | None = None
+    trusts: tuple[str, ...] = ()
+    covers: InitVar[
+        tuple[Any, ...]
+    ] = ()  # the proof's grids, for drawing; no field, so that JSON leaves it out
+
+    def __post_init__(self, covers: tuple[Any, ...]) -> None:
+        object.__setattr__(self, "covers", covers)

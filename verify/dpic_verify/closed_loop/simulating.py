@@ -1,0 +1,139 @@
+"""The loop on single states, compiled."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dpic_verify.closed_loop import tape as op
+from dpic_verify.closed_loop.compiling import inner, kernel
+from dpic_verify.closed_loop.loops import BROKEN, GOING, MARGIN, NEXT, Loop
+from dpic_verify.closed_loop.tape import Floats, Integers, Program
+
+
+@inner
+def _run(program: Program, values: Floats) -> None:
+    ops, nodes, tests = program.ops, program.nodes, program.tests
+    for index in range(len(ops)):
+        operation = ops[index, 0]
+        if operation >= op.CHOOSE:
+            node = ops[index, 2]
+            while node >= 0:
+                test = nodes[node, 0]
+                a, b = values[tests[test, 0]], values[tests[test, 1]]
+                node = nodes[node, 1] if a < b or (a == b and not tests[test, 2]) else nodes[node, 2]
+            value = values[~node]
+        else:
+            a, b = values[np.uint64(ops[index, 2])], values[np.uint64(ops[index, 3])]
+            if operation == op.ADD:
+                value = a + b
+            elif operation == op.SUBTRACT:
+                value = a - b
+            elif operation == op.MULTIPLY:
+                value = a * b
+            elif operation == op.DIVIDE:
+                value = a / b
+            elif operation == op.MINIMUM:
+                value = a if a <= b or a != a else b
+            elif operation == op.MAXIMUM:
+                value = a if a >= b or a != a else b
+            elif operation == op.NEGATE:
+                value = -a
+            elif operation == op.ABSOLUTE:
+                value = abs(a)
+            elif operation == op.FLOAT32:
+                value = float(np.float32(a))
+            elif operation == op.FLOOR:
+                value = np.floor(a)
+            elif operation == op.SIN:
+                value = math.sin(a)
+            elif operation == op.COS:
+                value = math.cos(a)
+            elif operation == op.SQRT:
+                value = np.sqrt(a)
+            else:
+                value = math.exp(a)
+        values[np.uint64(ops[index, 1])] = value
+
+
+@kernel
+def _evaluate(program: Program, values: Floats, rows: Floats, results: Floats) -> None:
+    for row in range(len(rows)):
+        for variable in range(rows.shape[1]):
+            values[variable] = rows[row, variable]
+        _run(program, values)
+        for place in range(len(program.results)):
+            results[row, place] = values[program.results[place]]
+
+
+def evaluate(program: Program, rows: Floats) -> Floats:
+    """A program's results for each row of variables."""
+    results = np.empty((len(rows), len(program.results)))
+    _evaluate(program, program.constants.copy(), np.array(rows, np.float64, order="C"), results)
+    return results
+
+
+@kernel
+def _play(
+    program: Program,
+    values: Floats,
+    states: Floats,
+    disturbances: Floats,
+    steps: Integers,
+    margins: Floats,
+    track: Floats,
+) -> None:
+    """Play an episode from each of `states`, for `steps[run]` steps at most, and leave its last state there.
+
+    `disturbances[run]` has a row for each step, and repeats. `steps[run]` becomes the number taken, negated if
+    the last one broke the claim. `margins[run]` is lowered to the least margin met and raised to the greatest.
+    `track[run, k]` takes the state after step k + 1, as far as it has room.
+    """
+    results, n_states = program.results, states.shape[1]
+    for run in range(len(states)):
+        step, going, broken = 0, True, False
+        while step < steps[run] and going:
+            for axis in range(n_states):
+                values[axis] = states[run, axis]
+            for axis in range(disturbances.shape[2]):
+                values[n_states + axis] = disturbances[run, step % disturbances.shape[1], axis]
+            _run(program, values)
+            for axis in range(n_states):
+                states[run, axis] = values[results[NEXT + axis]]
+                if step < track.shape[1]:
+                    track[run, step, axis] = states[run, axis]
+            step, going, broken = step + 1, values[results[GOING]] != 0, values[results[BROKEN]] != 0
+            margin = values[results[MARGIN]]
+            margins[run, 0], margins[run, 1] = min(margins[run, 0], margin), max(margins[run, 1], margin)
+        steps[run] = -step if broken else step
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Episodes. `slack` is how far each was from failing, lower being worse. `track` begins with the start."""
+
+    steps: Integers
+    failed: NDArray[np.bool_]
+    slack: Floats
+    track: Floats
+
+
+def simulate(loop: Loop, starts: Floats, disturbances: Floats, horizon: int, recorded: int = 0) -> Runs:
+    """Play until the claim is decided or `horizon` steps are taken. The first `recorded` steps are kept."""
+    first = evaluate(loop.simulated_start, starts)
+    steps = np.where(first[:, GOING] != 0, horizon, 0)
+    states, margins = np.array(starts, order="C"), np.repeat(first[:, [MARGIN]], 2, axis=1)
+    track = np.full((len(starts), recorded, loop.n_states), np.nan)
+    program = loop.simulated_step
+    _play(program, program.constants.copy(), states, np.array(disturbances, order="C"), steps, margins, track)
+
+    failed, steps = (steps < 0) | (first[:, BROKEN] != 0), np.abs(steps)
+    if loop.claim.always:
+        slack = margins[:, 0]
+    else:
+        missed = evaluate(loop.simulated_start, states)[:, GOING] != 0
+        failed |= missed & (steps == loop.claim.within)
+        # Of two episodes that arrive in the same step, the one that overshoots less is nearer to being late.
+        slack = np.arctan(np.where(missed, margins[:, 1], np.abs(margins[:, 1]))) / 2 - steps
+    return Runs(steps, failed, np.nan_to_num(slack), np.concatenate([starts[:, None], track], axis=1))

@@ -1,0 +1,195 @@
+"""The tape: straight-line arithmetic on doubles, in which the policy, the equations and a claim all meet.
+
+Each register is written once. The only conditional is a decision diagram whose leaves are registers, so a
+tree, an `if` and an `and` are all one thing. A truth value is 0 or 1. Kernels interpret a tape, so they are
+compiled once for all models.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+
+ADD, SUBTRACT, MULTIPLY, DIVIDE, MINIMUM, MAXIMUM = range(6)
+NEGATE, ABSOLUTE, FLOAT32, FLOOR, SIN, COS, SQRT, EXP = range(6, 14)
+CHOOSE, JOIN = 14, 15  # both walk a diagram, but a prover never splits cases on the tests of a JOIN
+
+_FOLDED: dict[int, Callable[[float, float], Any]] = {
+    ADD: np.add,
+    SUBTRACT: np.subtract,
+    MULTIPLY: np.multiply,
+    DIVIDE: np.divide,
+    MINIMUM: np.minimum,
+    MAXIMUM: np.maximum,
+    NEGATE: lambda value, _: -value,
+    ABSOLUTE: lambda value, _: abs(value),
+    FLOAT32: lambda value, _: np.float32(value),
+}
+
+
+class Program(NamedTuple):
+    """A tape cut down to what its results need. The first registers hold the state, then the disturbances.
+
+    - `ops[i]` is (operation, register written, left, right). A unary operation repeats its operand; a
+      diagram's operands are its root node.
+    - `nodes[k]` is (test, child if it holds, child if not). A child is an earlier node, or `~register`.
+    - `tests[t]` is (left, right, strict): `left < right` if strict, else `left <= right`; false with NaN.
+    - `constants[r]` is the value of a register that no operation writes.
+    """
+
+    ops: Integers
+    nodes: Integers
+    tests: Integers
+    constants: Floats
+    results: Integers
+
+
+class Tape:
+    """Records operations, each distinct one once. Methods take and give registers."""
+
+    def __init__(self, n_variables: int) -> None:
+        self._n_variables = self._n_registers = n_variables
+        self._numbers: dict[str, int] = {}
+        self._ops: dict[tuple[int, int, int], int] = {}
+        self._sources: dict[int, tuple[int, int, int]] = {}
+        self._nodes: dict[tuple[tuple[int, int, bool], int, int], int] = {}
+        self.constants: dict[int, float] = {}
+        self.false, self.true = self.number(0), self.number(1)
+
+    def _fresh(self) -> int:
+        self._n_registers += 1
+        return self._n_registers - 1
+
+    def number(self, value: float) -> int:
+        key = float(value).hex()  # keeps the two zeros apart
+        if key not in self._numbers:
+            self._numbers[key] = self._fresh()
+            self.constants[self._numbers[key]] = float(value)
+        return self._numbers[key]
+
+    def apply(self, operation: int, left: int, right: int | None = None) -> int:
+        right = left if right is None else right
+        if operation in _FOLDED and left in self.constants and right in self.constants:
+            with np.errstate(all="ignore"):
+                return self.number(_FOLDED[operation](self.constants[left], self.constants[right]))
+        if operation == MULTIPLY and self.true in (left, right):
+            return right if left == self.true else left
+        if operation == DIVIDE and right == self.true:
+            return left
+        if (operation, left, right) not in self._ops:
+            self._ops[operation, left, right] = register = self._fresh()
+            self._sources[register] = operation, left, right
+            if operation == FLOAT32:
+                self._ops[FLOAT32, register, register] = register  # rounding again changes nothing
+        return self._ops[operation, left, right]
+
+    def fold(self, operation: int, parts: Iterable[int]) -> int:
+        return reduce(lambda left, right: self.apply(operation, left, right), parts)
+
+    def clip(self, value: int, low: int, high: int) -> int:
+        return self.apply(MINIMUM, self.apply(MAXIMUM, value, low), high)
+
+    def node(self, left: int, right: int, strict: bool, then: int, otherwise: int) -> int:
+        """A diagram's node. Its children, and what it gives, are nodes or `~register`."""
+        if then == otherwise:
+            return then
+        if left in self.constants and right in self.constants:
+            a, b = self.constants[left], self.constants[right]
+            return then if (a < b if strict else a <= b) else otherwise
+        return self._nodes.setdefault(((left, right, strict), then, otherwise), len(self._nodes))
+
+    def walk(self, root: int, operation: int = CHOOSE) -> int:
+        """The value at the leaf that a diagram reaches."""
+        return ~root if root < 0 else self.apply(operation, root)
+
+    def less(self, left: int, right: int, strict: bool = True) -> int:
+        return self.walk(self.node(left, right, strict, ~self.true, ~self.false))
+
+    def equal(self, left: int, right: int) -> int:
+        return self.all_of([self.less(left, right, strict=False), self.less(right, left, strict=False)])
+
+    def is_nan(self, value: int) -> int:
+        return self.negation(self.less(value, self.number(math.inf), strict=False))
+
+    def select(self, condition: int, then: int, otherwise: int) -> int:
+        return self.walk(self.node(self.false, condition, True, ~then, ~otherwise))
+
+    def negation(self, condition: int) -> int:
+        return self.select(condition, self.false, self.true)
+
+    def all_of(self, conditions: Iterable[int]) -> int:
+        return self._chain(conditions, self.true, self.false)
+
+    def any_of(self, conditions: Iterable[int]) -> int:
+        return self._chain(conditions, self.false, self.true)
+
+    def _chain(self, conditions: Iterable[int], neutral: int, decisive: int) -> int:
+        parts = [condition for condition in conditions if condition != neutral]
+        root = ~(parts.pop() if parts else neutral)
+        for condition in reversed(parts):
+            children = (root, ~decisive) if neutral == self.true else (~decisive, root)
+            root = self.node(self.false, condition, True, *children)
+        return self.walk(root)
+
+    def needed(self, results: Sequence[int]) -> tuple[set[int], set[int]]:
+        """The registers and the nodes that results depend on."""
+        sources, nodes = self._sources, list(self._nodes)
+        seen: set[int] = set()
+        pending = [~register for register in results]
+        while pending:
+            if (item := pending.pop()) in seen:
+                continue
+            seen.add(item)
+            if item >= 0:
+                (left, right, _), *children = nodes[item]
+                pending += (~left, ~right, *children)
+            elif ~item in sources:
+                operation, left, right = sources[~item]
+                pending += (left,) if operation >= CHOOSE else (~left, ~right)
+        return {~item for item in seen if item < 0}, {item for item in seen if item >= 0}
+
+    def program(self, results: Sequence[int]) -> Program:
+        registers, needed_nodes = self.needed(results)
+        place = {old: new for new, old in enumerate(sorted(registers.union(range(self._n_variables))))}
+        child = {old: new for new, old in enumerate(sorted(needed_nodes))}
+        child |= {~old: ~new for old, new in place.items()}
+
+        tests: dict[tuple[int, int, bool], int] = {}
+        nodes = [
+            (tests.setdefault((place[a], place[b], strict), len(tests)), child[then], child[otherwise])
+            for ((a, b, strict), then, otherwise), node in self._nodes.items()
+            if node in needed_nodes
+        ]
+        ops = []
+        for register, (operation, left, right) in self._sources.items():
+            if register in registers:
+                operand = child if operation >= CHOOSE else place
+                ops.append((operation, place[register], operand[left], operand[right]))
+        return Program(
+            np.array(ops, dtype=np.int64).reshape(-1, 4),
+            np.array(nodes, dtype=np.int64).reshape(-1, 3),
+            np.array(list(tests), dtype=np.int64).reshape(-1, 3),
+            np.array([self.constants.get(register, math.nan) for register in place]),
+            np.array([place[register] for register in results], dtype=np.int64),
+        )
+
+
+def is_piecewise_linear(program: Program) -> bool:
+    """Whether it has no curved function, and multiplies and divides only by constants."""
+    operation, _, left, right = program.ops.T
+    varies = np.isnan(program.constants)
+    curved = np.isin(operation, (FLOOR, SIN, COS, SQRT, EXP))
+    products, quotients = operation == MULTIPLY, operation == DIVIDE
+    return not (
+        curved.any()
+        or (varies[left[products]] & varies[right[products]]).any()
+        or varies[right[quotients]].any()
+    )
