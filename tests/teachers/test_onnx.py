@@ -113,7 +113,7 @@ def test_a_godot_rl_agents_export_acts_as_its_model(actions, export):
     axes = {name: {0: "batch_size"} for name in ("obs", "state_ins", "output", "state_outs")}
     path = export(policy, {"obs": (1, 5), "state_ins": (1,)}, ["output", "state_outs"], dynamic_axes=axes)
     assert_acts_alike(fitted(path, model), model)
-    with pytest.raises(DpicError, match="does not say what its . outputs are"):
+    with pytest.raises(DpicError, match=r"does not say what its . outputs are"):
         load_teacher(path)
     options = TeacherOptions(outputs="logits", heads=(3, 2)) if actions != TORQUES else None
     if options:
@@ -207,5 +207,5 @@ def test_a_graph_that_asks_for_gigabytes_is_refused(tmp_path):
         logits = Add(x, total)
     }"""
     onnx.save(onnx.parser.parse_model(text), tmp_path / "bomb.onnx")
-    with pytest.raises(DpicError, match="onnxruntime cannot run .*memory"):
+    with pytest.raises(DpicError, match=r"onnxruntime cannot run .*memory"):
         load_teacher(tmp_path / "bomb.onnx")
