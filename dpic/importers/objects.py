@@ -61,7 +61,8 @@ def _read(contents: Any) -> tuple[str, Model]:
         raise unsupported("the JSON of LightGBM's dump_model", "use save_model('model.txt')")
     if isinstance(contents, list) and contents and isinstance(contents[0], dict) and "nodeid" in contents[0]:
         raise unsupported("XGBoost's dump, which lacks the base score,", "use save_model('model.json')")
-    raise DpicError(f"it holds a {type(contents).__name__}, not a policy or a fitted model; {_NETWORK}")
+    found = type(contents).__name__
+    raise DpicError(f"it holds a {found}, where a policy or a fitted model must stand alone; {_NETWORK}")
 
 
 def _from_record(record: Record) -> Model:

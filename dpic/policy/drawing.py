@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import heapq
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html import escape
 from itertools import accumulate, count
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from dpic.policy.bodies import DiscreteTree
-from dpic.policy.subtrees import shares_and_sizes
+from dpic.policy.subtrees import per_parent, shares_and_sizes
 from dpic.policy.wording import Wording, branches
 
 if TYPE_CHECKING:
@@ -26,11 +29,18 @@ _LETTER, _ROW, _BOX, _GAP, _MARGIN = 7.3, 34, 24, 48, 8  # pixels
 
 @dataclass
 class _Box:
-    node: int
-    depth: int
+    path: tuple[int, ...]  # the nodes from the root to this one
     text: str = ""
     y: float = 0
     children: list[_Box] = field(default_factory=list)
+
+    @property
+    def node(self) -> int:
+        return self.path[-1]
+
+    @property
+    def depth(self) -> int:
+        return len(self.path) - 1
 
 
 def leaf_colours(policy: Policy, member: int = 0) -> list[str]:
@@ -47,7 +57,7 @@ def left_out(policy: Policy) -> str:
 
 
 def svg(policy: Policy) -> str:
-    """The root is on the left, and an edge is as thick as its share. Each has its node as `data-node`."""
+    """The root is on the left, and an edge is as thick as its share. `data-path` lets a page light a path."""
     wording, tree, colours = Wording(policy), policy.trees[0], leaf_colours(policy)
     shares, sizes = shares_and_sizes(tree)
     boxes = _laid_out(policy, shares)
@@ -55,7 +65,7 @@ def svg(policy: Policy) -> str:
         if box.node < 0:
             box.text = ", ".join(wording.leaf(0, ~box.node))
         else:
-            box.text = wording.test(tree, box.node) if box.children else f"{sizes[box.node]} more leaves"
+            box.text = wording.test(tree, box.node) if box.children else f"{sizes[box.node]} leaves"
     splits = [box for box in boxes if box.children]
     columns = [
         max(_width(box) for box in splits if box.depth == depth) + _GAP
@@ -68,8 +78,9 @@ def svg(policy: Policy) -> str:
         for box in splits
         for child, answer in zip(box.children, ("yes", "no"), strict=True)
     ]
+    shapes += _mixtures(policy, [(x[box.depth], box) for box in boxes if box.node >= 0 and not box.children])
     for box in boxes:
-        fill = colours[~box.node] if box.node < 0 else "#fff" if box.children else "#eceff3"
+        fill = colours[~box.node] if box.node < 0 else "none"
         shapes.append(_box(x[box.depth], box, fill, "" if box.children else f"{shares[box.node]:.1%}"))
     width = max(x[box.depth] + _width(box) for box in boxes) + 60
     height = max(box.y for box in boxes) + _ROW / 2
@@ -86,12 +97,12 @@ def svg(policy: Policy) -> str:
 def _laid_out(policy: Policy, shares: list[float]) -> list[_Box]:
     """The boxes, parents first, each at its height. Splits are opened in the order of their shares."""
     tree, order = policy.trees[0], count()
-    boxes = [_Box(tree.root, 0)]
+    boxes = [_Box((tree.root,))]
     closed = [(0.0, next(order), boxes[0])]
     while closed and len(boxes) < _MOST_BOXES:
         box = heapq.heappop(closed)[2]
         if box.node >= 0 and box.depth < _DEEPEST:
-            box.children = [_Box(node, box.depth + 1) for node in branches(tree, box.node)]
+            box.children = [_Box((*box.path, node)) for node in branches(tree, box.node)]
             boxes += box.children
             for child in box.children:
                 heapq.heappush(closed, (-shares[child.node], next(order), child))
@@ -119,7 +130,7 @@ def _edge(x: float, y: float, end: float, child: _Box, answer: str, share: float
     curve = f"M{x:.0f} {y:.0f}c24 0 6 {rise} 34 {rise}H{end:.0f}"
     above = child.y + (-thickness / 2 - 3 if answer == "yes" else thickness / 2 + 10)
     return (
-        f'<path data-node="{child.node}" d="{curve}" fill="none" stroke="#bcc5d0" '
+        f'<path data-path="{list(child.path)}" d="{curve}" fill="none" stroke="#bcc5d0" '
         f'stroke-width="{thickness:.1f}"/><text x="{end - 4:.0f}" y="{above:.0f}" '
         f'text-anchor="end" font-size="10" fill="#667">{answer}</text>'
     )
@@ -128,7 +139,19 @@ def _edge(x: float, y: float, end: float, child: _Box, answer: str, share: float
 def _box(x: float, box: _Box, fill: str, beside: str) -> str:
     return (
         f'<g transform="translate({x:.0f} {box.y:.0f})"><title>{escape(box.text)}</title>'
-        f'<rect data-node="{box.node}" y="{-_BOX / 2}" width="{_width(box):.0f}" height="{_BOX}" rx="6" '
-        f'fill="{fill}" stroke="#98a3b1"/><text x="8" y="4" fill="#1b2430">{escape(_shown(box))}</text>'
+        f'<rect data-path="{list(box.path)}" y="{-_BOX / 2}" width="{_width(box):.0f}" height="{_BOX}" '
+        f'rx="6" fill="{fill}" stroke="#98a3b1"/><text x="8" y="4" fill="#1b2430">{escape(_shown(box))}</text>'
         f'<text x="{_width(box) + 6:.0f}" y="4" font-size="11" fill="#667">{beside}</text></g>'
     )
+
+
+def _mixtures(policy: Policy, folded: list[tuple[float, _Box]]) -> Iterator[str]:
+    """Stripes behind each folded box: the colours of its leaves, as wide as their shares."""
+    tree = policy.trees[0]
+    colours, of_leaf = np.unique(leaf_colours(policy), return_inverse=True)
+    mixtures = per_parent(tree, np.eye(len(colours))[of_leaf] * tree.share[:, None])
+    for x, box in folded:
+        widths = (_width(box) - 4) * mixtures[box.node] / (mixtures[box.node].sum() or 1)
+        for colour, start, width in zip(colours, x + 2 + widths.cumsum() - widths, widths, strict=True):
+            if width:
+                yield f'<path d="M{start:.1f} {box.y:.0f}h{width:.1f}" stroke="{colour}" stroke-width="20"/>'

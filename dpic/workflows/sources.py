@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -97,7 +98,7 @@ def _text_contents(data: bytes, path: str) -> Any:
     """What a JSON file holds, or else the text."""
     if wrong_kind := _wrong_kind(data):
         raise DpicError(f"{path} is {wrong_kind}")
-    text = storage.decode(data, path).lstrip(" \t")
+    text = storage.decode(data, path)
     if not text.lstrip().startswith(("{", "[\n", "[{", "[\r")):
         return text
     try:
@@ -119,6 +120,6 @@ def _wrong_kind(data: bytes) -> str | None:
         return f"an ONNX model, not a tree; {_DISTIL_IT}"
     if head.startswith((b"binf", b"CONFIG-offset")) or b"\x06\0\0\0\0\0\0\0gbtree" in head:
         return "in XGBoost's retired binary format; save it again with save_model('model.json')"
-    if b"[[rule]]" in head or b"[[claim]]" in head:
+    if re.search(rb"(?m)^\[\[(rule|claim)\]\]", head):
         return "a rule file, not a policy; the policy comes first: dpic verify POLICY RULES"
     return None

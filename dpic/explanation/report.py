@@ -1,0 +1,118 @@
+"""The report: one page that holds everything that it shows and runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from dpic.explanation.charts import Return, return_axis, size_axis
+from dpic.explanation.importance import overall_importance
+from dpic.explanation.ranges import input_ranges, typical_state
+from dpic.policy import drawing
+from dpic.policy import expression as ex
+from dpic.policy.bodies import DiscreteTree
+from dpic.policy.policy import Policy
+from dpic.policy.subtrees import shares_and_sizes
+from dpic.policy.wording import Wording
+
+_MOST_INPUTS_RANKED = 8
+_MOST_COSTS_A_HEAD = 4
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What was measured and proved. `verdicts` are the verifier's results, under the conditions `assumed`."""
+
+    returns: Sequence[Return]
+    sizes: Sequence[Return]
+    measured_how: str
+    verdicts: Sequence[Any] = ()
+    assumed: Sequence[str] = ()
+
+
+def page(policy: Policy, title: str, javascript: str, findings: Findings) -> str:
+    """`javascript` is the module that the compiler generates for the policy."""
+    wording, importance = Wording(policy), overall_importance(policy)
+    order = np.argsort(-importance, kind="stable").tolist()
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("dpic.explanation", "page"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return templates.get_template("page.html").render(
+        title=title,
+        policy=policy,
+        findings=findings,
+        picture=drawing.svg(policy),
+        ranking=[
+            (policy.inputs.names[i], importance[i]) for i in order[:_MOST_INPUTS_RANKED] if importance[i]
+        ],
+        shield=[
+            (part.rule, wording.printer.condition(part.when)) for part in (*policy.guards, *policy.clamps)
+        ],
+        data=_script_data(wording, order, javascript),
+        return_axis=return_axis,
+        size_axis=size_axis,
+    )
+
+
+def _script_data(wording: Wording, order: list[int], javascript: str) -> dict[str, Any]:
+    policy = wording.policy
+    return {
+        "code": javascript,
+        "names": policy.inputs.names,
+        "order": order,
+        "ranges": input_ranges(policy).tolist(),
+        "start": typical_state(policy).tolist(),
+        "float32": policy.inputs.precision == "float32",
+        "actions": policy.action_names,
+        "heads": [{"values": head.values, "labels": head.labels} for head in policy.heads],
+        "colours": drawing.COLOURS,
+        "trees": [_tree_data(wording, member) for member in range(len(policy.trees))],
+    }
+
+
+def _tree_data(wording: Wording, member: int) -> dict[str, Any]:
+    """`shares` and `sizes` are by a node's number, so a leaf's counts from the end."""
+    policy = wording.policy
+    tree = policy.trees[member]
+    shares, sizes = shares_and_sizes(tree)
+    return {
+        "root": tree.root,
+        "splits": tree.splits,
+        "sums": [
+            [
+                (weight, part.index)
+                for weight, part in zip(s.weights, s.parts, strict=True)
+                if isinstance(part, ex.Input)
+            ]
+            for s in tree.sums
+        ],
+        "tests": [wording.test(tree, split) for split in range(tree.n_splits)],
+        "leaves": [", ".join(wording.leaf(member, leaf)) for leaf in range(tree.n_leaves)],
+        "costs": [_costs(policy, leaf) for leaf in range(tree.n_leaves)],
+        "colours": drawing.leaf_colours(policy, member),
+        "shares": [round(share, 5) for share in shares],
+        "sizes": sizes,
+    }
+
+
+def _costs(policy: Policy, leaf: int) -> str:
+    """Each head's best few actions, with their costs or scores."""
+    body = policy.body
+    if (
+        not isinstance(body, DiscreteTree)
+        or (table := body.score if body.cost is None else body.cost) is None
+    ):
+        return ""
+    heads = []
+    for head, columns in zip(policy.heads, policy.columns, strict=True):
+        best = np.argsort(-policy.leaf_merit[leaf, columns], kind="stable")[:_MOST_COSTS_A_HEAD]
+        heads.append(", ".join(f"{head.labels[index]}: {table[leaf, columns][index]:.3g}" for index in best))
+    return f"{'score' if body.cost is None else 'cost'} of {' | '.join(heads)}"

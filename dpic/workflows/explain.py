@@ -1,0 +1,116 @@
+"""`dpic explain`: which inputs matter to a policy, and why it acts as it does in one state."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from dpic.explanation import importance
+from dpic.explanation.decision import reasons
+from dpic.explanation.ranges import recorded
+from dpic.policy.actions import ActionValue
+from dpic.policy.bodies import DiscreteTree
+from dpic.policy.errors import DpicError, suggestion
+from dpic.policy.policy import Policy
+from dpic.policy.wording import Wording
+from dpic.workflows.sources import load
+
+
+@dataclass(frozen=True)
+class Share:
+    """An input's part of the importance. Lists of these run from the greatest, and leave out zeros."""
+
+    name: str
+    index: int
+    share: float
+
+
+@dataclass(frozen=True)
+class Flip:
+    """The nearest input with another action. It is not `exact` if time ran out before that was proved."""
+
+    input: tuple[float, ...]
+    action: ActionValue | tuple[ActionValue, ...]
+    changed: tuple[int, ...]  # the inputs that differ
+    distance: float
+    exact: bool
+
+
+@dataclass(frozen=True)
+class Decision:
+    input: tuple[float, ...]
+    action: ActionValue | tuple[ActionValue, ...]
+    reasons: tuple[str, ...]
+    importance: tuple[Share, ...]
+    flip: Flip | None  # None where none was found, and for continuous actions
+    cannot_flip: bool  # proved
+
+
+@dataclass(frozen=True)
+class Explanation:
+    importance: tuple[Share, ...]
+    by_action: dict[str, tuple[Share, ...]]  # for one tree with discrete actions
+    decision: Decision | None
+
+
+def explain(
+    policy: object, state: ArrayLike | Mapping[str, float] | None = None, *, timeout: float = 10.0
+) -> Explanation:
+    """The inputs' importance; with a `state`, as numbers or by name, also the decision there.
+
+    `timeout` limits the search for the nearest change that flips the action, in seconds.
+    """
+    found = load(policy)
+    wording = Wording(found)
+    decision = None if state is None else _decision(wording, _observation(found, state), timeout)
+    by_action = {}
+    if isinstance(found.body, DiscreteTree):
+        actions = (
+            wording.setting(place, i) for place, head in enumerate(found.heads) for i in range(len(head))
+        )
+        rows = zip(actions, importance.action_importance(found), strict=True)
+        by_action = {action: _ranked(found, row) for action, row in rows if row.any()}
+    return Explanation(_ranked(found, importance.overall_importance(found)), by_action, decision)
+
+
+def _observation(policy: Policy, state: ArrayLike | Mapping[str, float]) -> list[float]:
+    names = policy.inputs.names
+    if isinstance(state, Mapping):
+        if len(set(names)) < len(names):
+            raise DpicError("two inputs have the same name, so give the state as a list of numbers")
+        for name in state.keys() - set(names):
+            raise DpicError(f"there is no input {name!r}{suggestion(str(name), names)}")
+        if missing := [name for name in names if name not in state]:
+            raise DpicError(f"the state lacks {len(missing)} of the inputs, first {missing[0]!r}")
+        state = [state[name] for name in names]
+    return list(policy.observations(state, 1).tolist())
+
+
+def _ranked(policy: Policy, shares: NDArray[np.float64]) -> tuple[Share, ...]:
+    order = np.argsort(-shares, kind="stable").tolist()
+    return tuple(Share(policy.inputs.names[i], i, float(shares[i])) for i in order if shares[i])
+
+
+def _decision(wording: Wording, obs: list[float], timeout: float) -> Decision:
+    policy = wording.policy
+    flip, cannot_flip = _flip(policy, obs, timeout) if policy.heads else (None, False)
+    shares = _ranked(policy, importance.decision_importance(policy, [obs])[0])
+    return Decision(tuple(obs), policy.act(obs), tuple(reasons(wording, obs)), shares, flip, cannot_flip)
+
+
+def _flip(policy: Policy, obs: list[float], timeout: float) -> tuple[Flip | None, bool]:
+    """A change is measured against the input's range in distilling, if known, else in its own units."""
+    from dpic.workflows.robustness import robustness
+
+    ranges = recorded(policy, "input_range", len(obs), 2)
+    scale = None if ranges is None else [high - low if high > low else 1.0 for low, high in ranges.tolist()]
+    (nearest,) = robustness(policy, obs, scale=scale, timeout=timeout).results
+    if nearest.nearest_input is None:
+        return None, nearest.exact
+    pairs = enumerate(zip(obs, nearest.nearest_input, strict=True))
+    changed = tuple(i for i, (old, new) in pairs if old != new and not (math.isnan(old) and math.isnan(new)))
+    return Flip(nearest.nearest_input, nearest.nearest_action, changed, nearest.radius, nearest.exact), False
