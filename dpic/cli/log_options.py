@@ -20,7 +20,7 @@ _COLUMNS = {
 
 
 def log_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the options, and pass them to the command as one parameter, `log_options`: None if none is given."""
+    """Add the options, and pass them to the command as one parameter, `log_options`, which may be None."""
 
     @click.option(
         "--action-type",

@@ -66,7 +66,7 @@ def _price_masked(gaps: np.ndarray) -> None:
 
 
 def masked(scores: np.ndarray, allowed: np.ndarray, heads: Sequence[int]) -> np.ndarray:
-    """Minus infinity for actions that are not allowed. Where a head allows none, all stand, as in a shield."""
+    """Minus infinity for actions that are not allowed. Where a head allows none, all stand."""
     scores = scores.copy()
     for columns in head_columns(heads):
         scores[:, columns][~allowed[:, columns] & allowed[:, columns].any(axis=1, keepdims=True)] = -np.inf

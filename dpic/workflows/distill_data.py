@@ -1,6 +1,7 @@
 """`dpic distill` without an environment: from a log, or from its observations and a teacher."""
 
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -34,17 +35,17 @@ def distill_data(
     seed: int = 0,
     input_names: Sequence[str] | None = None,
     action_names: ActionNames | None = None,
-    notify: Callable[[str], object] = print,
+    notify: Callable[[str], object] = warnings.warn,
     progress: Progress = quiet,
 ) -> Policy:
     """The tree of least cost on the log. Its provenance has the cost and agreement on held-out rows."""
     progress("reading the log", 0.0)
     log = read_log(path, log_options, labelled=teacher is None)
+    if log.reading:
+        notify(f"read {len(log.obs):,} rows; {log.reading}")
     if teacher is not None:
         log = _taught(log, teacher, teacher_options, progress)
     log = log.named(input_names, action_names)
-    if log.reading:
-        notify(f"read {len(log.obs):,} rows; {log.reading}")
     if log.heads and log.scores is None:
         notify("there are only actions to learn from, so dpic is cloning them: every mistake costs the same")
     settings = offline.Settings(max_leaves, splits, linear_leaves, method, seed)

@@ -33,7 +33,7 @@ def open_parquet(path: PathLike) -> Iterator[Table]:
             widths = [_width(column) for column in first.columns]
             parts = zip(first.column_names, widths, strict=True)
             names = [[name] if width is None else entry_names(name, width) for name, width in parts]
-            yield Table(path, list(chain(*names)), _chunks(chain([first], batches), widths, path))
+            yield Table(path, list(chain(*names)), _chunks(chain([first], batches), widths))
     except (arrow.ArrowException, UnicodeDecodeError) as error:
         raise DpicError(f"{path} is not a usable Parquet file: {ascii(str(error)[:200])[1:-1]}") from error
 
@@ -43,23 +43,22 @@ def _width(column: Any) -> int | None:
     return len(column[0].as_py() or ()) if hasattr(column, "value_lengths") else None
 
 
-def _chunks(batches: Iterator[Any], widths: list[int | None], path: PathLike) -> Iterator[Chunk]:
+def _chunks(batches: Iterator[Any], widths: list[int | None]) -> Iterator[Chunk]:
     start = 1
     for batch in batches:
-        rows, columns = range(start, start + batch.num_rows), []
-        for name, column, width in zip(batch.column_names, batch.columns, widths, strict=True):
-            if width is None:
-                columns.append(_values(column))
-                continue
-            lengths = column.value_lengths().fill_null(0).to_numpy()
-            if (wrong := lengths != width).any():
-                row = int(wrong.argmax())
-                raise DpicError(
-                    f"{path}, row {rows[row]}, column {name!r} has {lengths[row]} entries, not {width}"
-                )
-            columns += list(_values(column.flatten()).reshape(len(rows), width).T)
-        yield Chunk(rows, columns)
-        start = rows.stop
+        parts = (_expanded(column, width) for column, width in zip(batch.columns, widths, strict=True))
+        yield Chunk(range(start, start + batch.num_rows), list(chain(*parts)))
+        start += batch.num_rows
+
+
+def _expanded(column: Any, width: int | None) -> list[np.ndarray]:
+    if width is None:
+        return [_values(column)]
+    lengths = column.value_lengths().fill_null(0).tolist()
+    if set(lengths) == {width}:
+        return list(_values(column.flatten()).reshape(len(column), width).T)
+    # Ragged lists are a fault only in a column that is used, where these cells fail as numbers.
+    return [np.array([0 if n == width else f"{n} entries, not {width}" for n in lengths], object)] * width
 
 
 def _values(column: Any) -> np.ndarray:

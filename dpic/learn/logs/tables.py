@@ -189,14 +189,20 @@ def _reconciled(
         fits = len(set(usual.values())) == len(usual) and len(values) <= len(heads[0])
     if doubted and not fits:
         raise DpicError(
-            f"in {table.path}, {listed([table.names[c] for c in roles.q])} look like Q-values, but the logged "
-            "actions do not follow them; give them with --q-columns, or the actions with --action-columns"
+            f"in {table.path}, {listed([table.names[c] for c in roles.q])} look like Q-values, but the "
+            "logged actions do not follow them; name them with --q-columns, or among --input-columns"
         )
-    if not fits or not usual or any(isinstance(value, str) for value in usual.values()):
-        return heads
-    head = heads[0]
+    return (_valued(heads[0], usual),) if fits and usual else heads
+
+
+def _valued(head: Head, usual: dict[int, Any]) -> Head:
+    """A head, given the action that is usually logged where each of some columns is best."""
     labels = () if head.labels == tuple(map(str, head.values)) else head.labels
-    shifts = {value - head.values[index] for index, value in usual.items()}
-    if len(shifts) == 1:
-        return (Head(head.name, tuple(value + min(shifts) for value in head.values), labels),)  # type: ignore[operator]
-    return (Head(head.name, tuple(usual.values()), labels),) if len(usual) == len(head) else heads
+    logged, complete = tuple(usual.values()), len(usual) == len(head)
+    if isinstance(logged[0], str):
+        return Head(head.name, head.values, logged) if complete and not labels else head
+    numbers = np.array(head.values)
+    shifts = np.subtract(logged, numbers[list(usual)])
+    if (shifts == shifts[0]).all():  # as where a language counts from 1
+        return Head(head.name, tuple(numbers + shifts[0]), labels)
+    return Head(head.name, logged, labels) if complete else head
