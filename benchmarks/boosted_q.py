@@ -8,7 +8,7 @@ imports. Episodes, times and returns are medians over the seeds.
   its episodes and its time. The final policy is then scored once.
 - **Refit every step** is the usual way to put LightGBM in a Q-learning loop: a memory of 1,000 steps and a
   new model of 100 trees for each action after every step. It is stopped after 60 seconds.
-- **DQN** is Stable-Baselines3's, with the RL Zoo's tuned settings for CartPole, for at most their 50,000 steps.
+- **DQN** is Stable-Baselines3's, with the RL Zoo's tuned settings for CartPole, for up to 50,000 steps.
 
 The two peers are scored off the clock, every 200 and 1,000 steps, and stop at their first pass.
 """

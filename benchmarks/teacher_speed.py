@@ -21,8 +21,8 @@ from benchmarks.harness import best_seconds, table
 NETWORKS = {"PPO": [64, 64], "DQN": [256, 256]}
 BATCHES = (1, 32, 10_000)
 OPENING = {
-    "dpic": "import sys, dpic; dpic.load_teacher(sys.argv[2]).act([[0] * 6])",
-    "library": "import sys, stable_baselines3 as s; getattr(s, sys.argv[1]).load(sys.argv[2]).predict([0] * 6)",
+    "dpic": "import sys, dpic; dpic.load_teacher(sys.argv[1]).act([[0] * 6])",
+    "library": "import sys, stable_baselines3 as s; s.DQN.load(sys.argv[1]).predict([0] * 6)",
 }
 
 
@@ -60,7 +60,7 @@ def measure() -> str:
                 seconds = best_seconds(turns, 7, time.process_time)
                 rows.append(_row(network, f"batch of {size:,}", seconds, "µs", 1e6 / calls))
         starts = {
-            name: partial(subprocess.run, [sys.executable, "-c", code, algo, path], check=True)
+            name: partial(subprocess.run, [sys.executable, "-c", code, path], check=True)
             for name, code in OPENING.items()
         }
         rows.append(

@@ -68,4 +68,6 @@ def array(contents: Any, kind: Any, sizes: Any, fortran: bool) -> np.ndarray:
 
 
 def scalar(kind: Any, contents: Any) -> Any:
-    return np.str_("") if kind == np.dtype("U0") else array(contents, kind, (), False)[()]
+    if isinstance(kind, np.dtype) and kind.kind in "SU" and not kind.itemsize:
+        return kind.type()
+    return array(contents, kind, (), False)[()]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dpic.teachers.checkpoints import Checkpoint, CustomCode
+from dpic.teachers.checkpoints import Checkpoint, custom_code
 from dpic.teachers.network import Bound, Convolution, Layer, Network, Stage, Standardise, digest, follow
 from dpic.teachers.teacher import Kind, Teacher
 
@@ -121,13 +121,13 @@ def _features(checkpoint: Checkpoint) -> tuple[list[Stage], int]:
     stages: list[Stage] = []
     prefixes = [p for p in _EXTRACTORS[checkpoint.family] if any(key.startswith(p) for key in weights)]
     if len(observations.parts) > 1 and observations.has_image:
-        raise CustomCode(checkpoint.name, "a mix of images and other inputs")
+        raise custom_code(checkpoint.name, "a mix of images and other inputs")
     if observations.has_image and checkpoint.settings.get("normalize_images", True):
         stages.append(Standardise(np.zeros(1), np.full(1, 255.0), np.full(1, np.inf)))
     if not prefixes:
         return stages, observations.one_hot_size
     if f"{prefixes[0]}.cnn.0.weight" not in weights:
-        raise CustomCode(checkpoint.name, "a features extractor")
+        raise custom_code(checkpoint.name, "a features extractor")
     channels, height, width = observations.parts[0].shape
     for index, stride in enumerate(_NATURE_STRIDES):
         kernels, bias = (weights[f"{prefixes[0]}.cnn.{2 * index}.{part}"] for part in ("weight", "bias"))
@@ -146,7 +146,7 @@ def _mlp(checkpoint: Checkpoint, prefix: str, last: str | None = None) -> list[L
     count = sum(key.startswith(f"{prefix}.") for key in checkpoint.weights) // 2
     names = [f"{prefix}.{2 * index}" for index in range(count)]
     if not all(f"{name}.weight" in checkpoint.weights for name in names):
-        raise CustomCode(checkpoint.name, "layers")
+        raise custom_code(checkpoint.name, "layers")
     layers = [_layer(checkpoint, name, checkpoint.activation) for name in names]
     return layers if last is None else [*layers[:-1], replace(layers[-1], activation=last)]
 

@@ -34,14 +34,12 @@ _EXTRACTOR = re.compile(
 _ACTIVATION = re.compile(r"<class 'torch\.nn\.modules\.(?:activation|linear)\.(\w+)'>")
 
 
-class CustomCode(DpicError):
-    """The network is partly defined by its author's code, which a checkpoint does not let us run."""
-
-    def __init__(self, name: str, what: str) -> None:
-        super().__init__(
-            f"{name} has {what} that dpic cannot rebuild from a file; "
-            "pass the loaded model in Python or as module:function, or export it to ONNX"
-        )
+def custom_code(name: str, what: str) -> DpicError:
+    """The network is partly defined by its author's code, which opening a file must not run."""
+    return DpicError(
+        f"{name} has {what} that dpic cannot rebuild from a file; "
+        "pass the loaded model in Python or as module:function, or export it to ONNX"
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +70,7 @@ def read_checkpoint(archive: Archive, name: str) -> Checkpoint:
     if "features_extractor_class" in settings and not _EXTRACTOR.fullmatch(
         settings["features_extractor_class"]
     ):
-        raise CustomCode(name, "a features extractor")
+        raise custom_code(name, "a features extractor")
     observations = layout_of(_unpickled(data, "observation_space", name))
     return Checkpoint(
         name=name,
@@ -99,7 +97,7 @@ def _family(data: dict[str, Any], name: str) -> str:
     if module == "sb3_contrib.common.recurrent.policies":
         raise recurrent(name)
     if module not in _FAMILIES:
-        raise CustomCode(name, f"a policy class from {module[:80]!r}")
+        raise custom_code(name, f"a policy class from {module[:80]!r}")
     _unpickled(data, "policy_class", name)  # refuses a file that hides a call here
     return _FAMILIES[module]
 
@@ -109,7 +107,7 @@ def _activation(settings: dict[str, Any], family: str, name: str) -> str:
         return "tanh" if family == "actor-critic" else "relu"
     match = _ACTIVATION.fullmatch(settings["activation_fn"])
     if not match or match[1].lower() not in ACTIVATIONS:
-        raise CustomCode(name, f"an activation, {settings['activation_fn'][:80]!r},")
+        raise custom_code(name, f"an activation, {settings['activation_fn'][:80]!r},")
     return match[1].lower()
 
 

@@ -17,7 +17,7 @@ from dpic.teachers.wiring import Setting, recurrent, refuse_images
 
 
 @dataclass(frozen=True)
-class Call:
+class _Call:
     """A function of a batch of observations, or of one, as a function from rows to rows."""
 
     name: str
@@ -71,11 +71,6 @@ def is_module(source: object) -> bool:
     return "torch" in sys.modules and isinstance(source, sys.modules["torch"].nn.Module)
 
 
-def frozen_copy(module: Any) -> Any:
-    """On the CPU and in evaluation mode. The caller's module may go on training."""
-    return copy.deepcopy(module).cpu().eval()
-
-
 def module_digest(module: Any) -> str:
     return digest(tensor.detach().cpu().double().numpy() for tensor in module.state_dict().values())
 
@@ -102,7 +97,8 @@ def from_module(module: Any, setting: Setting) -> Teacher:
             f"{name} ends in tanh, but the actions are not from -1 to 1; say whether its outputs are "
             "'scaled' to the bounds or 'continuous' actions as they are"
         )
-    teacher = from_function(_Module(frozen_copy(module)), name, setting)
+    frozen = copy.deepcopy(module).cpu().eval()  # the caller's module may go on training
+    teacher = from_function(_Module(frozen), name, setting)
     return replace(teacher, digest=module_digest(module))
 
 
@@ -119,21 +115,23 @@ def from_function(function: Callable[[np.ndarray], Any], name: str, setting: Set
             faults.append(error)
         else:
             return interpreted(name, call, probes, setting, hint="q")
-    raise next((fault for fault in faults if isinstance(fault, Unrepeatable)), faults[0])
+    raise next((fault for fault in faults if isinstance(fault, _Unrepeatable)), faults[0])
 
 
-def _conventions(function: Callable[..., Any], name: str, given: Layout) -> Iterator[tuple[Call, np.ndarray]]:
+def _conventions(
+    function: Callable[..., Any], name: str, given: Layout
+) -> Iterator[tuple[_Call, np.ndarray]]:
     # So many rows that a function of one observation cannot take them for its inputs or its outputs.
     probes = given.sample(41 if given.size == 37 else 37)
     shape = given.parts[0].shape if len(given.parts) == 1 else (given.size,)
     for batched in (True, False):
         for each in dict.fromkeys([shape, (given.size,)]):
-            yield Call(name, function, each, batched), probes
+            yield _Call(name, function, each, batched), probes
     if given.one_hot_size != given.size:
-        yield Call(name, function, (given.one_hot_size,), True), Layout.flat(given.one_hot_size).sample(37)
+        yield _Call(name, function, (given.one_hot_size,), True), Layout.flat(given.one_hot_size).sample(37)
 
 
-class Unrepeatable(DpicError):
+class _Unrepeatable(DpicError):
     pass
 
 
@@ -147,6 +145,6 @@ def check_repeatable(forward: Stage, probes: np.ndarray, name: str) -> None:
         np.concatenate(apart), together, rtol=0, atol=1e-3 * scale, equal_nan=True
     )
     if not same:
-        raise Unrepeatable(
+        raise _Unrepeatable(
             f"{name} gives different outputs for the same observation; make it deterministic and stateless"
         )

@@ -8,9 +8,9 @@ import numpy as np
 
 from dpic.teachers.archives import Archive
 from dpic.teachers.checkpoint_networks import rebuild
-from dpic.teachers.checkpoints import CustomCode, read_checkpoint
-from dpic.teachers.functions import frozen_copy, module_digest
-from dpic.teachers.network import Network
+from dpic.teachers.checkpoints import read_checkpoint
+from dpic.teachers.functions import module_digest
+from dpic.teachers.network import Network, Standardise
 from dpic.teachers.spaces import Layout, layout_of
 from dpic.teachers.teacher import Teacher
 from dpic.teachers.vecnormalize import missing_statistics, named_statistics, normalised, statistics_of
@@ -91,7 +91,7 @@ def _copy(policy: Any) -> Any:
     """After training, a policy's distributions hold tensors of the last graph, which torch will not copy."""
     import cloudpickle
 
-    return frozen_copy(cloudpickle.loads(cloudpickle.dumps(policy)))
+    return cloudpickle.loads(cloudpickle.dumps(policy)).cpu().eval()
 
 
 def _in_numpy(model: Any, reference: Teacher, own: Layout) -> Teacher:
@@ -100,7 +100,7 @@ def _in_numpy(model: Any, reference: Teacher, own: Layout) -> Teacher:
     model.save(saved)
     try:
         rebuilt = rebuild(read_checkpoint(Archive(saved.getvalue(), reference.name), reference.name))
-    except (CustomCode, KeyError, ValueError):
+    except (LookupError, ValueError):
         return replace(reference, gamma=getattr(model, "gamma", None))
     probes = (
         wired(rebuilt, own, Setting(allows_images=True)),
@@ -120,7 +120,7 @@ def _comparable(teacher: Teacher, rows: np.ndarray) -> np.ndarray:
     return outputs - outputs[:, np.repeat(np.cumsum([0, *teacher.heads[:-1]]), teacher.heads)]
 
 
-def _statistics(model: Any, name: str, own: Layout, setting: Setting) -> Any:
+def _statistics(model: Any, name: str, own: Layout, setting: Setting) -> Standardise | None:
     if setting.options.vecnormalize is not None:
         return named_statistics(setting.options.vecnormalize, own)
     if model.get_vec_normalize_env() is not None:

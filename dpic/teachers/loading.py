@@ -49,18 +49,19 @@ def load_teacher(
         None if action_space is None else layout_of(action_space),
         separate_observation,
     )
-    if isinstance(source, str) and source.startswith(bundled.PREFIX):
-        return replace(_from_file(bundled.teacher_path(source), setting), name=source)
-    if _is_reference(source):
-        return _from_object(_referenced(source), source, setting)
-    if isinstance(source, str | os.PathLike):
-        return _from_file(Path(source), setting)
-    return _from_object(source, getattr(source, "__name__", type(source).__name__), setting)
+    if not isinstance(source, str | os.PathLike):
+        return _from_object(source, getattr(source, "__name__", type(source).__name__), setting)
+    name = os.fspath(source)
+    if name.startswith(bundled.PREFIX):
+        return replace(_from_file(bundled.teacher_path(name), setting), name=name)
+    if _is_reference(name):
+        return _from_object(_referenced(name), name, setting)
+    return _from_file(Path(name), setting)
 
 
 def is_teacher_file(path: storage.PathLike) -> bool:
     """Whether a name stands for a network or a function, and not for a policy's file."""
-    if str(path).startswith(bundled.PREFIX) or _is_reference(path):
+    if os.fspath(path).startswith(bundled.PREFIX) or _is_reference(os.fspath(path)):
         return True
     path = _completed(Path(path))
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
@@ -80,8 +81,8 @@ def shortfall(teacher: Teacher, mean_return: float) -> str | None:
     )
 
 
-def _is_reference(source: object) -> bool:
-    return isinstance(source, str) and bool(_REFERENCE.fullmatch(source)) and not os.path.exists(source)
+def _is_reference(name: str) -> bool:
+    return bool(_REFERENCE.fullmatch(name)) and not os.path.exists(name)
 
 
 def _referenced(reference: str) -> Any:

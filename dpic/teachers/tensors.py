@@ -14,7 +14,7 @@ from dpic.teachers import archives
 
 # torch's first format is five pickles in a row, of which the first is a magic number.
 LEGACY_MAGIC = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19."
-MAX_TENSORS = 10_000
+MAX_ENTRIES = 10_000
 
 _BFLOAT16 = "<u2"
 _TYPES = {
@@ -61,8 +61,8 @@ def read_state_dict(data: bytes, name: str) -> dict[str, np.ndarray]:
         raise DpicError(f"{name} holds a {found}, not a state dict; export the model to ONNX")
     tensors = {}
     for count, (key, value) in enumerate(_entries(contents)):
-        if count == MAX_TENSORS:
-            raise DpicError(f"{name} holds more than the limit of {MAX_TENSORS:,} tensors")
+        if count == MAX_ENTRIES:
+            raise DpicError(f"{name} holds more than the limit of {MAX_ENTRIES:,} entries")
         if isinstance(value, Record) and value.name == "_rebuild_parameter" and value.args:
             value = value.args[0]
         if isinstance(value, Record) and value.name == "_rebuild_tensor_v2" and value.args:
@@ -75,9 +75,13 @@ def read_state_dict(data: bytes, name: str) -> dict[str, np.ndarray]:
 def _entries(contents: dict[Any, Any]) -> Iterator[tuple[str, Any]]:
     for key, value in contents.items():
         if isinstance(value, dict):
-            yield from ((f"{key}.{inner}"[:200], item) for inner, item in value.items())
+            yield from ((f"{_label(key)}.{_label(inner)}", item) for inner, item in value.items())
         else:
-            yield str(key)[:200], value
+            yield _label(key), value
+
+
+def _label(key: Any) -> str:
+    return key[:200] if isinstance(key, str) else ""
 
 
 class _Storages:
