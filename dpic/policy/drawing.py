@@ -140,7 +140,8 @@ def _box(x: float, box: _Box, fill: str, beside: str) -> str:
     return (
         f'<g transform="translate({x:.0f} {box.y:.0f})"><title>{escape(box.text)}</title>'
         f'<rect data-path="{list(box.path)}" y="{-_BOX / 2}" width="{_width(box):.0f}" height="{_BOX}" '
-        f'rx="6" fill="{fill}" stroke="#98a3b1"/><text x="8" y="4" fill="#1b2430">{escape(_shown(box))}</text>'
+        f'rx="6" fill="{fill}" stroke="#98a3b1"/>'
+        f'<text x="8" y="4" fill="#1b2430">{escape(_shown(box))}</text>'
         f'<text x="{_width(box) + 6:.0f}" y="4" font-size="11" fill="#667">{beside}</text></g>'
     )
 
