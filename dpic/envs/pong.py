@@ -74,7 +74,7 @@ class Pong(gymnasium.Env[np.ndarray, Any]):
         return observation, reward, self._console.game_over(), False, {}
 
     def teacher_observation(self) -> np.ndarray:
-        """The seven inputs, then both paddles' heights and the ball's offset again, clipped to its close range."""
+        """The seven inputs, both paddles' heights, and the ball's offset clipped to its close range."""
         offset = min(max(self._inputs[0], -CLOSE), CLOSE)
         return np.array((*self._inputs, self._paddle, self._opponent, offset), dtype=np.float32)
 

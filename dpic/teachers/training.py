@@ -1,13 +1,16 @@
 """Train a DQN or PPO teacher with Stable-Baselines3.
 
-The network learns on standardised inputs. The saved checkpoint has that step folded into its first layer,
-so it is one ordinary Stable-Baselines3 file that takes the environment's own units.
+The network learns on standardised inputs. A checkpoint has that step folded into its first layer, so it is
+an ordinary Stable-Baselines3 model that takes the environment's own units and needs no file beside it.
 """
 
 import inspect
 import io
+import math
+import warnings
 import zipfile
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +22,8 @@ from gymnasium.wrappers import TimeLimit, TransformAction, TransformObservation
 from dpic.policy.errors import DpicError, import_extra, suggestion
 from dpic.policy.progress import Progress, quiet
 from dpic.policy.storage import PathLike, read_bytes
+from dpic.rollout.seeds import training_seeds
+from dpic.rollout.task import Task
 
 STEPS = {"dqn": 100_000, "ppo": 500_000}
 SETTINGS: dict[str, dict[str, Any]] = {
@@ -45,8 +50,6 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "ent_coef": 0.01,
     },
 }
-# Arguments of the library's classes that dpic sets, or whose values are not plain data.
-RESERVED = {"policy", "env", "seed", "policy_kwargs", "replay_buffer_class", "rollout_buffer_class"}
 FIRST_LAYERS = (
     "mlp_extractor.policy_net.0",
     "mlp_extractor.value_net.0",
@@ -56,17 +59,6 @@ FIRST_LAYERS = (
 CHECKPOINTS = 20
 SCALE_SAMPLES = 4000
 MAX_INPUTS = 4096
-MAX_EPISODE_STEPS = 10_000  # ends a scoring episode where the environment sets no limit
-SELECTION_SEED = 1 << 30
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """A Stable-Baselines3 zip file, and the greedy policy's mean return when it was made."""
-
-    steps: int
-    mean_return: float
-    content: bytes
 
 
 @dataclass(frozen=True)
@@ -81,82 +73,98 @@ class Scale:
 
 
 def train_network(
-    make_env: Callable[[], gymnasium.Env],
+    task: Task,
     algo: str,
-    keep: Callable[[Checkpoint], None],
+    checkpoint: Callable[[Any], bool],
     *,
     steps: int | None = None,
     seed: int = 0,
-    episodes: int = 10,
     settings: Mapping[str, Any] | None = None,
     resume: PathLike | None = None,
     progress: Progress = quiet,
 ) -> None:
-    """Train, and hand `keep` a checkpoint, scored on `episodes` episodes, after each twentieth of the steps."""
+    """Train, and hand `checkpoint` the model after each twentieth of the steps. It says whether to go on."""
     library = import_extra("stable_baselines3", "torch")
     total = steps or STEPS[algo]
-    arguments = SETTINGS[algo] | dict(settings or {})
-    n_envs = arguments.pop("n_envs")
-    vectorise = library.common.vec_env.DummyVecEnv
+    seed = next(training_seeds(seed))
+    arguments = _checked(getattr(library, algo.upper()), algo, settings or {})
+    vectors = library.common.vec_env
 
-    scale = _measure_scale(_teacher_view(make_env()), seed)
-    judges = vectorise([lambda: _limited(_teacher_view(make_env()))] * episodes)
-    exported = _new_model(library, algo, judges, arguments, seed)
-    envs = vectorise([lambda: _standardised(_teacher_view(make_env()), scale)] * n_envs)
+    with closing(_teacher_view(task)) as env:
+        exported = _new_model(library, algo, env, arguments, seed)
+        scale = _measure_scale(env, seed)
+    envs = vectors.DummyVecEnv([lambda: _standardised(_teacher_view(task), scale)] * arguments["n_envs"])
     if algo == "ppo":
-        envs = library.common.vec_env.VecNormalize(envs, norm_obs=False, gamma=exported.gamma)
+        envs = vectors.VecNormalize(envs, norm_obs=False, gamma=exported.gamma)
     model = _new_model(library, algo, envs, arguments, seed)
     if resume is not None:
         _resume(model, resume, scale)
-    returns: list[float] = []
+    made, going = 0, True
 
-    def checkpoint() -> None:
+    def export() -> bool:
         exported.policy.load_state_dict(_folded(model.policy.state_dict(), scale))
         exported.num_timesteps = model.num_timesteps
-        judges.seed(SELECTION_SEED + seed)
-        mean, _ = library.common.evaluation.evaluate_policy(exported, judges, episodes, warn=False)
-        returns.append(float(mean))
-        content = io.BytesIO()
-        exported.save(content)
-        keep(Checkpoint(model.num_timesteps, float(mean), content.getvalue()))
+        return checkpoint(exported)
 
     def after_step(_locals: object, _globals: object) -> bool:
+        nonlocal made, going
         done = min(model.num_timesteps / total, 1.0)
-        if len(returns) + 1 <= done * CHECKPOINTS < CHECKPOINTS:
-            checkpoint()
-        progress(f"training, return {returns[-1]:.6g}" if returns else "training", done)
-        return True
+        if made < int(done * CHECKPOINTS) < CHECKPOINTS:
+            made, going = int(done * CHECKPOINTS), export()
+        progress("training", done)
+        return going
 
-    model.learn(total, callback=after_step, log_interval=None)
-    checkpoint()
-    envs.close()
-    judges.close()
+    with closing(envs):
+        model.learn(total, callback=after_step, log_interval=None)
+    if going:
+        export()
 
 
-def _teacher_view(env: gymnasium.Env) -> gymnasium.Env:
-    """The environment with the teacher's observation as one vector, and with actions that count from zero."""
-    task = env.unwrapped
-    if hasattr(task, "teacher_observation"):
-        env = TransformObservation(
-            env, lambda _: task.teacher_observation(), env.get_wrapper_attr("teacher_observation_space")
-        )
-    space = env.observation_space
-    flat = flatten_space(space) if space.is_np_flattenable else None
+def _checked(kind: type, algo: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults with the user's settings over them: any argument of the library that is a number."""
+    known = {
+        name: parameter.default
+        for name, parameter in inspect.signature(kind).parameters.items()
+        if isinstance(parameter.default, int | float) or name in ("target_kl", "clip_range_vf")
+    } | SETTINGS[algo]
+    for name, value in given.items():
+        if name not in known or name.startswith("_"):
+            raise DpicError(f"{algo} has no setting {name!r}{suggestion(name, known)}")
+        if name == "net_arch":
+            wanted = "a list of layer sizes, such as [64, 64]"
+            fits = isinstance(value, list | tuple) and value and all(map(_is_count, value))
+        elif _is_count(known[name]) and name not in ("learning_starts", "max_grad_norm"):
+            wanted, fits = "a whole number above 0", _is_count(value)
+        else:
+            wanted, fits = "a number, 0 or more", isinstance(value, int | float) and 0 <= value < math.inf
+        if not fits:
+            raise DpicError(f"the setting {name} must be {wanted}, but is {value!r}")
+    return SETTINGS[algo] | dict(given)
+
+
+def _is_count(value: object) -> bool:
+    return type(value) is int and value > 0
+
+
+def _teacher_view(task: Task) -> gymnasium.Env:
+    """A new environment with the teacher's observation as one vector, and actions that count from zero."""
+    env: gymnasium.Env = TimeLimit(task.make(), task.max_episode_steps)
+    if task.teacher_shape:
+        bare: Any = env.unwrapped
+        own = getattr(bare, "teacher_observation_space", Box(-np.inf, np.inf, task.teacher_shape))
+        env = TransformObservation(env, lambda _: bare.teacher_observation(), own)
+    space, actions = env.observation_space, env.action_space
+    flat = flatten_space(space)
     if not isinstance(flat, Box) or flat.shape[0] > MAX_INPUTS:
-        raise DpicError(f"a teacher takes a fixed number of inputs, at most {MAX_INPUTS}, not {space}")
+        raise DpicError(f"training takes at most {MAX_INPUTS} inputs, so not the observations {space}")
     with np.errstate(over="ignore"):
         vectors = Box(flat.low.astype(np.float32), flat.high.astype(np.float32))
     env = TransformObservation(env, lambda seen: np.asarray(flatten(space, seen), np.float32), vectors)
-    actions = env.action_space
     if isinstance(actions, Discrete):
         return TransformAction(env, lambda index: int(index + actions.start), Discrete(actions.n))
     if isinstance(actions, MultiDiscrete):
         return TransformAction(env, lambda indices: indices + actions.start, MultiDiscrete(actions.nvec))
     return env
-
-
-def _limited(env: gymnasium.Env) -> gymnasium.Env:
-    return env if env.spec and env.spec.max_episode_steps else TimeLimit(env, MAX_EPISODE_STEPS)
 
 
 def _measure_scale(env: gymnasium.Env, seed: int) -> Scale:
@@ -166,12 +174,12 @@ def _measure_scale(env: gymnasium.Env, seed: int) -> Scale:
     while len(seen) < SCALE_SAMPLES:
         observation, _, terminated, truncated, _ = env.step(env.action_space.sample())
         seen.append(env.reset()[0] if terminated or truncated else observation)
-    env.close()
+    if not np.isfinite(seen).all():
+        raise DpicError("the environment's observations hold NaN or infinity, which a network cannot take")
     space = env.observation_space
     assert isinstance(space, Box)
     width = space.high.astype(np.float64) - space.low
-    # A huge bound stands for "unbounded".
-    spread = np.maximum(np.std(seen, axis=0), np.where(width < 1e4, width / 8, 0))
+    spread = np.maximum(np.std(seen, axis=0), np.where(width < 1e4, width / 8, 0))  # huge means unbounded
     spread[spread < 1e-6] = 1
     return Scale(np.mean(seen, axis=0), spread.astype(np.float32))
 
@@ -181,18 +189,19 @@ def _standardised(env: gymnasium.Env, scale: Scale) -> gymnasium.Env:
     return TransformObservation(env, lambda seen: (seen - scale.centre) / scale.spread, space)
 
 
-def _new_model(library: Any, algo: str, envs: Any, settings: Mapping[str, Any], seed: int) -> Any:
+def _new_model(library: Any, algo: str, env: Any, settings: Mapping[str, Any], seed: int) -> Any:
     """An untrained model whose learning rate falls to zero over the run."""
-    kind = getattr(library, algo.upper())
-    arguments = dict(settings)
-    layers = {"net_arch": arguments.pop("net_arch")}
-    known = {name for name in inspect.signature(kind).parameters if name not in RESERVED}
-    for name in sorted(arguments.keys() - known):
-        raise DpicError(f"{algo} has no setting {name!r}{suggestion(name, known | SETTINGS[algo].keys())}")
-    if algo == "dqn" and not isinstance(envs.action_space, Discrete):
-        raise DpicError(f"dqn needs one discrete action, not {envs.action_space}; use ppo")
+    if algo == "dqn" and not isinstance(env.action_space, Discrete):
+        raise DpicError(f"dqn needs one discrete action, not {env.action_space}; use ppo")
+    arguments = {name: value for name, value in settings.items() if name != "n_envs"}
+    arguments["policy_kwargs"] = {"net_arch": list(arguments.pop("net_arch"))}
     arguments["learning_rate"] = library.common.utils.LinearSchedule(arguments["learning_rate"], 0.0, 1.0)
-    model = kind("MlpPolicy", envs, policy_kwargs=layers, seed=seed, **{"device": "cpu"} | arguments)
+    try:
+        # The library warns when one environment's steps do not fill whole batches, and the export has one.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            model = getattr(library, algo.upper())("MlpPolicy", env, seed=seed, device="cpu", **arguments)
+    except (AssertionError, ValueError, MemoryError) as error:
+        raise DpicError(f"Stable-Baselines3 refuses these settings: {error}") from error
     model.set_logger(library.common.logger.Logger(None, []))  # the default makes a temporary folder
     return model
 
@@ -218,4 +227,4 @@ def _resume(model: Any, path: PathLike, scale: Scale) -> None:
             weights = torch.load(io.BytesIO(archive.read("policy.pth")), "cpu", weights_only=True)
         model.policy.load_state_dict(_folded(weights, scale.inverse()))
     except Exception as error:
-        raise DpicError(f"{path} is not a checkpoint of this algorithm, environment and net_arch") from error
+        raise DpicError(f"{path} is not a .zip checkpoint of this algorithm, task and net_arch") from error

@@ -16,9 +16,9 @@ REACH = np.array([1.5, 1.8, 4.0, 2.2])
 WINDUP = np.array([2, 5, 5, 8])
 LINKED_WINDUP = np.array([1, 2, 2, 3])
 RECOVERY = np.array([1, 2, 2, 3])
-DAMAGE = np.array([3.0, 5.0, 7.0, 12.0])
-MANA_COST = np.array([0.0, 0.0, 20.0, 35.0])
-COOLDOWN = np.array([0, 14, 24, 36])
+DAMAGE = np.array([2.0, 3.0, 12.0, 14.0])
+MANA_COST = np.array([0.0, 0.0, 15.0, 25.0])
+COOLDOWN = np.array([0, 12, 30, 40])
 
 # The combo tree: LINKS[combo, attack] is the combo that a hit leads to, or 0 if the attack does not link.
 COMBOS = FINISHER = 5
@@ -33,9 +33,9 @@ LINKS = np.array(
 )
 LINK_BONUS, FINISHER_BONUS = 1.5, 2.0
 
-TICKS = 400
+TICKS = 420
 ARENA, CLOSEST, STRIDE, THROW = 12.0, 1.0, 0.5, 2.5
-HEALTH = np.array([100.0, 400.0])
+HEALTH = np.array([150.0, 500.0])
 FULL_MANA, MANA_PER_TICK = 100.0, 1.0
 STUN, STAGGER = 5, 3
 HISTORY = 8
@@ -101,6 +101,15 @@ def _move(fighters: np.ndarray, side: int, forward: float) -> None:
 
 
 @njit(cache=True)
+def _end_combo(fighters: np.ndarray, side: int) -> None:
+    """Throw the victim clear, so that no string of hits goes on for ever. At a wall the attacker rebounds."""
+    fighters[side].combo = 0
+    wanted = _gap(fighters) + THROW
+    _move(fighters, 1 - side, -THROW)
+    _move(fighters, side, _gap(fighters) - wanted)
+
+
+@njit(cache=True)
 def _begin(fighters: np.ndarray, side: int, action: int) -> None:
     """Start an action. An attack that is not ready wastes the tick."""
     fighter = fighters[side]
@@ -133,10 +142,8 @@ def _land(fighters: np.ndarray, side: int) -> None:
     victim.action, victim.windup, victim.recovery, victim.combo = WAIT, 0, 0, 0
     link = LINKS[attacker.combo, attack]
     if link == FINISHER or (link == 0 and victim.stun > 0):
-        attacker.combo, victim.stun = 0, attacker.recovery
-        gap = _gap(fighters)
-        _move(fighters, 1 - side, -THROW)
-        _move(fighters, side, _gap(fighters) - gap - THROW)  # at a wall the attacker rebounds instead
+        victim.stun = attacker.recovery
+        _end_combo(fighters, side)
     else:
         attacker.combo, victim.stun = link, STUN
 
@@ -159,7 +166,7 @@ def _script(fighters: np.ndarray, die: float) -> int:
         return SKILL1
     if gap <= REACH[SKILL2] and die < 0.5:
         return GUARD if die < 0.3 else SKILL2
-    return ADVANCE if die < 0.7 else WAIT
+    return ADVANCE if die < 0.55 else RETREAT if die < 0.7 else WAIT
 
 
 @njit(cache=True)
@@ -176,8 +183,8 @@ def _tick(fighters: np.ndarray) -> None:
             if fighters[side].windup == 0:
                 _land(fighters, side)
     for side in (0, 1):
-        if fighters[1 - side].stun == 0:
-            fighters[side].combo = 0
+        if fighters[side].combo and fighters[1 - side].stun == 0:
+            _end_combo(fighters, side)
 
 
 @njit(cache=True)
