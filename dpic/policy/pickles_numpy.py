@@ -52,14 +52,14 @@ def array(contents: Any, kind: Any, sizes: Any, fortran: bool) -> np.ndarray:
     sizes = shape(sizes)
     if not isinstance(kind, np.dtype) or kind.subdtype is not None:
         raise ValueError("an array has no type")
-    if not isinstance(contents, list if kind.hasobject else bytes):
+    if type(contents) is not (list if kind.hasobject else bytes):
         raise ValueError("an array has no contents")
     if len(contents) != math.prod(sizes) * (1 if kind.hasobject else kind.itemsize):
         raise ValueError("an array's contents do not fill its shape")
     if kind.hasobject:
         values = np.fromiter(contents, object, len(contents)).reshape(sizes)  # listed in C order regardless
     else:
-        flat = np.frombuffer(contents, kind).astype(kind.newbyteorder("="), copy=False)
+        flat = np.frombuffer(bytes(contents), kind).astype(kind.newbyteorder("="), copy=False)
         if kind.kind == "U" and flat.view(np.uint32).max(initial=0) > 0x10FFFF:
             raise ValueError("an array's text is not Unicode")
         values = flat.reshape(sizes, order="F" if fortran else "C")

@@ -103,7 +103,7 @@ def _std(checkpoint: Checkpoint) -> tuple[float, ...] | None:
 def _critics(checkpoint: Checkpoint) -> Critics | None:
     """The library's critics take the observation beside the action, scaled to [-1, 1]."""
     low, high, size = checkpoint.actions.low, checkpoint.actions.high, checkpoint.observations.one_hot_size
-    stacks = []
+    stacks: list[list[Layer]] = []
     while f"critic.qf{len(stacks)}.0.weight" in checkpoint.weights:
         stacks.append(_mlp(checkpoint, f"critic.qf{len(stacks)}", last="identity"))
     if not stacks:

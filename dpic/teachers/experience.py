@@ -1,5 +1,6 @@
 """Transitions for Q-learning, from episodes that run side by side so that one prediction serves them all."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -83,7 +84,7 @@ def play_together(
             seen, reward, terminated, truncated, _ = envs[lane].step(
                 write(values if len(values) > 1 else values[0])
             )
-            if not np.isfinite(reward):
+            if not math.isfinite(reward):
                 raise DpicError(f"{task.name} gave the reward {reward}")
             episode.observations.append(np.array(read(seen), float))
             episode.actions.append(action)

@@ -135,7 +135,8 @@ def _learn(
     """The best greedy policy, and its returns in a trial."""
     heads = tuple(map(len, player.task.heads))
     blank = Teacher("q", lambda rows: np.zeros((len(rows), sum(heads))), len(player.task.input_names), heads)
-    teacher, value, tried = replace(blank, name="the Q-model"), None, []
+    teacher, value = replace(blank, name="the Q-model"), None
+    tried: list[tuple[float, int, Teacher]] = []  # the round breaks ties, in favour of later ones
     player.returns(teacher, [1.0] * FIRST_EPISODES)
     while not tried or player.steps < steps:
         data = Transitions.of(player.episodes)
@@ -149,7 +150,7 @@ def _learn(
         returns = _trial(player, teacher, target)
         if len(returns) >= TRIAL_EPISODES and _lower_bound(returns) >= target:
             return teacher, returns
-        tried.append((np.mean(returns), len(tried), teacher))
+        tried.append((float(np.mean(returns)), len(tried), teacher))
         while player.steps < min(steps, (1 + GROWTH) * len(data.rewards)):
             player.returns(teacher, [EXPLORATION] * EXPLORING_EPISODES)
         progress(f"Q-learning, return {np.mean(returns):.6g}", min(player.steps / steps, 1.0))

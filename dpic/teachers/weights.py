@@ -24,7 +24,8 @@ def save(teacher: Teacher, path: storage.PathLike, *, half: bool = False) -> Non
     stages = Network((teacher.forward,)).stages
     if not all(type(stage) in _NAMES for stage in stages):
         raise DpicError(f"{teacher.name} is not a plain MLP, so it cannot be saved as weights")
-    tensors, described = {}, []
+    tensors: dict[str, np.ndarray] = {}
+    described = []
     for index, stage in enumerate(stages):
         values = vars(stage)
         arrays = {key: value for key, value in values.items() if isinstance(value, np.ndarray)}

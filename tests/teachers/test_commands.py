@@ -24,8 +24,8 @@ def test_the_options_reach_the_teacher(cli):
     assert cli(*command, "--activation", "ReLU", "--json").json["mean_return"] == 500
     assert "pass --activation" in cli(*command).refusal
     assert (
-        "has 2 outputs, but there are 3 + 2"
-        in cli(*command, "--activation=relu", "--teacher-heads=3,2").refusal
+        "has 2 outputs, but there are 3 actions"
+        in cli(*command, "--activation=relu", "--teacher-heads=3").refusal
     )
     assert "whole numbers" in cli(*command, "--teacher-heads", "two").refusal
 
