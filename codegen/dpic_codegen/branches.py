@@ -37,7 +37,7 @@ def branches(
 ) -> Lines:
     """Statements that run `leaf(code)`, or the lines that `ends` has for a split on the way.
 
-    Where those return, a tall tree nests only its smaller side, so nesting grows with the logarithm of its size.
+    Where those return, a tall tree nests only its smaller side, which keeps the nesting logarithmic.
     """
     syntax, lines = w.syntax, []
     test = test or split_tests(w, graph)

@@ -1,4 +1,4 @@
-"""A tree as code sees it: each leaf is a code for what happens there, and splits that change nothing are gone."""
+"""A tree as code sees it: a leaf is a code for what happens there, and no split is idle."""
 
 from __future__ import annotations
 

@@ -27,9 +27,9 @@ class Syntax:
 
     def __call__(self, form: str, variant: str = "", /, **blanks: object) -> str:
         """A form with its blanks filled. The entry `form_variant` is preferred where there is one."""
-        if variant and f"{form}_{variant}" in self._formats:
-            form = f"{form}_{variant}"
         self.used.add(form)
+        if variant and f"{form}_{variant}" in self._formats:
+            self.used.add(form := f"{form}_{variant}")
         try:
             return self._formats[form].format_map(blanks)
         except (KeyError, IndexError) as error:
@@ -52,6 +52,8 @@ def _checked(entries: dict[str, Any], known: dict[str, Any], path: Path) -> dict
             raise DpicError(f"{path} has the unknown entry {key!r}{suggestion(key, known)}")
         if type(value) is not type(model):
             raise DpicError(f"{path}: {key!r} must be a value like {model!r}")
+    if entries.get("decimals", "exact") not in ("exact", "close", "short"):
+        raise DpicError(f"{path}: decimals must be 'exact', 'close' or 'short'")
     return entries
 
 

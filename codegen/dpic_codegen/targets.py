@@ -70,7 +70,7 @@ def generate(policy: Policy, options: Options, own: Path | None = None) -> tuple
         "program": program,
         "definitions": list(w.definitions.values()),
         "used": w.syntax.used,
-        "body": lambda lines: "\n".join(w.indented(lines)),
+        "body": lambda lines: "\n".join(w.indented(w.reading(lines))),
     }
     code = render(options.target, "policy.j2", own, **context)
     return code, render("c", "header.j2", own, **context) if options.target == "c" else None

@@ -103,6 +103,13 @@ class Writer:
         """The parameter that holds the inputs."""
         return self.parameter(self.real, "obs", "inputs_parameter", len(self.policy.inputs))
 
+    def reading(self, body: Lines) -> Lines:
+        """The body of a function that takes the inputs, without a compiler's warning if it reads none."""
+        unread = self.syntax("unread")
+        return (
+            [unread, *body] if unread and not any("obs[" in line or "(obs" in line for line in body) else body
+        )
+
     def function(self, name: str, kind: str | None, parameters: Sequence[str], body: Lines) -> str:
         """Define a private function that gives a kind, or nothing, and give its full name."""
         full, listed = self.private(name), ", ".join(parameters)
@@ -110,7 +117,9 @@ class Writer:
             head = self.syntax("function", type=self.type(kind), name=full, parameters=listed)
         else:
             head = self.syntax("procedure", name=full, parameters=listed)
-        self.definitions[full] = "\n".join(self.block(head, body))
+        self.definitions[full] = "\n".join(
+            self.block(head, self.reading(body) if self.obs in parameters else body)
+        )
         return full
 
     def table(self, name: str, kind: str, items: Sequence[object], note: str = "") -> str:

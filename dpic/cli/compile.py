@@ -41,9 +41,12 @@ def command(
     code = compile(
         policy, target, output=output, name=name, optimize=optimize, scores=scores, template=template
     )
+    emit(code, output)
+
+
+def emit(code: str, output: str | None) -> None:
+    """Print code, unless it went to a file."""
     if output is None:
-        click.echo(
-            code.encode(), nl=False
-        )  # as bytes, so that it is UTF-8 with the same line ends everywhere
+        click.echo(code.encode(), nl=False)  # as bytes, so it is UTF-8 with the same line ends everywhere
     else:
         say(f"Wrote {output}")

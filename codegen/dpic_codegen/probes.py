@@ -1,0 +1,208 @@
+"""The inputs on which generated code is likeliest to be wrong, and the policy's answers to them."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dpic.policy import batch, floats
+from dpic.policy import expression as ex
+from dpic.policy.bodies import Ensemble
+from dpic.policy.boxes import Box, Region, regions, turn_condition
+from dpic.policy.policy import Policy
+from dpic.policy.spans import Span
+from dpic.policy.tree import Tree
+from dpic_codegen.graph import upper_edges
+
+Rows = NDArray[np.float64]
+Solver = Callable[[Box, Sequence[ex.Condition]], Sequence[float] | None]
+"""Finds an input in a box that meets conditions, if it can."""
+
+_SPECIAL = [0.0, -0.0, math.nan, math.inf, -math.inf, 1e-45, -1e-45, 5e-324, -5e-324, 3.4e38, -3.4e38, 1e300]
+_CELLS_AT_ONCE = 1 << 22
+_REGIONS_A_NODE = 50  # shared children can make exponentially many
+_HALVINGS = 64
+
+
+@dataclass(frozen=True)
+class Probes:
+    """Rows as a stream of changes, since most differ from the one before in few inputs.
+
+    Change `k` sets input `changed[k]` to `values[k]`; an index past the inputs ends a row. `answers` has,
+    for each row, each head's integer value (or else index) or each output, and then the scores if asked for.
+    """
+
+    n_inputs: int
+    changed: NDArray[np.int64]
+    values: NDArray[np.float64]
+    answers: Rows
+    leaves_reached: int
+
+    def row(self, number: int) -> list[float]:
+        stop = np.flatnonzero(self.changed == self.n_inputs)[number]
+        row = dict(zip(self.changed[:stop].tolist(), self.values[:stop].tolist(), strict=True))
+        return [row[index] for index in range(self.n_inputs)]
+
+
+def probes(policy: Policy, *, wide: bool, scores: bool, n_random: int, solve: Solver | None = None) -> Probes:
+    """With `wide`, the code takes doubles for float32 inputs, so it also gets doubles that only just round."""
+    reached = [np.zeros(tree.n_leaves, dtype=bool) for tree in policy.trees]
+    wide = wide and policy.inputs.precision == "float32"
+    changes, answers = [], []
+    for rows in chain(_chosen_rows(policy, wide, n_random), _solved_rows(policy, reached, solve)):
+        exact = policy.observations(rows, 2)
+        for tree, seen in zip(policy.trees, reached, strict=True):
+            seen[batch.leaves(tree, exact)] = True
+        changes.append(_changes(rows if wide else exact.astype(np.float64)))
+        answers.append(_answers(policy, exact, scores))
+    changed, values = map(np.concatenate, zip(*changes, strict=True))
+    return Probes(
+        len(policy.inputs), changed, values, np.concatenate(answers), int(sum(map(np.sum, reached)))
+    )
+
+
+def _answers(policy: Policy, rows: batch.Rows, scores: bool) -> Rows:
+    answers = policy.decisions(rows).astype(np.float64)
+    for column, head in enumerate(policy.heads):
+        if head.is_integer:
+            answers[:, column] = np.take(np.array(head.values), answers[:, column].astype(np.int64))
+    if isinstance(policy.body, Ensemble) and scores:
+        return np.hstack([answers, batch.scores(policy.body, rows)])
+    return np.hstack([answers, policy.leaf_merit[batch.leaves(policy.trees[0], rows)]]) if scores else answers
+
+
+def _changes(rows: Rows) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    ended = np.pad(rows, ((0, 0), (0, 1)))
+    bits, differs = ended.view(np.uint64), np.ones(ended.shape, dtype=bool)
+    differs[1:, :-1] = bits[1:, :-1] != bits[:-1, :-1]
+    return np.nonzero(differs)[1], ended[differs]
+
+
+def _chosen_rows(policy: Policy, wide: bool, n_random: int) -> Iterator[Rows]:
+    rng, marks = np.random.default_rng(0), _marks(policy)
+    ordinary = _ordinary_rows(rng, marks, n_random)
+    edges = [_around(values, policy.inputs.precision, wide) for values in marks]
+    yield ordinary
+    at_edges = np.column_stack([rng.choice(values, n_random) for values in edges])
+    yield np.where(rng.random(ordinary.shape) < rng.random((n_random, 1)), at_edges, ordinary)
+    yield from _shield_rows(policy, ordinary, wide)
+    if any(tree.sums for tree in policy.trees) or policy.guards or policy.clamps:
+        yield from _straddling_rows(policy, ordinary)
+
+    all_regions = (region for tree in policy.trees for region in _regions(policy, tree))
+    while boxes := [r.box for r in islice(all_regions, max(1, _CELLS_AT_ONCE // (8 * len(marks))))]:
+        yield np.concatenate(list(_corner_rows(boxes, ordinary[0], wide)))
+
+
+def _regions(policy: Policy, tree: Tree) -> Iterator[Region]:
+    return islice(regions(tree, policy.inputs.precision), _REGIONS_A_NODE * (tree.n_splits + tree.n_leaves))
+
+
+def _conditions(policy: Policy) -> list[ex.Condition]:
+    return [guard.when for guard in policy.guards] + [clamp.when for clamp in policy.clamps]
+
+
+def _shield_marks(policy: Policy) -> set[tuple[int, float]]:
+    """Each input of each comparison in the shield, with each number of it."""
+    marks = set()
+    for test in (node for when in _conditions(policy) for node in ex.walk(when)):
+        if isinstance(test, ex.Compare | ex.IsNan):
+            numbers = [node.value for node in ex.walk(test) if isinstance(node, ex.Number)] or [0.0]
+            marks |= {
+                (node.index, n) for node in ex.walk(test) if isinstance(node, ex.Input) for n in numbers
+            }
+    return marks
+
+
+def _marks(policy: Policy) -> list[Rows]:
+    """The numbers that each input is compared with."""
+    marks: list[list[float]] = [[] for _ in policy.inputs.names]
+    splits = ((term, threshold) for tree in policy.trees for term, threshold, *_ in tree.splits if term >= 0)
+    for index, value in chain(splits, sorted(_shield_marks(policy))):
+        marks[index].append(value)
+    return [np.array(values) for values in marks]
+
+
+def _around(marks: Rows, precision: floats.Precision, wide: bool) -> Rows:
+    """Numbers with their neighbours, and the special floats."""
+    near = floats.narrowed(marks, precision).astype(np.float64)
+    values = np.concatenate([near, floats.above(near, precision), floats.below(near, precision)])
+    halfway = [upper_edges(values), floats.above(upper_edges(values), "float64")] if wide else []
+    return np.concatenate([values, *halfway, _SPECIAL, [-math.nan]])
+
+
+def _ordinary_rows(rng: np.random.Generator, marks: list[Rows], count: int) -> Rows:
+    """Random rows on the scale of each input's thresholds, and some on larger and smaller scales."""
+    columns = []
+    for values in marks:
+        usual = values[np.abs(values) < 1e30]
+        centre, spread = (usual.mean(), usual.std() or 1.0) if len(usual) else (0.0, 1.0)
+        columns.append(centre + spread * rng.normal(size=count) * rng.choice([1, 1, 1, 1, 30, 0.03], count))
+    return np.column_stack(columns)
+
+
+def _shield_rows(policy: Policy, ordinary: Rows, wide: bool) -> Iterator[Rows]:
+    """Rows that change one input each, so that a single comparison among many decides a condition."""
+    bases = np.vstack([ordinary[:2], ordinary.max(axis=0), ordinary.min(axis=0)])
+    marks = iter(sorted(_shield_marks(policy)))
+    while some := list(islice(marks, max(1, _CELLS_AT_ONCE // (100 * ordinary.shape[1])))):
+        indices, numbers = zip(*some, strict=True)
+        values = np.array([_around(np.array([number]), policy.inputs.precision, wide) for number in numbers])
+        rows = np.repeat(bases[:, None], values.size, axis=1)
+        rows[:, np.arange(values.size), np.repeat(indices, values.shape[1])] = values.ravel()
+        yield rows.reshape(-1, ordinary.shape[1])
+
+
+def _straddling_rows(policy: Policy, ordinary: Rows) -> Iterator[Rows]:
+    """Pairs of rows as close as can be on either side of a sum's threshold, where rounding decides."""
+
+    def sides(rows: Rows) -> NDArray[np.int64]:
+        exact = policy.observations(rows, 2)
+        leaves = [batch.leaves(tree, exact) for tree in policy.trees if tree.sums]
+        return np.column_stack(leaves + [batch.holds(when, exact) for when in _conditions(policy)])
+
+    near, far = ordinary[: len(ordinary) // 2], ordinary[::-1][: len(ordinary) // 2]
+    differ = ((start := sides(near)) != sides(far)).any(axis=1)
+    near, far, start = near[differ], far[differ], start[differ]
+    for _ in range(_HALVINGS * bool(differ.any())):
+        middle = (near + far) / 2
+        same = (sides(middle) == start).all(axis=1, keepdims=True)
+        near, far = np.where(same, middle, near), np.where(same, far, middle)
+    yield np.concatenate([near, far])
+
+
+def _corner_rows(boxes: list[Box], base: Rows, wide: bool) -> Iterator[Rows]:
+    """In each box: its lowest and highest corners, every end of a gap, NaN wherever it may be, and minus zero."""
+    boxes = [part for box in boxes for part in _gapless(box)]
+    cells = [(row, index, *span[:3]) for row, box in enumerate(boxes) for index, span in box.items()]
+    row, index, low, high, nan = np.array(cells, dtype=np.float64).reshape(-1, 5).T
+    has_number, has_zero = low <= high, (low <= 0) & (high >= 0)
+    corners = [low, high, np.where(nan, math.nan, low), np.where(has_zero, -0.0, high)]
+    if wide:
+        corners += [upper_edges(high), -upper_edges(-low)]
+    for values in corners:
+        rows = np.tile(base, (len(boxes), 1))
+        rows[row.astype(np.int64), index.astype(np.int64)] = np.where(has_number, values, math.nan)
+        yield rows
+
+
+def _gapless(box: Box) -> list[Box]:
+    """Boxes inside one that between them have each of its inputs' ranges."""
+    ranges = {index: span.ranges for index, span in box.items() if span.gaps}
+    return [
+        {**box, **{index: Span(*parts[k % len(parts)], box[index].nan) for index, parts in ranges.items()}}
+        for k in range(max(map(len, ranges.values()), default=1))
+    ]
+
+
+def _solved_rows(policy: Policy, reached: list[NDArray[np.bool_]], solve: Solver | None) -> Iterator[Rows]:
+    """A row for each leaf behind sums that no row has reached by now."""
+    for tree, seen in zip(policy.trees, reached, strict=True):
+        if solve and tree.sums and not seen.all():
+            missed = (region for region in _regions(policy, tree) if not seen[region.leaf])
+            found = (solve(box, [turn_condition(tree, *turn) for turn in turns]) for _, box, turns in missed)
+            if rows := [row for row in found if row is not None]:
+                yield np.array(rows)
