@@ -37,6 +37,8 @@ _PLAIN_OBJECTIVES = {"regression", "regression_l1", "huber", "fair", "quantile",
 
 def read_estimator(state: dict[str, Any]) -> Model:
     """An `LGBMClassifier` or `LGBMRegressor`."""
+    if state["_other_params"].get("pred_early_stop"):
+        raise unsupported("LightGBM's pred_early_stop")
     model = read_booster(state["_Booster"].state)
     labels = state.get("_classes")
     if (labels is not None) != bool(model.classes):

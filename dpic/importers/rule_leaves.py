@@ -80,16 +80,13 @@ def read_statistics(lines: Sequence[Line], width: int) -> Statistics:
     return found
 
 
-def check_tags(leaves: Sequence[Leaf], statistics: Statistics) -> None:
-    """A shield ranks actions by the statistics, so a lost line would silently change the policy."""
+def with_shares(tree: Tree, leaves: Sequence[Leaf], statistics: Statistics) -> Tree:
     for leaf in leaves:
+        # The statistics come last, so this also catches a file that has lost its shield or its last trees.
         if leaf.tag and leaf.tag not in statistics:
             raise leaf.lines[0].error(
-                f"there is no line 'leaf {leaf.tag}:', which the shield needs for this tag"
+                f"there is no line 'leaf {leaf.tag}:'; if the file is not cut short, remove @{leaf.tag}"
             )
-
-
-def with_shares(tree: Tree, leaves: Sequence[Leaf], statistics: Statistics) -> Tree:
     share = _column("share", leaves, statistics)
     if share is None or not share.any():
         return tree

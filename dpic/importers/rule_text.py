@@ -46,10 +46,10 @@ class _Outline:
     rules: list[Block] = field(default_factory=list)
 
     def only(self, keyword: str) -> Line | None:
-        first, *others = self.headings[keyword] or [None]
-        if others and others[0]:
-            raise others[0].error(f"there is already a {keyword!r} line")
-        return first
+        lines = self.headings[keyword]
+        if len(lines) > 1:
+            raise lines[1].error(f"there is already a {keyword!r} line")
+        return lines[0] if lines else None
 
 
 def read(text: str, name: str) -> Policy:
@@ -130,8 +130,8 @@ def _actions(outline: _Outline) -> Actions:
     for line in outline.headings["action"]:
         with line:
             choices = [_choice(item, place) for place, item in enumerate(items(line.text))]
-            labels, values = (tuple(choice[side] for choice in choices) for side in (0, 1))
-            heads.append(Head(unquoted(line.name or "action"), values, labels))  # type: ignore[arg-type]
+            labels, values = tuple(label for label, _ in choices), tuple(value for _, value in choices)
+            heads.append(Head(unquoted(line.name or "action"), values, labels))
     for line in outline.headings["output"]:
         with line:
             outputs.append(Output(unquoted(line.name or "action"), *_bounds(line.text)))
@@ -164,8 +164,6 @@ def _body(outline: _Outline, actions: Actions, parser: Parser) -> Body:
     trees = []
     for main, *parts in outline.trees:
         tree, leaves = read_tree(main, parts, parser)
-        if actions.heads and outline.rules and not outline.headings["scores"]:
-            rule_leaves.check_tags(leaves, statistics)
         trees.append((rule_leaves.with_shares(tree, leaves, statistics), leaves))
     if (scores := outline.only("scores")) is not None:
         precision = _precision(scores, "float64")
@@ -175,12 +173,9 @@ def _body(outline: _Outline, actions: Actions, parser: Parser) -> Body:
             given = rule_leaves.named_scores(outline.headings[keyword], actions, "=")
             row[list(given)] = narrowed(list(given.values()), precision)
         return Ensemble(members, base, divisor, precision)
-    for line in (
-        *outline.headings["start"],
-        *outline.headings["divide"],
-        *(t[0].heading for t in outline.trees[1:]),
-    ):
-        raise line.error("trees whose scores are summed need a line 'scores: float64'")
+    extra_trees = [main.heading for main, *_ in outline.trees[1:]]
+    if summing := [*outline.headings["start"], *outline.headings["divide"], *extra_trees]:
+        raise summing[0].error("trees whose scores are summed need a line 'scores: float64'")
     ((tree, leaves),) = trees
     if actions.outputs:
         return rule_leaves.continuous(tree, leaves, actions, parser)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dpic.importers.routing import Node
-from dpic.importers.rule_words import Line, split
+from dpic.importers.rule_words import JUMP, Line, split
 from dpic.policy import expression as ex
 from dpic.policy.errors import DpicError
 from dpic.policy.floats import floor_to
@@ -132,8 +132,10 @@ class _Nodes:
             raise branches[-1].line.error("this needs an 'else'")
         return done
 
-    def _add(self, *row: object) -> int:
-        self.rows.append(row or (0, 0.0, False, -1, -1))  # type: ignore[arg-type]
+    def _add(
+        self, term: int = 0, threshold: float = 0, nan_left: bool = False, left: int = -1, right: int = -1
+    ) -> int:
+        self.rows.append((term, threshold, nan_left, left, right))
         return len(self.rows) - 1
 
     def _leaf(self, leaf: Leaf) -> int:
@@ -145,7 +147,7 @@ class _Nodes:
         return self._tagged[key]
 
     def _jump(self, line: Line) -> int:
-        if line.keyword != "go":
+        if line.keyword != JUMP:
             raise line.error(f"{line.keyword!r} belongs under a 'rule' heading")
         self.jumps[node := self._add()] = line
         return node

@@ -14,6 +14,7 @@ from dpic.policy.wording import STATEMENTS, word
 
 VERSION = 1
 
+JUMP = "go to part"
 HEADINGS = ("format", "precision", "inputs", "action", "output", "scores", "start", "divide")
 _WITH_COLON = (*HEADINGS, "tree", "part", "rule", "leaf")
 
@@ -59,12 +60,12 @@ def lines_of(text: str) -> Iterator[Line]:
         for place, piece in enumerate(pieces):
             match = _KEYWORD.match(piece)
             keyword = "".join(match[0].lower().split()) if match else ""
-            keyword = {"elseif": "elif", "gotopart": "go", "go": ""}.get(keyword, keyword)
+            keyword = {"elseif": "elif", "gotopart": JUMP}.get(keyword, keyword)
             rest = piece[match.end() :].strip() if match else piece
             if keyword in _WITH_COLON and place == 0 and len(pieces) > 1:
                 yield Line(number, indent, keyword, ":".join(pieces[1:]), rest)
                 break
-            if keyword in STATEMENTS:
+            if keyword in STATEMENTS or keyword == JUMP:
                 yield Line(number, indent, keyword, rest)
             elif piece:
                 yield Line(number, indent, "", piece)

@@ -46,28 +46,12 @@ def inputs_of(state: State, precision: Precision) -> Inputs:
 
 def read_tree(state: State) -> Model:
     model = _averaged(state, [state["tree_"]])
-    (member,) = model.scores.members
-    if not model.classes or version(state) >= (1, 4):
-        return model
-    # An old tree takes the greatest count. Division can make two counts equal, so the winner steps up.
-    shares, start = _as_shares(member, model.classes).score.copy(), 0
-    for classes in model.classes:
-        part, best = (
-            shares[:, start : start + len(classes)],
-            member.score[:, start : start + len(classes)].argmax(1),
-        )
-        tied = np.flatnonzero(part.argmax(axis=1) != best)
-        part[tied, best[tied]] = np.nextafter(part[tied, best[tied]], 2)
-        start += len(classes)
-    return replace(model, scores=replace(model.scores, members=(replace(member, score=shares),)))
+    return _with_probabilities(model, keep_best=True) if _holds_counts(state, model) else model
 
 
 def read_forest(state: State) -> Model:
     model = _averaged(state, [estimator.state["tree_"] for estimator in state["estimators_"]])
-    if not model.classes or version(state) >= (1, 4):
-        return model
-    members = tuple(_as_shares(member, model.classes) for member in model.scores.members)
-    return replace(model, scores=replace(model.scores, members=members))
+    return _with_probabilities(model, keep_best=False) if _holds_counts(state, model) else model
 
 
 def read_boosting(state: State) -> Model:
@@ -97,14 +81,27 @@ def _averaged(state: State, trees: list[Record]) -> Model:
     return Model(inputs_of(state, "float32"), summed(members, np.zeros(sizes.sum()), len(trees)), classes)
 
 
-def _as_shares(member: Member, classes: tuple[Sequence[Any], ...]) -> Member:
-    """Before version 1.4, leaves hold counts."""
-    ends = np.cumsum([len(target) for target in classes])
-    shares = []
-    for counts in np.split(member.score, ends[:-1], axis=1):
+def _holds_counts(state: State, model: Model) -> bool:
+    return bool(model.classes) and version(state) < (1, 4)
+
+
+def _with_probabilities(model: Model, keep_best: bool) -> Model:
+    """A forest divides its counts. A lone tree takes the greatest, so division must make no new tie."""
+
+    def divided(counts: NDArray[np.float64]) -> NDArray[np.float64]:
         total = counts.sum(axis=1, keepdims=True)
-        shares.append(counts / np.where(total == 0, 1, total))
-    return replace(member, score=np.hstack(shares))
+        shares, best = counts / np.where(total == 0, 1, total), counts.argmax(axis=1)
+        if keep_best:
+            tied = np.flatnonzero(shares.argmax(axis=1) != best)
+            shares[tied, best[tied]] = np.nextafter(shares[tied, best[tied]], 2)
+        return shares
+
+    starts = np.cumsum([len(target) for target in model.classes])[:-1]
+    members = tuple(
+        replace(member, score=np.hstack([divided(part) for part in np.split(member.score, starts, axis=1)]))
+        for member in model.scores.members
+    )
+    return replace(model, scores=replace(model.scores, members=members))
 
 
 def _checked(trees: list[Record]) -> list[Record]:

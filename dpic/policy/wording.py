@@ -17,7 +17,7 @@ from dpic.policy.tree import Tree
 if TYPE_CHECKING:
     from dpic.policy.policy import Policy
 
-STATEMENTS = ("if", "elif", "else", "go", "return", "when", "forbid", "keep")
+STATEMENTS = ("if", "elif", "else", "return", "when", "forbid", "keep")
 
 _BARE = re.compile(r"-?\w[\w.]*(\[\d+\][\w.]*)*")
 

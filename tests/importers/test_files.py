@@ -1,6 +1,5 @@
 """`load`: files told apart by their contents, and what bad ones get."""
 
-import copy
 import json
 import pickle
 import zipfile
@@ -67,10 +66,11 @@ def test_a_damaged_file_loads_or_gets_one_line(samples, tmp_path, kind):
         loads_or_refuses(tmp_path / "file", damaged)
 
 
-@pytest.mark.parametrize("kind", ["forest", "lightgbm", "json", "ubjson"])
+@pytest.mark.parametrize("kind", ["forest", "lightgbm", "json", "ubjson", "rules", "scores"])
 def test_a_truncated_model_is_refused(samples, tmp_path, kind):
-    end = samples[kind].index(b"end of trees") if kind == "lightgbm" else len(samples[kind])
-    assert not any(loads_or_refuses(tmp_path / "file", samples[kind][:size]) for size in range(0, end, 97))
+    last_needed = {"lightgbm": b"end of trees", "rules": b"\nleaf", "scores": b"\nleaf"}
+    end = samples[kind].rindex(last_needed.get(kind, b""))
+    assert not any(loads_or_refuses(tmp_path / "file", samples[kind][:size]) for size in range(0, end, 23))
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_a_truncated_model_is_refused(samples, tmp_path, kind):
     ],
 )
 def test_nodes_that_make_no_tree_are_refused(samples, tmp_path, field, value, words):
-    model = copy.deepcopy(json.loads(samples["json"]))
+    model = json.loads(samples["json"])
     model["learner"]["gradient_booster"]["model"]["trees"][0][field][0] = value
     (tmp_path / "file").write_text(json.dumps(model))
     with pytest.raises(dpic.DpicError, match=words):

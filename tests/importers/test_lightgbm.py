@@ -106,6 +106,7 @@ def test_a_data_frames_categories_are_taken_as_codes_unless_that_is_ambiguous():
     [
         ({"linear_tree": True}, "linear_tree"),
         ({"objective": "poisson"}, "poisson"),
+        ({"pred_early_stop": True}, "pred_early_stop"),
         ({"reg_sqrt": True}, "sqrt"),
         ({"objective": "binary"}, "regressor with the objective binary"),
     ],

@@ -4,6 +4,7 @@ import pickle
 import joblib
 import numpy as np
 import pytest
+import sklearn
 from sklearn import ensemble, tree
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV
@@ -202,3 +203,22 @@ def test_categories_that_are_text_are_refused():
 def test_an_unfitted_estimator_says_so(model):
     with pytest.raises(dpic.DpicError, match="has not been fitted"):
         dpic.load(model)
+
+
+def as_version_1_2(model, trees, counts):
+    """The pickle that an old scikit-learn would save, whose leaves hold counts."""
+    for estimator, row in zip(trees, counts, strict=True):
+        estimator.tree_.value[:] = row
+    version = sklearn.__version__.encode()
+    return pickle.dumps(model, protocol=0).replace(b"V" + version + b"\n", b"V1.2.2\n")
+
+
+def test_an_old_forests_counts_become_probabilities_and_an_old_tree_keeps_its_greatest(tmp_path):
+    forest = ensemble.RandomForestClassifier(2, bootstrap=False).fit([[0], [0]], [0, 1])
+    (tmp_path / "forest").write_bytes(as_version_1_2(forest, forest.estimators_, [[60, 40], [0, 1]]))
+    assert dpic.load(tmp_path / "forest").act([0]) == 1
+    lone = tree.DecisionTreeClassifier().fit([[0]] * 3, [0, 1, 2])
+    counts = np.array([1.9, math.nextafter(1.9, 2), 1.2])
+    assert (counts / counts.sum()).argmax() == 0
+    (tmp_path / "tree").write_bytes(as_version_1_2(lone, [lone], [counts]))
+    assert dpic.load(tmp_path / "tree").act([0]) == 1
