@@ -68,8 +68,8 @@ def refit(root: Node, problem: Problem, passes: int) -> None:
 def _refit_split(node: Node, rows: np.ndarray, problem: Problem, scratch: np.ndarray) -> bool:
     changed = False
     while node.split is not None:
-        left, right = (_losses(child, rows, problem, scratch) for child in node.children)
-        saving = right - left
+        saving = _losses(node.children[1], rows, problem, scratch)
+        saving -= _losses(node.children[0], rows, problem, scratch)
         goes_left = term_values(node.split.term, problem.obs, rows) <= node.split.threshold
         if better := problem.better_split(node.split, rows, saving):
             node.split, swapped = better

@@ -12,6 +12,7 @@ from dpic.policy.tree import Tree
 
 _CYCLES = 3
 _WORTH_A_CYCLE = 0.99
+_AMPLE_ROWS, _AMPLE_ROWS_A_LEAF = 300_000, 2000
 
 
 def fit(
@@ -26,21 +27,42 @@ def fit(
     rows: np.ndarray | None = None,
     progress: Progress = quiet,
 ) -> Body:
-    """A tidy tree of low cost: grow past the budget, prune back and refit, a few times over."""
+    """A tidy tree of low cost on `rows`, by default all: grow past the budget, prune and refit, in cycles."""
     _check_budget(max_leaves)
     problem = Problem(obs, goal, splits, min_leaf, rows)
-    finder = problem.finder(criterion)
-    root, loss = _first_draft(start, problem), np.inf
-    for cycle in range(_CYCLES):
-        progress("fitting the tree", cycle / _CYCLES)
-        editing.grow(root, problem, finder, 2 * max_leaves)
-        editing.prune(root, problem, max_leaves)
-        editing.refit(root, problem, passes=3)
-        before, loss = loss, editing.total_loss(root, problem)
-        if loss >= _WORTH_A_CYCLE * before or loss == 0:
-            break
+    root = _first_draft(start, problem)
+    ample = max(_AMPLE_ROWS, _AMPLE_ROWS_A_LEAF * max_leaves)
+    if len(problem.rows) > 2 * ample:  # the cycles run on a sample, and one short one on everything
+        some = problem.rows[np.sort(np.random.default_rng(0).integers(len(problem.rows), size=ample))]
+        _cycles(
+            root,
+            Problem(problem.obs[some], goal.take(some), splits, min_leaf),
+            criterion,
+            max_leaves,
+            progress,
+        )
+        progress("fitting the tree to all rows", 0.75)
+        _cycle(root, problem, criterion, max_leaves, passes=1)
+    else:
+        _cycles(root, problem, criterion, max_leaves, progress)
     editing.tidy(root, problem)
     return _finished(root, problem)
+
+
+def _cycles(root: Node, problem: Problem, criterion: str, max_leaves: int, progress: Progress) -> None:
+    loss = np.inf
+    for cycle in range(_CYCLES):
+        progress("fitting the tree", cycle / (_CYCLES + 1))
+        _cycle(root, problem, criterion, max_leaves, passes=3)
+        before, loss = loss, editing.total_loss(root, problem)
+        if loss >= _WORTH_A_CYCLE * before or loss == 0:
+            return
+
+
+def _cycle(root: Node, problem: Problem, criterion: str, max_leaves: int, passes: int) -> None:
+    editing.grow(root, problem, problem.finder(criterion), 2 * max_leaves)
+    editing.prune(root, problem, max_leaves)
+    editing.refit(root, problem, passes)
 
 
 def grow(

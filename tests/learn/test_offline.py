@@ -100,7 +100,7 @@ def test_a_teacher_labels_a_log_of_observations(tmp_path):
 def test_logged_masks_bind_the_policy(tmp_path):
     allowed = np.column_stack([OBS[:, 1] > -0.99, np.ones(len(OBS))])
     log = save_table(
-        tmp_path / "log.csv", "a,b,c,action_mask[0],action_mask[1],q0,q1", OBS, allowed, Q + [5, 0]
+        tmp_path / "log.csv", "a,b,c,action_mask[0],action_mask[1],q0,q1", OBS, allowed, np.add(Q, [5, 0])
     )
     policy = dpic.distill(log, max_leaves=1)
     assert [policy.act([0, 0, 0, mask, 1]) for mask in (1, 0)] == [0, 1]

@@ -17,7 +17,7 @@ _WEIGHT = re.compile(r"sample[ _]?weights?", re.I)
 _BOOKKEEPING = re.compile(
     r"|unnamed: \d+|__index_level_\d+__|index|id|t|time|timestamp|seed|next[ _.](?:obs|observation|state).*"
     r"|(?:episode|ep|env|agent|step|time[ _]?step|frame|tick)(?:[ _]?(?:id|index|idx|num|number|start))?"
-    r"|rewards?|returns?|dones?|terminated|truncated|terminals?|log[ _]?probs?",
+    r"|rewards?|returns?|dones?|terminated|truncated|terminals?|log[ _]?probs?|notes?|remarks?|comments?|date",
     re.I,
 )
 

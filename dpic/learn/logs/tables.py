@@ -1,5 +1,6 @@
 """From a table that arrives in chunks, of text or of numbers, to a log."""
 
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -104,13 +105,21 @@ class _Actions:
             log.refuse(~np.isfinite(values), values, place, "")
             self.values.add(values)
             return
-        texts = ["" if cell is None else str(cell).strip() for cell in cells]
+        texts = ["" if cell is None else unicodedata.normalize("NFKC", str(cell)).strip() for cell in cells]
         for text in dict.fromkeys(texts):
-            if text.lower() in _MISSING or len(self.labels) > log.MAX_ACTIONS:
-                fault = "is empty" if not text else f"is {text[:40]!r}, which cannot be one of a few actions"
+            if text not in self.labels and (fault := self._fault(text)):
                 raise DpicError(f"{place(texts.index(text), 0)} {fault}")
             self.labels.setdefault(text, len(self.labels))
         self.values.add(np.array([self.labels[text] for text in texts]))
+
+    def _fault(self, label: str) -> str | None:
+        """Why a new label cannot be an action."""
+        if label.lower() in _MISSING:
+            return f"is {label!r}, which marks a missing value" if label else "is empty"
+        if len(self.labels) == log.MAX_ACTIONS:
+            return f"is one action more than the limit of {log.MAX_ACTIONS}"
+        twin = next((known for known in self.labels if known.casefold() == label.casefold()), None)
+        return twin and f"is {label[:40]!r}, but an earlier row has {twin[:40]!r}; spell them alike"
 
     def array(self) -> np.ndarray:
         values = self.values.array()[:, 0]

@@ -98,6 +98,11 @@ def _is_note(cells: list[str]) -> bool:
     return cells[0].lower().startswith("sep=")
 
 
+def _is_comment(cells: list[str], width: int) -> bool:
+    """A full row that starts with a spreadsheet's #DIV/0! or #N/A is no comment."""
+    return cells[0].startswith("# " if len(cells) == width else "#")
+
+
 def _has_decimal_commas(sample: list[Row]) -> bool:
     """Whether some number has a comma that cannot be a thousands separator."""
     cells = (cell.strip() for _, row in sample for cell in row)
@@ -107,7 +112,7 @@ def _has_decimal_commas(sample: list[Row]) -> bool:
 def _chunks(rows: Iterator[Row], header: list[str], width: int, path: PathLike) -> Iterator[Chunk]:
     """Rows in chunks, less comments, and the header where an appended run has written it again."""
     named = max((index + 1 for index, cell in enumerate(header) if cell.strip()), default=width)
-    data = (row for row in rows if row[1] != header and not row[1][0].startswith("#"))
+    data = (row for row in rows if row[1] != header and not _is_comment(row[1], width))
     while batch := list(islice(data, CHUNK_CELLS // width + 1)):
         for row, cells in batch:
             if len(cells) != width:

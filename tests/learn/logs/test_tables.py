@@ -55,6 +55,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, content):
         ("3.125", "", "row 3, column 'gap' is empty"),
         ("3.125", "far", "row 3, column 'gap' is 'far', not a number"),
         ("3.125", '"3,125"', "row 3, column 'gap' is '3,125'; write all numbers with a decimal point"),
+        ("1.5", "#DIV/0!", "row 2, column 'speed' is '#DIV/0!'"),
         ("0.25", "nan", "row 2, column 'q_brake' is NaN"),
         ("0.25", "inf", "row 2, column 'q_brake' is inf"),
         (",2,-inf", ",-inf,-inf", "row 3, .* every other action"),
@@ -145,8 +146,10 @@ def test_actions_are_discrete_where_they_are_few(read, actions, kind, values):
     assert (log.heads[0].values if log.heads else None) == values
 
 
-@pytest.mark.parametrize(("first", "second"), [("left", ""), ("left", "N/A"), ("1", "nan"), ("1", "left")])
-def test_a_missing_action_is_no_label(read, first, second):
+@pytest.mark.parametrize(
+    ("first", "second"), [("left", ""), ("left", "N/A"), ("left", "Left"), ("1", "nan"), ("1", "left")]
+)
+def test_a_missing_or_misspelt_action_is_no_label(read, first, second):
     with pytest.raises(DpicError, match="row 3, column 'action'"):
         read(f"x,y,z,action\n0,0,0,{first}\n1,1,1,{second}\n")
 
