@@ -23,6 +23,7 @@ _EXPORTS = {
     "load": "dpic.workflows.sources",
     "load_teacher": "dpic.teachers.loading",
     "report": "dpic.workflows.report",
+    "robustness": "dpic.workflows.robustness",
     "shield": "dpic.workflows.shield",
     "train": "dpic.workflows.train",
     "verify": "dpic.workflows.verify",

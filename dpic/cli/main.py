@@ -20,6 +20,7 @@ COMMANDS = [
     "verify",
     "shield",
     "diff",
+    "robustness",
     "explain",
     "report",
 ]
