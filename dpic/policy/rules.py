@@ -8,7 +8,7 @@ import os
 import re
 import tomllib
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -55,6 +55,10 @@ class Rule:
     require: ex.Condition
     line: int | None = None
 
+    @property
+    def violation(self) -> ex.Condition:
+        return ex.AllOf((self.when, ex.Not(self.require)))
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -70,12 +74,17 @@ def read_rules(source: RuleSource) -> RuleFile:
         return source
     if isinstance(source, Mapping):
         return _checked(source, "the rules", "")
-    text = storage.decode(storage.read_bytes(source, MAX_FILE_BYTES), source)
-    try:
-        data = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise DpicError(f"{source} is not valid TOML: {error}") from error
+    data, text = read_toml(source)
     return _checked(data, os.fspath(source), text)
+
+
+def read_toml(path: storage.PathLike) -> tuple[Table, str]:
+    """A file's tables, and its text."""
+    text = storage.decode(storage.read_bytes(path, MAX_FILE_BYTES), path)
+    try:
+        return tomllib.loads(text), text
+    except (ValueError, RecursionError) as error:
+        raise DpicError(f"{path} is not valid TOML: {error}") from error
 
 
 def _checked(data: Table, path: str, text: str) -> RuleFile:
@@ -144,10 +153,8 @@ def check_keys(table: Table, known: Collection[str]) -> None:
 def bind(file: RuleFile, policy: Policy) -> Rules:
     """Parse a file's conditions in a policy's names."""
     parser = Parser(Names(policy.inputs, policy.heads, policy.outputs, file.constants))
-    with place(f"{file.path}, assume"):
-        assume = ex.AllOf(tuple(map(parser.condition, file.assume)))
-        if any(isinstance(node, ex.Action) for node in ex.walk(assume)):
-            raise DpicError("an assumption may read only inputs")
+    with place(file.path):
+        assume = assumption(file.assume, parser)
     rules: dict[str, Rule] = {}
     parts = 0
     for number, table in enumerate(file.rules):
@@ -161,6 +168,14 @@ def bind(file: RuleFile, policy: Policy) -> Rules:
                         f"a file may unroll to {MAX_RULES} rules with {MAX_FILE_PARTS} parts in all"
                     )
     return Rules(assume, tuple(rules.values()))
+
+
+def assumption(texts: Iterable[str], parser: Parser) -> ex.Condition:
+    with place("assume"):
+        assume = ex.AllOf(tuple(map(parser.condition, texts)))
+        if any(isinstance(node, ex.Action) for node in ex.walk(assume)):
+            raise DpicError("an assumption may read only inputs")
+    return assume
 
 
 def _unrolled(table: Table, name: str, line: int | None, parser: Parser) -> Iterator[tuple[Rule, int]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dpic.policy import floats
 from dpic.policy.floats import Precision
@@ -44,6 +44,9 @@ class Span(NamedTuple):
 
     def __bool__(self) -> bool:
         return self.nan or self.low <= self.high
+
+    def __contains__(self, value: Any) -> bool:
+        return self.nan if math.isnan(value) else self.nearest(value) == value
 
     def __and__(self, other: Span) -> Span:
         low, high, nan, gaps = self

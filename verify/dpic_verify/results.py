@@ -29,3 +29,31 @@ class Result:
     line: int | None = None
     policy_digest: str = ""
     rules_digest: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Violation(Counterexample):
+    """`path` has the tests that lead the input to `leaf`. An ensemble has no one path."""
+
+    path: tuple[str, ...]
+    leaf: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Frequency:
+    """Of so many real states, how many meet `assume` and `when`, and how many of those break the rule."""
+
+    states: int
+    applies: int
+    breaks: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuleResult(Result):
+    """`leaves` break the rule, or more, unless all are counted. NaN in `dead_sensors` can void `when`."""
+
+    counterexample: Violation | None = None
+    leaves: int | None = None
+    all_leaves_counted: bool = False
+    dead_sensors: tuple[str, ...] = ()
+    data: Frequency | None = None

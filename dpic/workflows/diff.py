@@ -1,0 +1,116 @@
+"""`dpic diff`: a proof that two policies are one function, or inputs on which they differ."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Literal
+
+from dpic.policy import expression as ex
+from dpic.policy.actions import ActionValue
+from dpic.policy.errors import DpicError
+from dpic.policy.floats import Precision
+from dpic.policy.names import Names
+from dpic.policy.parser import Parser
+from dpic.policy.policy import Policy
+from dpic.policy.rules import assumption
+from dpic.workflows.sources import load
+from dpic_verify.differences import can_widen, differences, in_precision
+from dpic_verify.provers import BoxProver
+from dpic_verify.subject import DEFAULT_SECONDS, Clock, Undecided
+from dpic_verify.wording import Wording
+
+
+@dataclass(frozen=True, kw_only=True)
+class Disagreement:
+    """`where`, if known, is a condition under which the policies always differ so."""
+
+    input: tuple[float, ...]
+    first_action: ActionValue | tuple[ActionValue, ...]
+    second_action: ActionValue | tuple[ActionValue, ...]
+    where: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """Each difference is from another pair of leaves. `reason` says why a verdict is unknown."""
+
+    verdict: Literal["equal", "different", "vacuous", "unknown"]
+    differences: tuple[Disagreement, ...]
+    reason: str
+    assume: tuple[str, ...]
+    first_digest: str
+    second_digest: str
+
+    @property
+    def status(self) -> int:
+        return {"equal": 0, "different": 1}.get(self.verdict, 3)
+
+
+def diff(
+    first: object,
+    second: object,
+    *,
+    assume: Sequence[str] = (),
+    limit: int = 5,
+    timeout: float = DEFAULT_SECONDS,
+) -> Comparison:
+    """Compare the actions' values on every input that `assume` allows, and give up to `limit` differences.
+
+    Inputs are matched by position, and named as in the first policy.
+    """
+    policies, texts = (load(first), load(second)), (assume,) if isinstance(assume, str) else tuple(assume)
+    _check_fit(*policies, limit)
+    (one, other), reason = _in_one_precision(*policies)
+    condition = assumption(texts, Parser(Names(one.inputs)))
+    clock, wording, found = Clock(timeout), Wording(one), []
+    verdict: Any = "unknown" if reason else "equal"
+    try:
+        if not BoxProver(one, condition, clock).find(ex.TRUE):
+            verdict, reason = "vacuous", "the assumptions contradict each other"
+        for point, box in islice(differences(one, other, condition, clock), limit):
+            actions, where = (
+                [policy.act(point) for policy in policies],
+                None if box is None else wording.box(box),
+            )
+            if actions[0] == actions[1]:
+                raise Undecided(f"the input {point} does not replay, which is a fault in dpic")
+            found.append(
+                Disagreement(
+                    input=tuple(point), first_action=actions[0], second_action=actions[1], where=where
+                )
+            )
+    except Undecided as error:
+        verdict, reason = "unknown", str(error)
+    return Comparison(
+        verdict="different" if found else verdict,
+        differences=tuple(found),
+        reason="" if found else reason,
+        assume=texts,
+        first_digest=policies[0].digest,
+        second_digest=policies[1].digest,
+    )
+
+
+def _check_fit(first: Policy, second: Policy, limit: int) -> None:
+    if limit < 1:
+        raise DpicError(f"the limit on differences must be at least 1, not {limit}")
+    for part, what in (("inputs", "inputs"), ("heads", "discrete heads"), ("outputs", "continuous outputs")):
+        if len(getattr(first, part)) != len(getattr(second, part)):
+            counts = " and ".join(str(len(getattr(policy, part))) for policy in (first, second))
+            raise DpicError(f"the policies cannot be compared: they have {counts} {what}")
+    names = first.inputs.names, second.inputs.names
+    if names[0] != names[1] and sorted(names[0]) == sorted(names[1]):
+        raise DpicError("the policies cannot be compared: they take the same inputs in different orders")
+
+
+def _in_one_precision(*policies: Policy) -> tuple[Sequence[Policy], str]:
+    """Also why finding no difference between them would be no proof, if it would not."""
+    narrow = [policy for policy in policies if policy.inputs.precision == "float32"]
+    if len(narrow) != 1:
+        return policies, ""
+    precision: Precision = "float64" if can_widen(narrow[0]) else "float32"
+    alike = [
+        each if each.inputs.precision == precision else in_precision(each, precision) for each in policies
+    ]
+    doubt = "they agree on every float32 input, but only one of them rounds its inputs to float32"
+    return alike, doubt if precision == "float32" else ""

@@ -1,0 +1,1 @@
+"""Formulas and whole policies as SMT-LIB text, and the one module that calls Z3."""

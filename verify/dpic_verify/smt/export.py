@@ -1,0 +1,38 @@
+"""Rules and the whole policy as an SMT-LIB file, for another solver to check."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from dpic.policy import expression as ex
+from dpic.policy.rules import Rule
+from dpic_verify.provers import Prover
+from dpic_verify.results import Result
+from dpic_verify.smt.floats import Floats
+from dpic_verify.smt.reals import Reals
+from dpic_verify.smt.search import encoded
+from dpic_verify.smt.z3_solver import solve
+from dpic_verify.subject import Undecided
+
+
+def smt_file(prover: Prover, rules: Sequence[Rule], results: Sequence[Result]) -> str:
+    """A script for each rule, which is `unsat` if no input breaks it."""
+    header = f"; dpic verify of policy {prover.policy.digest}. Input i is x<i>, and unsat proves a rule.\n"
+    scripts = (
+        f"; rule {rule.name!a}: {result.verdict}\n{_script(prover, rule, result)}(check-sat)\n"
+        for rule, result in zip(rules, results, strict=True)
+    )
+    return header + "(reset)\n".join(scripts)
+
+
+def _script(prover: Prover, rule: Rule, result: Result) -> str:
+    """Over the reals, unless that leaves open a rule that was not found violated."""
+    question = prover.subject, ex.AllOf((prover.assume, rule.violation)), prover.assumed_box
+    reals = encoded(Reals, *question)
+    if result.verdict != "violated" and not reals.is_exact:
+        prover.clock.restart()
+        with suppress(Undecided):
+            if solve(reals.text(), reals.logic, prover.clock) is not None:
+                return encoded(Floats, *question).text()
+    return reals.text()

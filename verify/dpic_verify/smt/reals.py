@@ -1,0 +1,218 @@
+"""Doubles as real numbers: quick to solve, and true of every real run, so `unsat` is a proof.
+
+A term is a real with a flag for NaN, and infinity is a real beyond every double. A rounded result is any
+real within the rounding error of the exact one, so a model may be no real run, and must be replayed.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import lru_cache
+
+import numpy as np
+
+from dpic.policy.boxes import Box
+from dpic.policy.floats import Precision, ceil_to, nearest, representable
+from dpic.policy.spans import ANYTHING, finite, step
+from dpic_verify.smt.script import Model, Script, all_of, any_of, negated
+
+_INFINITY = 2**1200  # beyond any product of a double and a float32
+_MARGIN = 2.0**-22  # four times what rounding an input to float32 can move it, relative to its size
+
+
+@dataclass(frozen=True)
+class Real:
+    value: str
+    nan: str = "false"
+    bound: float = math.inf  # on its size; if this is finite, so is the term
+    gain: float = 0.0  # how far it can move when each input moves by 1
+    is_float32: bool = False
+    exact: str | None = None  # what it was rounded from
+
+
+@lru_cache(maxsize=4096)
+def _exactly(number: float | Fraction) -> str:
+    """Never a printed decimal, which is another number."""
+    fraction = Fraction(_INFINITY if abs(number) == math.inf else abs(number))
+    text = f"{fraction.numerator}.0"
+    text = text if fraction.denominator == 1 else f"(/ {text} {fraction.denominator}.0)"
+    return f"(- {text})" if number < 0 else text
+
+
+class Reals(Script[Real]):
+    logic = "QF_LRA"
+
+    def __init__(self, precision: Precision, box: Box) -> None:
+        super().__init__(precision, box)
+        self.computed_with: dict[int, Real] = {}  # the inputs that are more than compared with constants
+        self._limits: dict[int, set[float]] = {}
+        self._rounded: dict[tuple[str, Precision], str] = {}
+        self._margins: list[str] = []
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether every model stands for a real run."""
+        return not self.computed_with and not self._rounded
+
+    def input_is_nan(self, index: int) -> str:
+        return self.declare(f"nan{index}", "Bool")
+
+    def input_at_most(self, index: int, limit: float) -> str:
+        if limit == math.inf:
+            return "true"
+        if limit not in self._limits.setdefault(index, set()):
+            self._limits[index].add(limit)
+            if index in self.computed_with:
+                self._exclude_gap(index, limit)
+        return f"(<= {self.declare(f'x{index}', 'Real')} {self._constant(limit)})"
+
+    def input(self, index: int) -> Real:
+        if index not in self.computed_with:
+            name, span = self.declare(f"x{index}", "Real"), self.box.get(index, ANYTHING)
+            nan, bound = self.input_is_nan(index), max(abs(span.low), abs(span.high))
+            self.computed_with[index] = Real(name, nan, bound, 1.0, self.precision == "float32")
+            self.require(self._within(name, self._constant(bound)))
+            for limit in sorted({-math.inf, finite(self.precision).high, *self._limits.get(index, ())}):
+                self._exclude_gap(index, limit)
+        return self.computed_with[index]
+
+    def _exclude_gap(self, index: int, limit: float) -> None:
+        following = self._constant(step(limit, 1, self.precision))
+        self.require(f"(or (<= x{index} {self._constant(limit)}) (>= x{index} {following}))")
+
+    def _constant(self, number: float | Fraction) -> str:
+        text = _exactly(number)
+        return text if len(text) < 60 else self.define("Real", text if text[0] == "(" else f"(/ {text} 1.0)")
+
+    def _within(self, term: str, size: str) -> str:
+        return f"(<= (- {size}) {term} {size})"
+
+    def number(self, value: float) -> Real:
+        return Real(self._constant(value), bound=abs(value), is_float32=_is_float32(value))
+
+    def is_nan(self, term: Real) -> str:
+        return term.nan
+
+    def compare(self, operator: str, left: Real, right: Real) -> str:
+        for rounded, other in ((left, right), (right, left)):
+            if rounded.exact and (other.is_float32 or not rounded.is_float32):
+                for order in ("<=", ">="):  # rounding never passes a number that it could round to
+                    before, after = (
+                        f"({order} {side} {other.value})" for side in (rounded.exact, rounded.value)
+                    )
+                    self.require(f"(=> {before} {after})")
+        comparison = f"({operator.replace('==', '=')} {left.value} {right.value})"
+        return all_of([negated(left.nan), negated(right.nan), comparison])
+
+    def test(self, operator: str, left: Real, right: Real) -> str:
+        if operator != "==" and 0 < (margin := _MARGIN * (left.gain + right.gain)) < math.inf:
+            gap = f"(* {_exactly(2.0 ** math.ceil(math.log2(margin)))} size)"
+            self._margins.append(negated(self._within(f"(- {left.value} {right.value})", gap)))
+        return self.compare(operator, left, right)
+
+    def robustly(self, size: float) -> str:
+        """More text that keeps inputs within a size, and far enough from every test to survive rounding."""
+        small = (all_of([negated(x.nan), self._within(x.value, "size")]) for x in self.computed_with.values())
+        conditions = f"(<= 1.0 size {_exactly(size)})", *small, *self._margins
+        return f"(declare-const size Real)\n(assert {all_of(conditions)})\n"
+
+    def choose(self, condition: str, then: Real, otherwise: Real) -> Real:
+        if then == otherwise:
+            return then
+        nan = then.nan if then.nan == otherwise.nan else f"(ite {condition} {then.nan} {otherwise.nan})"
+        return Real(
+            self.define("Real", f"(ite {condition} {then.value} {otherwise.value})"),
+            self.define("Bool", nan),
+            max(then.bound, otherwise.bound),
+            max(then.gain, otherwise.gain),
+            then.is_float32 and otherwise.is_float32,
+        )
+
+    def add(self, left: Real, right: Real) -> Real:
+        terms = sorted((left, right), key=lambda term: term.value)  # so that a + b is b + a
+        up, down = (any_of(self._is(term, end) for term in terms) for end in (math.inf, -math.inf))
+        exact = self._unless_infinite(up, down, f"(+ {terms[0].value} {terms[1].value})")
+        nan = any_of([left.nan, right.nan, "false" if up == "false" else all_of([up, down])])
+        return self._round(
+            Real(exact, nan, left.bound + right.bound, left.gain + right.gain), "float64", False
+        )
+
+    def multiply(self, weight: float, term: Real) -> Real:
+        if weight == 1:
+            return term
+        if weight == -1:
+            return replace(term, value=f"(- {term.value})", exact=None)
+        up, down = (self._is(term, math.copysign(math.inf, sign * weight)) for sign in (1, -1))
+        if weight == 0:
+            return replace(self.number(0.0), nan=self.define("Bool", any_of([term.nan, up, down])))
+        exact = self._unless_infinite(up, down, f"(* {_exactly(weight)} {term.value})")
+        product = Real(exact, term.nan, _raised(abs(weight) * term.bound), abs(weight) * term.gain)
+        return product if term.is_float32 else self._round(product, "float64", True)
+
+    def divide(self, term: Real, divisor: float) -> Real:
+        exact = f"(* {_exactly(1 / Fraction(divisor))} {term.value})"
+        return self._round(Real(exact, term.nan, term.bound, term.gain), "float64", True)
+
+    def to_float32(self, term: Real) -> Real:
+        return term if term.is_float32 else self._round(term, "float32", True)
+
+    def _is(self, term: Real, infinity: float) -> str:
+        return f"(= {term.value} {self._constant(infinity)})" if term.bound == math.inf else "false"
+
+    def _unless_infinite(self, up: str, down: str, value: str) -> str:
+        if up != "false":
+            value = f"(ite {up} {self._constant(math.inf)} (ite {down} {self._constant(-math.inf)} {value}))"
+        return self.define("Real", value)
+
+    def _round(self, exact: Real, precision: Precision, may_underflow: bool) -> Real:
+        """The same exact value always gets the same variable."""
+        bound = _raised(exact.bound) if exact.bound < finite(precision).high / 2 else math.inf
+        if (key := (exact.value, precision)) not in self._rounded:
+            self._rounded[key] = self.declare(f"rounded{len(self._rounded)}", "Real")
+            self.require(self._rounds(exact.value, self._rounded[key], bound, precision, may_underflow))
+        nan = self.define("Bool", exact.nan)
+        return Real(self._rounded[key], nan, bound, exact.gain, precision == "float32", exact.value)
+
+    def _rounds(
+        self, exact: str, result: str, bound: float, precision: Precision, may_underflow: bool
+    ) -> str:
+        limits = np.finfo(precision)
+        unit, tiny = (
+            Fraction(float(limits.eps)) / 2,
+            Fraction(float(limits.smallest_subnormal)) * may_underflow,
+        )
+        error = f"(- {result} {exact})"
+        up, down = (f"(+ (* {_exactly(sign * unit)} {exact}) {self._constant(tiny)})" for sign in (1, -1))
+        positive = f"(and (>= {result} 0.0) {self._within(error, up)})"
+        negative = f"(and (<= {result} 0.0) {self._within(error, down)})"
+        near = f"(and (=> (>= {exact} 0.0) {positive}) (=> (<= {exact} 0.0) {negative}))"
+        if bound < math.inf:  # this follows, but spares the solver a case for each sign
+            return all_of([near, self._within(error, self._constant(unit * Fraction(bound) + tiny))])
+        largest, infinity = self._constant(float(limits.max)), self._constant(math.inf)
+        over = f"(and (> {exact} {largest}) (= {result} {infinity}))"
+        under = f"(and (< {exact} (- {largest})) (= {result} (- {infinity})))"
+        return any_of([all_of([near, self._within(result, largest)]), over, under])
+
+    def value_in(self, model: Model, index: int) -> float:
+        if model.get(f"nan{index}"):
+            return math.nan
+        value, largest = model.get(f"x{index}", 0), finite(self.precision).high
+        if abs(value) > largest:
+            return math.inf if value > 0 else -math.inf if value <= -_INFINITY else -largest
+        if index in self.computed_with:
+            return nearest(float(value), self.precision)
+        # Rounding up keeps the truth of every `x <= limit`.
+        double = float(value) if float(value) >= value else math.nextafter(float(value), math.inf)
+        return float(ceil_to(double, self.precision)) + 0.0
+
+
+@lru_cache(maxsize=4096)
+def _is_float32(value: float) -> bool:
+    return representable(value, "float32")
+
+
+def _raised(bound: float) -> float:
+    """A bound with room for rounding, its own included."""
+    return bound * (1 + 2**-20) + 2**-140

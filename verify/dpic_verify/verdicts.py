@@ -1,0 +1,111 @@
+"""From a rule to its verdict, and to what a person needs to act on it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dpic.policy import batch, evaluate
+from dpic.policy import expression as ex
+from dpic.policy.rules import Rule
+from dpic_verify.formulas import inputs_read, lowered
+from dpic_verify.provers import Finding, Prover
+from dpic_verify.residues import separated
+from dpic_verify.results import Frequency, RuleResult, Verdict, Violation
+from dpic_verify.sensors import dead_sensors
+from dpic_verify.subject import Point, Undecided
+from dpic_verify.wording import Wording, counted, listed
+
+
+class Judge:
+    """Decides rules with a prover, and counts how often some real `states` break them."""
+
+    def __init__(self, prover: Prover, states: batch.Rows | None = None) -> None:
+        self.prover, self.policy, self.states = prover, prover.policy, states
+        self.wording = Wording(prover.policy)
+
+    def result(self, rule: Rule) -> RuleResult:
+        self.prover.clock.restart()
+        verdict, finding, reason = self._verdict(rule)
+        frequency, real = self._frequency(rule)
+        if real and not finding:
+            verdict, finding, reason = "violated", Finding(real), ""
+        violation = finding and self._violation(finding.point)
+        blind = self._dead_sensors(rule) if verdict == "proved" else ()
+        details = [reason] if reason else []
+        if finding and violation:
+            details += self._violation_lines(rule, finding, violation)
+        if blind:
+            details.append(f"NaN in {listed(blind)} can switch `when` off; isnan() would cover that")
+        if frequency:
+            details.append(_frequency_line(frequency))
+        return RuleResult(
+            name=rule.name,
+            verdict=verdict,
+            counterexample=violation,
+            details=tuple(details),
+            line=rule.line,
+            leaves=finding and finding.leaves,
+            all_leaves_counted=bool(finding and finding.all_counted),
+            dead_sensors=blind,
+            data=frequency,
+        )
+
+    def _verdict(self, rule: Rule) -> tuple[Verdict, Finding | None, str]:
+        try:
+            if finding := self.prover.find(rule.violation, count=True):
+                return "violated", finding, ""
+            if self.prover.search(rule.when, {}):
+                return "proved", None, ""
+            if self.prover.search(ex.TRUE, {}):
+                return "vacuous", None, "`when` never holds, so the rule says nothing"
+            return "vacuous", None, "the assumptions contradict each other"
+        except Undecided as error:
+            return "unknown", None, str(error)
+
+    def _violation(self, point: Point) -> Violation:
+        path, leaf = self.wording.path(point)
+        return Violation(input=tuple(point), action=self.policy.act(point), path=path, leaf=leaf)
+
+    def _violation_lines(self, rule: Rule, finding: Finding, violation: Violation) -> Iterator[str]:
+        policy, point = self.policy, finding.point
+        yield f"input   {self.wording.input(point, set(inputs_read(rule.violation)))}"
+        if violation.path:
+            yield f"path    {', '.join(violation.path)}"
+        yield f"action  {self.wording.action(evaluate.decide(policy, point))}"
+        if acting := [part.rule for part in (*policy.guards, *policy.clamps) if ex.holds(part.when, point)]:
+            yield f"shield  {listed(list(map(repr, dict.fromkeys(acting))))}"
+        if finding.leaves:
+            share = f"{finding.leaves:,} of {counted(policy.n_leaves, 'leaf', 'leaves')}"
+            yield f"{'' if finding.all_counted else 'at least '}{share} can break the rule"
+
+    def _dead_sensors(self, rule: Rule) -> tuple[str, ...]:
+        when = lowered(separated(rule.when)[0], self.policy.inputs.precision)
+        return tuple(map(self.wording.name, dead_sensors(when, self.prover.assumed)))
+
+    @cached_property
+    def _on_states(self) -> tuple[Any, Any]:
+        assert self.states is not None
+        return batch.holds(self.prover.assume, self.states), self.policy.decisions(self.states)
+
+    def _frequency(self, rule: Rule) -> tuple[Frequency | None, Point | None]:
+        """Also the first state that breaks the rule."""
+        if self.states is None:
+            return None, None
+        assumed, decisions = self._on_states
+        applies = assumed & batch.holds(rule.when, self.states, decisions)
+        breaks = np.flatnonzero(applies & ~batch.holds(rule.require, self.states, decisions))
+        frequency = Frequency(states=len(self.states), applies=int(applies.sum()), breaks=len(breaks))
+        return frequency, self.states[breaks[0]].tolist() if len(breaks) else None
+
+
+def _frequency_line(frequency: Frequency) -> str:
+    applies = (
+        f"it applies to {frequency.applies:,} of {counted(frequency.states, 'state', 'states')} in the data"
+    )
+    return (
+        f"{applies}, and is broken in {frequency.breaks:,} ({frequency.breaks / frequency.states:.2%} of all)"
+    )

@@ -1,0 +1,91 @@
+"""Inputs, paths and actions in the user's own names."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from functools import cache
+
+from dpic.policy import expression as ex
+from dpic.policy.bodies import Ensemble
+from dpic.policy.boxes import Box
+from dpic.policy.floats import Precision, shortest
+from dpic.policy.names import Names
+from dpic.policy.policy import Policy
+from dpic.policy.printer import Printer
+from dpic.policy.spans import Span, step
+
+_FEW = 12
+
+
+def counted(count: int, singular: str, plural: str) -> str:
+    return f"{count:,} {singular if count == 1 else plural}"
+
+
+def listed(words: Sequence[str]) -> str:
+    return ", ".join(
+        words if len(words) <= _FEW else [*words[: _FEW - 1], f"and {len(words) - _FEW + 1} more"]
+    )
+
+
+@cache
+def _number(value: float, precision: Precision) -> str:
+    return shortest(value, precision).removesuffix(".0") if math.isfinite(value) else repr(value)
+
+
+class Wording:
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self._printer = Printer(Names(policy.inputs, policy.heads, policy.outputs))
+        self.name = cache(lambda index: self._printer.value(ex.Input(index)))
+        self._turn = cache(self._new_turn)
+
+    def number(self, value: float) -> str:
+        return _number(value + 0.0, self.policy.inputs.precision)
+
+    def input(self, point: Sequence[float], also: Collection[int] = ()) -> str:
+        """Of many inputs, those that are not zero, and those in `also` if they are few."""
+        also = range(len(point)) if len(point) <= _FEW else also if len(also) <= _FEW else ()
+        shown = [index for index, value in enumerate(point) if value or index in also]
+        text = ", ".join(f"{self.name(index)} = {self.number(point[index])}" for index in shown)
+        return text if len(shown) == len(point) else f"{text}; all others 0" if shown else "all 0"
+
+    def action(self, decision: Sequence[float]) -> str:
+        policy = self.policy
+        values = [_number(value, "float32") for value in decision] if policy.outputs else []
+        for head, index in zip(policy.heads, map(int, decision), strict=False):
+            label, value = head.labels[index], str(head.values[index])
+            values.append(label if label == value else f"{label} ({value})")
+        return ", ".join(f"{name} = {value}" for name, value in zip(policy.action_names, values, strict=True))
+
+    def path(self, point: Sequence[float]) -> tuple[tuple[str, ...], int | None]:
+        """The tests that an input meets on its way, and its leaf. An ensemble has neither."""
+        if isinstance(self.policy.body, Ensemble):
+            return (), None
+        tree, turns = self.policy.body.tree, list[tuple[int, bool]]()
+        leaf = tree.leaf(point, turns)
+        nan = [math.isnan(ex.value_of(tree.term_of(split), point)) for split, _ in turns]
+        return tuple(self._turn(*turn, is_nan) for turn, is_nan in zip(turns, nan, strict=True)), leaf
+
+    def _new_turn(self, split: int, goes_left: bool, is_nan: bool) -> str:
+        tree = self.policy.trees[0]
+        term, threshold, *_ = tree.splits[split]
+        text = self.name(term) if term >= 0 else self._printer.value(tree.term_of(split))
+        limit = self.number(threshold) if term >= 0 else _number(threshold, "float64")
+        return f"isnan({text})" if is_nan else f"{text} {'<=' if goes_left else '>'} {limit}"
+
+    def box(self, box: Box) -> str:
+        """A box as a condition."""
+        return " and ".join(self._span(self.name(index), box[index]) for index in sorted(box)) or "True"
+
+    def _span(self, name: str, span: Span) -> str:
+        parts = [self._range(name, *pair) for pair in span.ranges] + [f"isnan({name})"] * span.nan
+        return parts[0] if len(parts) == 1 else f"({' or '.join(parts)})"
+
+    def _range(self, name: str, low: float, high: float) -> str:
+        if low == high:
+            return f"{name} == {self.number(low)}"
+        if low == -math.inf:
+            return f"{name} <= {self.number(high)}"
+        over = self.number(step(low, -1, self.policy.inputs.precision))
+        return f"{name} > {over}" if high == math.inf else f"{over} < {name} <= {self.number(high)}"
