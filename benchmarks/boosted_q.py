@@ -10,7 +10,7 @@ imports. Episodes, times and returns are medians over the seeds.
   new model of 100 trees for each action after every step. It is stopped after 60 seconds.
 - **DQN** is Stable-Baselines3's, with the RL Zoo's tuned settings for CartPole, for up to 50,000 steps.
 
-The two peers are scored off the clock, every 200 and 1,000 steps, and stop at their first pass.
+The two peers are scored off the clock, every 200 and 1,024 steps, and stop at their first pass.
 """
 
 import time
@@ -95,19 +95,14 @@ def dqn_learning(task: Task, seed: int, target: float) -> Learning:
         target_update_interval=10,
         train_freq=256,
         gradient_steps=128,
-        exploration_fraction=0.16,
-        exploration_final_eps=0.04,
         policy_kwargs={"net_arch": [256, 256]},
         seed=seed,
     )
     model.set_logger(Logger(None, []))
-    for until in range(1000, 50_001, 1000):
-        # Each call runs toward step 50,000, so that exploration falls as it does in one call.
-        model.learn(
-            50_000 - model.num_timesteps,
-            callback=lambda *_, until=until: model.num_timesteps < until or model.num_timesteps % 256 != 1,
-            reset_num_timesteps=False,
-        )
+    # The tuned schedule, which the library would start again in each call of learn.
+    model.exploration_schedule = lambda _: max(0.04, 1 - 0.96 * model.num_timesteps / 8000)
+    while model.num_timesteps < 50_000:
+        model.learn(1024, reset_num_timesteps=False)
         yield (lambda rows: model.predict(rows, deterministic=True)[0][:, None]), model._episode_num
 
 
@@ -141,7 +136,7 @@ def run(learning: Callable[[Task, int, float], Learning], name: str, seed: int) 
 def measure() -> str:
     first = next(iter(TASKS))
     entries = [(name, "dpic", dpic_learning, 10) for name in TASKS]
-    entries[1:1] = [(first, "DQN", dqn_learning, 3), (first, "Refit every step", refit_learning, 3)]
+    entries[1:1] = [(first, "DQN", dqn_learning, 5), (first, "Refit every step", refit_learning, 3)]
     rows = []
     for name, method, learning, seeds in entries:
         runs = [

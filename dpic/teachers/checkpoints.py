@@ -17,6 +17,8 @@ from dpic.teachers.spaces import Layout, layout_of
 from dpic.teachers.tensors import read_state_dict
 from dpic.teachers.wiring import recurrent
 
+MAX_VALUES = 1_000_000
+
 # The library's modules that define policies, and the family of network that each builds.
 _FAMILIES = {
     "stable_baselines3.common.policies": "actor-critic",
@@ -65,7 +67,10 @@ def is_checkpoint(archive: Archive) -> bool:
 def read_checkpoint(archive: Archive, name: str) -> Checkpoint:
     if "policy.pth" not in archive.names and "parameters" in archive.names:
         raise DpicError(f"{name} is from the TensorFlow Stable-Baselines; export it to ONNX")
-    data = json.loads(archive.read("data"))
+    text = archive.read("data")
+    if sum(map(text.count, (b",", b"[", b"{"))) > MAX_VALUES:  # parsed, each takes far more than its text
+        raise DpicError(f"{name} holds more than the limit of {MAX_VALUES:,} settings")
+    data = json.loads(text)
     family, settings = _family(data, name), data["policy_kwargs"] or {}
     if "features_extractor_class" in settings and not _EXTRACTOR.fullmatch(
         settings["features_extractor_class"]

@@ -100,6 +100,8 @@ def fitted_q(
     The target defaults to the environment's `reward_threshold`, and the regressor to LightGBM.
     """
     task = open_task(env, masks=False)
+    if task.masks and task.mask_source:
+        task = replace(task, input_names=task.input_names[: task.masks.start], masks=None, mask_source=None)
     if not task.heads:
         raise DpicError(f"Q-learning needs discrete actions, but {task.name} takes {task.action_space}")
     if not 0 <= gamma < 1 or (steps is not None and steps < 1):

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from dpic.envs import bundled
+from dpic.importers.files import read_policy
 from dpic.policy import storage
 from dpic.policy.errors import DpicError
+from dpic.policy.pickles import is_pickle
 from dpic.policy.policy import Policy
 from dpic.rollout.imports import import_named
 from dpic.teachers import archives, functions, live_models, tensors, vecnormalize, weights
@@ -18,7 +20,7 @@ from dpic.teachers.checkpoint_networks import rebuild
 from dpic.teachers.checkpoints import is_checkpoint, read_checkpoint
 from dpic.teachers.onnx_models import from_onnx
 from dpic.teachers.options import TeacherOptions
-from dpic.teachers.policies import from_policy, read_policy
+from dpic.teachers.policies import from_policy
 from dpic.teachers.spaces import Layout, layout_of
 from dpic.teachers.teacher import Teacher
 from dpic.teachers.wiring import Setting, wired
@@ -114,7 +116,7 @@ def _from_file(path: Path, setting: Setting) -> Teacher:
     if data.startswith(b"version https://git-lfs"):
         raise DpicError(f"{name} is a Git LFS pointer; fetch the file itself with git lfs pull")
     if not _is_network(data):
-        return _from_object(read_policy(data, name), name, setting)
+        return _from_policy_file(data, name, setting)
     if tensors.is_safetensors(data):
         with archives.reading(name, "safetensors file"):
             arrays, metadata = tensors.read_safetensors(data)
@@ -133,6 +135,24 @@ def _from_file(path: Path, setting: Setting) -> Teacher:
             return _from_checkpoint(archive, path, setting)
     with archives.reading(name, "state dict"):
         return _finished(from_weights(tensors.read_state_dict(data, name), name, setting), setting)
+
+
+def _from_policy_file(data: bytes, name: str, setting: Setting) -> Teacher:
+    """A regressor's outputs are what the environment takes: Q-values, or continuous actions."""
+    outputs = setting.options.outputs
+    if outputs is None and setting.actions:
+        outputs = "q" if setting.actions.heads else "continuous"
+    if outputs not in (None, "q", "continuous"):
+        raise DpicError(f"{name} is no network; the outputs of a tree model are 'q' or 'continuous'")
+    try:
+        policy = read_policy(data, name, outputs)
+    except DpicError as error:
+        if is_pickle(data):
+            raise
+        raise DpicError(
+            f"{name} is no checkpoint, ONNX model, state dict or safetensors file; read as a policy, {error}"
+        ) from error
+    return _from_object(policy, name, replace(setting, options=replace(setting.options, outputs=None)))
 
 
 def _from_checkpoint(archive: archives.Archive, path: Path, setting: Setting) -> Teacher:

@@ -1,20 +1,15 @@
 """A Policy as a teacher: an ensemble gives its scores, and anything else its actions."""
 
-import codecs
-import json
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
 
 import numpy as np
 
-from dpic.policy import batch, evaluate, files, storage
+from dpic.policy import batch, evaluate
 from dpic.policy.actions import Head
 from dpic.policy.bodies import Ensemble
 from dpic.policy.errors import DpicError
-from dpic.policy.pickles import Record, is_pickle, unpickle
 from dpic.policy.policy import Policy
-from dpic.teachers.archives import reading
 from dpic.teachers.spaces import Layout
 from dpic.teachers.teacher import Teacher
 
@@ -53,23 +48,6 @@ def _decisions(policy: Policy, rows: np.ndarray) -> np.ndarray:
     if not 0 < len(rows) <= _FEW_ROWS:
         return policy.decisions(rows)
     return np.array([policy.decide(row) for row in rows], np.float32 if policy.outputs else np.int64)
-
-
-def read_policy(data: bytes, name: str) -> Policy:
-    """The policy in `tree.pkl` or `tree.json`."""
-    contents = None
-    if is_pickle(data):
-        contents = unpickle(data, name)
-    elif data.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
-        with reading(name, "policy"):
-            contents = json.loads(storage.decode(data, name))
-    if not files.is_policy_data(contents):
-        found = f"holds a {contents}, and is" if isinstance(contents, Record) else "is"
-        raise DpicError(
-            f"{name} {found} no Stable-Baselines3 checkpoint, ONNX model, state dict, "
-            "safetensors file or dpic policy"
-        )
-    return files.from_data(cast(dict[str, Any], contents), name, len(data))
 
 
 def from_policy(policy: Policy, name: str, actions: Layout | None = None) -> Teacher:

@@ -163,7 +163,9 @@ def _boost(
     from dpic.teachers.fitted_q import fitted_q
 
     result = fitted_q(
-        task.make, seed=seed, steps=steps, target_return=target_return, regressor=regressor, progress=progress
+        task, seed=seed, steps=steps, target_return=target_return, regressor=regressor, progress=progress
     )
+    if result.policy is None:
+        raise DpicError("only a tree model can be saved; dpic.fitted_q gives a teacher from any regressor")
     result.policy.save(output)
     return result.steps

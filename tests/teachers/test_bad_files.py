@@ -100,17 +100,18 @@ def options_for(kind):
     ("data", "message"),
     [
         (b"", "is empty"),
-        (b"speed,angle\n1,2\n", "is no Stable-Baselines3 checkpoint"),
-        (b'{"a": 1}', "is no Stable-Baselines3 checkpoint"),
+        (b"speed,angle\n1,2\n", "is no checkpoint, ONNX model"),
+        (b'{"a": 1}', "is no checkpoint, ONNX model"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (written(lambda file: np.savez(file, a=[1])), "is a zip archive, but no"),
         (zipped({"data": "{}", "parameters": ""}), "TensorFlow"),
         (zipped({"data": "[" * 100_000, "policy.pth": ""}), "not a usable"),
+        (zipped({"data": "[]," * 600_000, "policy.pth": ""}), "limit of 1,000,000 settings"),
         (pickle.dumps(Call(os.system, "true")), "asks to call posix.system"),
         (written(torch.save, {"weight": Call(eval, "1")}), "asks to call builtins.eval"),
         (written(torch.save, {"weight": torch.zeros(1).expand(1 << 20, 1 << 20)}), "more than 256 MiB"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_the_wrong_kind_of_file_is_named(data, message, attempt):
     assert message in attempt(data)

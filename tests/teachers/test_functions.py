@@ -1,9 +1,10 @@
+import pickle
 import sys
 
 import numpy as np
 import pytest
 from gymnasium import spaces
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.tree import DecisionTreeClassifier
 
 import dpic
@@ -135,3 +136,9 @@ def test_a_policy_teaches_its_own_actions_though_it_lacks_one(model, kind, name,
         assert teacher.act(rows)[:, 0].tolist() == model.predict(rows).tolist()
     with pytest.raises(DpicError, match="has the action 2, which the environment does not"):
         teacher_of(tmp_path / name, actions=spaces.Discrete(2))
+
+
+def test_a_pickled_regressor_teaches_its_q_values(tmp_path):
+    forest = RandomForestRegressor(3, random_state=0).fit(ROWS, ROWS @ WEIGHT)
+    (tmp_path / "q.pkl").write_bytes(pickle.dumps(forest))
+    assert np.array_equal(teacher_of(tmp_path / "q.pkl").scores(ROWS), forest.predict(ROWS))
