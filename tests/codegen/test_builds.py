@@ -187,3 +187,10 @@ def test_self_tests_pass_on_a_cortex_m(tmp_path, board):
 
 def test_a_self_test_fails_on_a_board_when_a_threshold_is_one_step_off(tmp_path):
     assert on_board("microbit", tmp_path, [(search_tree([1, 2]), search_tree([1, 2 + 2**-22]), "size")]) == 1
+
+
+def test_rust_builds_without_the_standard_library_or_a_warning(tmp_path):
+    for k, kind in enumerate(KINDS):
+        dpic.compile(random_policy(k, kind, linear=True, shielded=True), output=tmp_path / f"p{k}.rs")
+    (tmp_path / "lib.rs").write_text("#![no_std]\n" + "".join(f"pub mod p{k};\n" for k in range(len(KINDS))))
+    succeed("rustc --crate-type=lib --emit=metadata -Dwarnings lib.rs", tmp_path)
