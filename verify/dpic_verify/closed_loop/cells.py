@@ -18,9 +18,9 @@ _EXACT_GROWTHS = 6
 class Cells(NamedTuple):
     """A hash table of cells. Along an axis, cell k starts at `origin + k * width`.
 
-    The first `count[0]` rows are in use: `keys[c]` is a cell's place and `boxes[c]` its (low, high). `grown[c]`
-    is set whenever the box grows, and `growths[c]` counts the times that it was cleared again. `slots` holds
-    1 + c, or 0.
+    The first `count[0]` rows are in use: `keys[c]` is a cell's place and `boxes[c]` its (low, high).
+    `grown[c]` is set whenever the box grows, and `growths[c]` counts the times that it was cleared again.
+    `slots` holds 1 + c, or 0.
     """
 
     origin: Floats

@@ -96,7 +96,7 @@ def _proof(loop: Loop, proof: Reach, seconds: float) -> dict[str, Any]:
 
 
 def _tightened(loop: Loop, proof: Reach, seconds: float) -> tuple[Reach, int]:
-    """The proof of the least bound that a little more time finds, and the steps that some episode does take."""
+    """The least bound that a little more time proves, and a number of steps that some episode needs."""
     deadline, slowest = time.monotonic() + seconds, _slowest(loop)
     while slowest < proof.steps and (left := deadline - time.monotonic()) > 0:
         within = (slowest + proof.steps) // 2

@@ -74,11 +74,12 @@ def _draw_claim(row: Any, n_panels: int, loop: Loop, result: ClaimResult) -> Non
     horizon = min(_HORIZON if loop.claim.within is None else loop.claim.within, _HORIZON)
     trials = random_trials(loop, loop.system.start, _EPISODES, np.random.default_rng(0))
     tracks = simulate(loop, trials.starts, trials.disturbances, horizon, recorded=horizon).track
+    extent = "may be reached" + ("" if result.verdict == "proved" and result.covers else f" by step {steps}")
     panels = row.subplots(1, n_panels, squeeze=False)[0]
     for panel, pair, shadow in zip(panels, pairs, shadows, strict=True):
         shadow.draw(
             panel,
-            "reachable" if result.verdict == "proved" and result.covers else f"reachable by step {steps}",
+            extent,
         )
         for number, track in enumerate(tracks):
             label = None if number else "simulated"

@@ -1,4 +1,4 @@
-"""The search for an episode that breaks a claim: corners, random starts, and steps toward the worst so far."""
+"""The search for an episode that breaks a claim: corners, random starts, and neighbours of the worst."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def _within(box: Floats, shares: Floats) -> Floats:
 
 
 def nearby_trials(loop: Loop, centres: Trials, count: int, rng: np.random.Generator, finest: float) -> Trials:
-    """The centres, and others around them at every scale down to `finest`, as a power of ten of the ranges."""
+    """The centres, and others around them at every scale down to `10**finest` of the ranges."""
     rows = np.arange(count) % len(centres.starts)
     scales = np.where(np.arange(count) < len(centres.starts), 0.0, 10 ** rng.uniform(finest, -0.5, count))
 
@@ -66,7 +66,7 @@ def affordable(loop: Loop, horizon: int, operations: int, most: int) -> int:
 
 
 def rounds(loop: Loop, operations: int) -> Iterator[tuple[Runs, Failure | None]]:
-    """Endless rounds of about so many operations each. The first are small, so that an easy proof need not wait."""
+    """Endless rounds of about so many operations. The first are small, so an easy proof need not wait."""
     rng, box, within = np.random.default_rng(0), loop.system.start, loop.claim.within
     elite = random_trials(loop, box, 0, rng)
     for number, horizon in enumerate(itertools.cycle(_FOR_EVER if within is None else [within])):

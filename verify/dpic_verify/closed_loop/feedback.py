@@ -1,4 +1,4 @@
-"""What a learner needs to mend a policy that breaks a claim: a quick score, failing starts, and their inputs."""
+"""What a learner needs to mend a policy that breaks a claim: a quick score, and failing starts."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Feedback:
         return [Loop(policy, self._claims.system, claim) for claim in self._claims.claims]
 
     def shortfall(self, policy: Policy) -> float:
-        """0 if a quick, repeatable search breaks no claim. Otherwise up to 1: the easier to break, the more."""
+        """0 if a quick, repeatable search breaks no claim. Else up to 1, for one that is easily broken."""
         if policy.digest not in self._shortfalls:
             if len(self._shortfalls) == _REMEMBERED:
                 self._shortfalls.clear()

@@ -1,4 +1,4 @@
-"""What the methods find out about a claim. Each is a generator, which pauses often so that they can take turns."""
+"""What the methods find out about a claim. Each is a generator that pauses often, so they can take turns."""
 
 from __future__ import annotations
 

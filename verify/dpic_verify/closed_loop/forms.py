@@ -68,7 +68,7 @@ def _arithmetic(operation: int, a: float, b: float) -> float:
 
 @inner
 def compute(forms: Floats, operation: int, target: int, a: int, b: int) -> None:
-    """One operation, as `weight_a * a + weight_b * b + offset`, give or take `error`, from `low` to `high`."""
+    """An operation, as `weight_a * a + weight_b * b + offset` within `error`, from `low` to `high`."""
     a_low, a_high, b_low, b_high = forms[a, LOW], forms[a, HIGH], forms[b, LOW], forms[b, HIGH]
     weight_a, weight_b, offset, error = 1.0, 0.0, 0.0, 0.0
     a_middle, a_radius = 0.5 * (a_low + a_high), radius_of(a_low, a_high)
@@ -93,7 +93,7 @@ def compute(forms: Floats, operation: int, target: int, a: int, b: int) -> None:
         else:
             weight_a, offset = 1 / b_middle, a_middle / b_middle
             weight_b = -offset / b_middle
-            # The exact remainder is (a - a_middle - offset * (b - b_middle)) * (b_middle - b) / (b * b_middle).
+            # For steps da, db from the middles, the remainder is (offset db - da) db / (b b_middle).
             error = (
                 (a_radius + abs(offset) * b_radius)
                 / min(abs(b_low), abs(b_high))

@@ -5,6 +5,7 @@ Any coordinates give sound proofs, so nothing here needs to be exact.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -23,6 +24,7 @@ _HORIZON = 300
 _OPERATIONS = 1_500_000
 _FITTED_CELLS = 200_000  # steps times tests
 _WORST_CONDITION = 1e4
+_FEW_VALUES = 16
 _NOTCHES = 128
 
 
@@ -44,12 +46,12 @@ class Layout:
     span: Floats
     detail: Floats
 
-    def grid(self, cuts: float, cumulative: bool) -> Grid:
+    def grid(self, cuts: float, gathering: float = math.inf) -> Grid:
         extent = np.where(self.span[1] > self.span[0], self.span[1] - self.span[0], 1.0)
         width = extent / np.where(self.detail > 0, cuts * self.detail, 0.01)
         # An axis that needs no cuts gets one wide cell. On the others, two cells meet in the middle.
         origin = self.span.mean(axis=0) - np.where(self.detail > 0, 0.0, width / 2)
-        return Grid(self.frame, origin, width, extent / (cuts * _NOTCHES), cumulative)
+        return Grid(self.frame, origin, width, extent / (cuts * _NOTCHES), gathering)
 
 
 def sample(loop: Loop) -> Sample:
@@ -60,7 +62,7 @@ def sample(loop: Loop) -> Sample:
     tame = (np.abs(track) <= MAX_BOUND).all(axis=2)
     taken = tame[:, :-1] & tame[:, 1:]
     before = np.concatenate([track[:, :-1], trials.pushes(horizon)], axis=2)[taken]
-    return Sample(before, track[:, 1:][taken], np.vstack([track[tame], loop.system.start]))
+    return Sample(before, track[:, 1:][taken], track[tame])
 
 
 def plain_layout(steps: Sample) -> Layout:
@@ -69,27 +71,26 @@ def plain_layout(steps: Sample) -> Layout:
 
 
 def _layout(name: str, frame: Frame, steps: Sample, detail: Floats) -> Layout:
-    coordinates = steps.states[:-2] @ frame.into.T
-    coordinates = steps.states if frame.plain.all() else coordinates
+    coordinates = steps.states @ frame.into.T
     return Layout(name, frame, np.array([coordinates.min(axis=0), coordinates.max(axis=0)]), detail)
 
 
 def derived_layouts(loop: Loop, steps: Sample) -> list[Layout]:
     """Frames from a linear fit of the loop. A variable that takes only a few values stays as it is."""
     states = steps.before[:, : loop.n_states]
-    smooth = np.flatnonzero([len(np.unique(column)) > 16 for column in states.T])
+    smooth = np.flatnonzero([len(np.unique(column)) > _FEW_VALUES for column in states.T])
     if len(smooth) < 2:
         return []
-    scale, layouts = states[:, smooth].std(axis=0), []
-    for name, rows, detail in _coordinates(
-        loop, steps, states[:, smooth] / scale, steps.after[:, smooth] / scale
-    ):
-        rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    scale, layouts = np.ptp(states[:, smooth], axis=0), []
+    before, after = states[:, smooth] / scale, steps.after[:, smooth] / scale
+    for name, rows, detail in _coordinates(loop, steps, before, after, loop.steered[smooth]):
+        with np.errstate(all="ignore"):
+            rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
         if not (np.isfinite(rows).all() and np.linalg.cond(rows) < _WORST_CONDITION):
             continue
         into, details = np.eye(loop.n_states), np.ones(loop.n_states)
         into[np.ix_(smooth, smooth)], details[smooth] = rows / scale, detail
-        if frame := framed(into):
+        if frame := framed(into / np.abs(into).max(axis=1, keepdims=True)):
             layouts.append(_layout(name, frame, steps, details))
     return layouts
 
@@ -104,27 +105,25 @@ def framed(into: Floats) -> Frame | None:
 
 
 def _coordinates(
-    loop: Loop, steps: Sample, before: Floats, after: Floats
+    loop: Loop, steps: Sample, before: Floats, after: Floats, steered: np.ndarray
 ) -> Iterator[tuple[str, Floats, Floats]]:
-    """Each frame's name, its rows and its detail, for states scaled to one spread."""
-    n, even = before.shape[1], np.ones(before.shape[1])
-    actions = evaluate(loop.view, steps.before)[:, len(loop.policy.inputs) :]
-    rows, real = _modes(_fitted(before, after), before)
-    yield "the loop's modes", rows, even
+    """Each frame's name, its rows and its detail, for states scaled to one range."""
+    n, even, identity = len(steered), np.ones(len(steered)), np.eye(len(steered))
+    yield "the loop's modes", _modes(_fitted(before, after))[0], even
 
-    both = _fitted(np.hstack([before, actions]), after)
-    drift, push = both[:, :n], both[:, n + np.abs(both[:, n:] * actions.std(axis=0)).sum(axis=0).argmax()]
+    actions = evaluate(loop.view, steps.before)[:, len(loop.policy.inputs) :]
+    drift, pushes = np.hsplit(_fitted(np.hstack([before, actions]), after), [n])
+    push = steered * pushes[:, np.abs(pushes * actions.std(axis=0)).sum(axis=0).argmax()]
     if not push.any():
         return
-    pivot = np.abs(push).argmax()
-    rows = np.eye(n) - np.outer(push / push[pivot], np.eye(n)[pivot])
-    rows[pivot, pivot] = 1.0
-    yield "coordinates of which the action moves one", rows, even + np.eye(n)[pivot]
+    normal, pivot = _switching_normal(loop, steps, before, actions), np.abs(push).argmax()
+    rows = identity - np.outer(push / push[pivot], identity[pivot])
+    rows[pivot] = identity[pivot] if normal is None else normal
+    yield "coordinates of which the action moves one", rows, even + 2 * identity[pivot]
 
-    # A controller that keeps switching holds the state to a surface, and the modes that count are those along it.
-    normal = _switching_normal(loop, steps, before, actions)
-    if normal is not None and abs(normal @ push) > 1e-6 * np.linalg.norm(normal) * np.linalg.norm(push):
-        rows, real = _modes(drift @ (np.eye(n) - np.outer(push, normal) / (normal @ push)), before)
+    # A controller that keeps switching holds the state to a surface, so the modes along that are what counts.
+    if normal is not None and normal @ push:
+        rows, real = _modes(drift @ (identity - np.outer(push, normal) / (normal @ push)))
         rows[-1] = normal
         yield "the modes along the switching surface", rows, np.append(np.where(real[:-1], 0.0, 1.0), 3.0)
         yield "the modes along the switching surface", rows, np.append(even[:-1], 2.0)
@@ -135,7 +134,7 @@ def _fitted(causes: Floats, effects: Floats) -> Floats:
     return np.linalg.lstsq(causes - causes.mean(axis=0), effects - effects.mean(axis=0))[0].T
 
 
-def _modes(matrix: Floats, states: Floats) -> tuple[Floats, np.ndarray]:
+def _modes(matrix: Floats) -> tuple[Floats, np.ndarray]:
     """Real rows that a linear map only scales, or turns in pairs, the slowest first; and which only scale."""
     rates, vectors = np.linalg.eig(matrix.T)
     order = np.argsort(-np.abs(rates), kind="stable")

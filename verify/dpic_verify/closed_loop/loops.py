@@ -6,6 +6,9 @@ import math
 from collections.abc import Sequence
 from functools import cached_property
 
+import numpy as np
+from numpy.typing import NDArray
+
 from dpic.policy.policy import Policy
 from dpic_verify.closed_loop import tape as op
 from dpic_verify.closed_loop.claims import Claim
@@ -94,3 +97,10 @@ class Loop:
     def view(self) -> Program:
         """The policy's inputs, and then its decision."""
         return self._tape.program([*self._obs, *self._decision])
+
+    @cached_property
+    def steered(self) -> NDArray[np.bool_]:
+        """For each state variable, whether the action bears on its next value."""
+        return np.array(
+            [not self._tape.needed([value])[0].isdisjoint(self._decision) for value in self._next]
+        )

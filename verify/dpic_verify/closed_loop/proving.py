@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from dpic_verify.closed_loop.loops import Loop
 from dpic_verify.closed_loop.reaching import Attempt
 
 _MOST_CUTS = 1e11
+_LATEST_GATHERING = 32
 _CELLS_OF_A_PART = 1024
 _DEEPEST_HALVING = 44
 
@@ -20,8 +22,9 @@ _DEEPEST_HALVING = 44
 def refine(loop: Loop, layout: Layout) -> Method:
     """Follow all starts at once, on ever finer grids. Each has about three times the cells of the last."""
     finer = min(3 ** (1 / np.count_nonzero(layout.detail)), 2.0)
+    gathering = 0 if loop.claim.always else math.inf
     for cuts in itertools.takewhile(lambda cuts: cuts < _MOST_CUTS, (finer**n for n in itertools.count())):
-        attempt = Attempt(loop, layout.grid(cuts, loop.claim.always), loop.system.start)
+        attempt = Attempt(loop, layout.grid(cuts, gathering), loop.system.start)
         steps = -1
         for _ in attempt.run():
             yield _reach(attempt, layout) if attempt.steps > steps else None
@@ -29,6 +32,8 @@ def refine(loop: Loop, layout: Layout) -> Method:
         yield _reach(attempt, layout)
         if attempt.exhausted:
             return
+        # Gathering blurs when a state is reached, so it waits until the start has faded.
+        gathering = max(gathering, min(attempt.steps + 2, _LATEST_GATHERING))
 
 
 def _reach(attempt: Attempt, layout: Layout) -> Reach:
@@ -38,7 +43,7 @@ def _reach(attempt: Attempt, layout: Layout) -> Reach:
 
 
 def divide(loop: Loop, layout: Layout) -> Method:
-    """Halve the box of starts wherever a proof fails, and simulate there: the way to a thin failing sliver."""
+    """Halve the box of starts wherever a proof fails, and simulate there. This finds thin slivers."""
     assert loop.claim.within is not None
     rng, start = np.random.default_rng(2), loop.system.start
     axes = np.flatnonzero(start[0] < start[1])
@@ -46,7 +51,7 @@ def divide(loop: Loop, layout: Layout) -> Method:
     pending, covers = [(start, 0)], []
     while pending:
         part, depth = pending.pop()
-        attempt = Attempt(loop, layout.grid(cuts * 2 ** (depth / max(len(axes), 1)), False), part)
+        attempt = Attempt(loop, layout.grid(cuts * 2 ** (depth / max(len(axes), 1))), part)
         yield from attempt.run()
         if attempt.proved:
             covers.append(Cover(attempt.grid, part, attempt.steps))

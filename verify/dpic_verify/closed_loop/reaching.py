@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpic_verify.closed_loop import images
+from dpic_verify.closed_loop.cases import Scratch, scratch_for
 from dpic_verify.closed_loop.cells import Cells, doubled, empty_cells
 from dpic_verify.closed_loop.forms import HIGH, LOW, ROUNDING, UNDERFLOW
 from dpic_verify.closed_loop.images import Frame
@@ -20,16 +21,16 @@ _OPERATIONS_AT_ONCE = 200_000
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """Where `cumulative`, the cells gather the states of all steps so far, and may come to rest.
+    """Each step gets fresh cells, until step `gathering`. From there on they gather all, and may come to rest.
 
-    A box that keeps growing then moves by whole multiples of `notch`.
+    A box that keeps growing moves by whole multiples of `notch`.
     """
 
     frame: Frame
     origin: Floats
     width: Floats
     notch: Floats
-    cumulative: bool
+    gathering: float
 
 
 class Attempt:
@@ -51,7 +52,7 @@ class Attempt:
         """Do the work, pausing every few milliseconds and after each step."""
         loop, claim = self.loop, self.loop.claim
         covered = yield from self._cover_start()
-        work = images.scratch_for(loop.step, loop.n_states, loop.n_variables)
+        work = scratch_for(loop.step, loop.n_states, loop.n_variables)
         while covered:
             self.steps += 1
             grown = np.flatnonzero(self.cells.grown[: self.cells.count[0]])
@@ -63,7 +64,7 @@ class Attempt:
                 self.proved = claim.always or not len(grown)
                 self.stuck = None if self.proved else self.fresh[0]
                 return
-            if not self.grid.cumulative:
+            if self.steps < self.grid.gathering:
                 self.cells = self._empty(2 * len(grown))
             covered = yield from self._advance(loop.step, self.fresh, work)
 
@@ -84,16 +85,12 @@ class Attempt:
         sources = around[None]
         for program in (stay, self.loop.start_in(self.start)):
             self.cells = self._empty(0)
-            if not (
-                yield from self._advance(program, sources, images.scratch_for(program, n_states, n_variables))
-            ):
+            if not (yield from self._advance(program, sources, scratch_for(program, n_states, n_variables))):
                 return False
             sources = self.cells.boxes[: self.cells.count[0]]
         return True
 
-    def _advance(
-        self, program: Program, sources: Floats, work: images.Scratch
-    ) -> Generator[None, None, bool]:
+    def _advance(self, program: Program, sources: Floats, work: Scratch) -> Generator[None, None, bool]:
         while True:
             status, done = images.advance(
                 program,
@@ -129,7 +126,7 @@ def enclosure(program: Program, box: Floats, disturbances: Floats) -> Floats:
     """A (low, high) row for each register, over a box of states. NaN where there is no bound."""
     n_states, zero = box.shape[1], len(program.constants)
     program = program._replace(constants=np.append(program.constants, 0.0), results=np.full(NEXT, zero))
-    work = images.scratch_for(program, n_states, n_states + disturbances.shape[1])
+    work = scratch_for(program, n_states, n_states + disturbances.shape[1])
     cells = empty_cells(box[0], box[1], box[1], 0)  # nothing is GIVEN, so the tape runs once and adds nothing
     images.advance(program, plain_frame(n_states), box[None], disturbances, cells, work, 1)
     return work.forms[:zero, [LOW, HIGH]]

@@ -29,7 +29,7 @@ class Trajectory(Counterexample):
 class ClaimResult(Result):
     """`steps` is a bound that was proved, or None if there is none or the claim holds for ever.
 
-    For `always`, the condition holds up to that step. For `eventually`, every episode gets there by that step.
+    For `always`, the condition holds up to that step. For `eventually`, every episode gets there by then.
     """
 
     counterexample: Trajectory | None = None

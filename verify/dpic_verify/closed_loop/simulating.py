@@ -86,8 +86,8 @@ def _play(
 ) -> None:
     """Play an episode from each of `states`, for `steps[run]` steps at most, and leave its last state there.
 
-    `disturbances[run]` has a row for each step, and repeats. `steps[run]` becomes the number taken, negated if
-    the last one broke the claim. `margins[run]` is lowered to the least margin met and raised to the greatest.
+    `disturbances[run]` has a row for each step, and repeats. `steps[run]` becomes the number taken, negated
+    if the last one broke the claim. `margins[run]` widens to the least and the greatest margin met.
     `track[run, k]` takes the state after step k + 1, as far as it has room.
     """
     results, n_states = program.results, states.shape[1]
@@ -111,7 +111,7 @@ def _play(
 
 @dataclass(frozen=True)
 class Runs:
-    """Episodes. `slack` is how far each was from failing, lower being worse. `track` begins with the start."""
+    """Episodes. `slack` is how far each was from failing, lower being worse. `track` includes step 0."""
 
     steps: Integers
     failed: NDArray[np.bool_]

@@ -42,8 +42,9 @@ _ROUNDED = {
 
 
 def solve(loop: Loop, span: Floats) -> Method:
-    """`span` is the (low, high) of the simulated states, and holds the starts."""
+    """`span` is the (low, high) of the simulated states."""
     claim, start = loop.claim, loop.system.start
+    span = np.array([np.minimum(span[0], start[0]), np.maximum(span[1], start[1])])
     room = 2 * (span[1] - span[0]) + 1e-3 * (1 + np.abs(span).max(axis=0))
     envelope = np.array([span[0] - room, span[1] + room])
     first, step = (_Encoding.of(program, loop, envelope) for program in (loop.start_in(start), loop.step))
@@ -110,7 +111,7 @@ class _Path:
         return bool(answer != z3.unsat)
 
     def failure(self) -> Failure | None:
-        """Z3's episode lies on an edge and may lean on a rounding error, so its surroundings are played too."""
+        """Z3's episode lies on an edge and may lean on a rounding error, so its neighbours play too."""
         model, loop = self.solver.model(), self.loop
 
         def values(variables: Sequence[Any]) -> list[float]:
@@ -139,7 +140,7 @@ class _Encoding:
         return None if np.isnan(sizes).any() else cls(program, sizes.tolist())
 
     def results(self, variables: Sequence[Any], solver: Any) -> list[Any]:
-        """A register is a term and a bound on its error. The errors of a run of arithmetic share one variable."""
+        """A register is a term and a bound on its error. A run of arithmetic has one error variable."""
         constants = self.program.constants.tolist()
         terms = [*variables, *map(_exact, constants[len(variables) :])]
         errors = [0.0] * len(terms)
@@ -151,7 +152,7 @@ class _Encoding:
                 terms[register], errors[register] = terms[register] + error, 0.0
             return terms[register]
 
-        for operation, target, a, b in self.program.ops.tolist():
+        for operation, target, a, b, _ in self.program.ops.tolist():
             if operation >= op.CHOOSE:
                 terms[target] = self._walked(a, settled)
             elif operation in _EXACT:
@@ -191,7 +192,7 @@ class _Encoding:
 
 
 def _exact(value: float) -> Any:
-    """An infinity stands as a number beyond every double. It meets only comparisons, where that is the same."""
+    """An infinity stands as a number beyond every double, which compares in the same way."""
     if math.isnan(value):
         return None
     return z3.RealVal(str(Fraction(value) if math.isfinite(value) else int(math.copysign(1, value)) << 1025))

@@ -17,7 +17,7 @@ from dpic.policy.actions import Inputs
 from dpic.policy.errors import DpicError, suggestion
 from dpic.policy.names import Meaning, Names
 from dpic.policy.policy import Policy
-from dpic.policy.rules import Table, check_keys, place
+from dpic.policy.rules import Table, check_keys, place, read_toml
 from dpic_verify.closed_loop.equations import EquationParser, Formula
 from dpic_verify.closed_loop.tape import Floats
 
@@ -52,12 +52,6 @@ class System:
     @property
     def is_empty(self) -> bool:
         return bool((self.start[0] > self.start[1]).any())
-
-
-def read_toml(path):
-    import tomllib
-
-    return tomllib.loads(path.read_text()), ""
 
 
 def read_system(

@@ -38,8 +38,8 @@ _FOLDED: dict[int, Callable[[float, float], Any]] = {
 class Program(NamedTuple):
     """A tape cut down to what its results need. The first registers hold the state, then the disturbances.
 
-    - `ops[i]` is (operation, register written, left, right). A unary operation repeats its operand; a
-      diagram's operands are its root node.
+    - `ops[i]` is (operation, register written, left, right, test). A unary operation repeats its operand,
+      and a diagram's operands are its root node. Only a minimum or maximum has a test, `left <= right`.
     - `nodes[k]` is (test, child if it holds, child if not). A child is an earlier node, or `~register`.
     - `tests[t]` is (left, right, strict): `left < right` if strict, else `left <= right`; false with NaN.
     - `constants[r]` is the value of a register that no operation writes.
@@ -172,9 +172,11 @@ class Tape:
         for register, (operation, left, right) in self._sources.items():
             if register in registers:
                 operand = child if operation >= CHOOSE else place
-                ops.append((operation, place[register], operand[left], operand[right]))
+                a, b = operand[left], operand[right]
+                test = tests.setdefault((a, b, False), len(tests)) if operation in (MINIMUM, MAXIMUM) else -1
+                ops.append((operation, place[register], a, b, test))
         return Program(
-            np.array(ops, dtype=np.int64).reshape(-1, 4),
+            np.array(ops, dtype=np.int64).reshape(-1, 5),
             np.array(nodes, dtype=np.int64).reshape(-1, 3),
             np.array(list(tests), dtype=np.int64).reshape(-1, 3),
             np.array([self.constants.get(register, math.nan) for register in place]),
@@ -184,7 +186,7 @@ class Tape:
 
 def is_piecewise_linear(program: Program) -> bool:
     """Whether it has no curved function, and multiplies and divides only by constants."""
-    operation, _, left, right = program.ops.T
+    operation, _, left, right, _ = program.ops.T
     varies = np.isnan(program.constants)
     curved = np.isin(operation, (FLOOR, SIN, COS, SQRT, EXP))
     products, quotients = operation == MULTIPLY, operation == DIVIDE
