@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from dpic.cli.environment import environment_options
+from dpic.cli.environment import environment_options, step_count
 from dpic.cli.output import json_option, print_json, print_rows, progress_shown, say
 from dpic.cli.teacher_options import teacher_options
 
@@ -13,7 +13,13 @@ from dpic.cli.teacher_options import teacher_options
 @click.argument("teacher")
 @environment_options()
 @click.option("-o", "--output", metavar="FILE", default="data.npz", help="Where the log goes.")
-@click.option("--steps", metavar="N", default=100_000, help="Play whole episodes until they hold this many.")
+@click.option(
+    "--steps",
+    metavar="N",
+    type=step_count,
+    default="100k",
+    help="Play whole episodes until they hold this many.",
+)
 @click.option("--seed", metavar="S", default=0, help="The same seed gives the same log.")
 @teacher_options
 @json_option

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from dpic.learn.draft import Split
-from dpic.learn.regression import MAX_TERMS, Design, ridged, short
+from dpic.learn.regression import MAX_TERMS, RIDGE, Design, short
 from dpic.policy.expression import Input, Number, Sum
 
 _WORTH_A_TERM = 0.97  # a term must leave at most this share of the error
@@ -46,6 +46,7 @@ def _error(design: Design, fitted: np.ndarray, target: np.ndarray, low: float, h
 def _select(design: Design, target: np.ndarray, low: float, high: float) -> tuple[list[int], np.ndarray]:
     """Add columns to the ones while each is worth it. Gives them and their coefficients."""
     margin = 0.05 * np.ptp(target)
+    near_low, near_high = target < low + margin, target > high - margin
     support, weight = [0], design.weight
     coefficients = np.array([weight @ target])
     fitted = np.full(len(target), coefficients[0])
@@ -56,11 +57,10 @@ def _select(design: Design, target: np.ndarray, low: float, high: float) -> tupl
         if column is None:
             break
         wider = [*support, column]
-        for _ in range(4):
-            trial = design.solve(wider, target, weight)
-            fitted = trial @ design.columns[wider]
+        for _ in range(3):
+            trial, fitted = design.solve(wider, target, weight)
             # A sample that is rightly clipped does not mind how far past the bound the sum is.
-            clipped = (fitted > high) & (target > high - margin) | (fitted < low) & (target < low + margin)
+            clipped = (fitted > high) & near_high | (fitted < low) & near_low
             weight = design.weight * ~clipped
             if not clipped.any():
                 break
@@ -68,7 +68,9 @@ def _select(design: Design, target: np.ndarray, low: float, high: float) -> tupl
         if not remaining < _WORTH_A_TERM * error - negligible:
             break
         support, coefficients, error = wider, trial, remaining
-    return support, coefficients
+    # A column may have got in on what further rounds of clipping gained, and then have come to nothing.
+    useful = np.append(True, np.abs(coefficients[1:]) > 1e-3 * target.std())
+    return np.array(support)[useful].tolist(), coefficients[useful]
 
 
 def promising_splits(
@@ -85,7 +87,7 @@ def promising_splits(
     found = []
     for index in design.inputs[1:]:
         values = obs[:, index][rows[design.picks]]
-        order = values.argsort(kind="stable")
+        order = values.argsort()
         values = values[order]
         ends = np.unique(values.searchsorted(values[:: len(values) // _SLICES + 1], side="right"))
         ends = ends[ends < len(values)]
@@ -110,4 +112,5 @@ def _explained(table: np.ndarray, ends: np.ndarray) -> np.ndarray:
     running = np.cumsum([part.T @ part for part in np.split(table, ends)], axis=0)
     grams = np.stack([running[:-1], running[-1] - running[:-1]])
     pull = grams[..., :-1, -1:]
-    return (pull * np.linalg.solve(ridged(grams[..., :-1, :-1]), pull)).sum(axis=(0, 2, 3))
+    ridge = (RIDGE * grams[..., :1, :1] + 1e-30) * np.eye(table.shape[1] - 1)
+    return (pull * np.linalg.solve(grams[..., :-1, :-1] + ridge, pull)).sum(axis=(0, 2, 3))

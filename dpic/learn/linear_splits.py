@@ -26,23 +26,25 @@ def separating_sum(obs: np.ndarray, rows: np.ndarray, preference: np.ndarray) ->
         return None
     design = Design.draw(obs, rows, np.abs(preference))
     side = np.sign(preference[design.picks])
-    best, least = None, np.inf
-    for support, coefficients in _logistic_path(design, side):
-        columns = np.array(support[1:])
-        weights = coefficients[1:] / design.scale[columns]
-        weights /= weights[np.abs(coefficients[1:]).argmax()]
-        for digits in (1, 2, 3):
-            rounded = np.array([short(weight, digits) for weight in weights])
-            values = (rounded * design.scale[columns]) @ design.columns[columns]
-            order = np.argsort(columns)
-            term = Sum(tuple(rounded[order]), tuple(map(Input, design.inputs[columns[order]])))
-            # The small constant lets simplicity decide among sums that all separate the samples.
-            error = charged(_least_error(values, side * design.weight) + 1e-4, term) * (
-                1 + _DIGIT_PRICE * digits
-            )
-            if error < least:
-                best, least = term, error
-    return best
+    signed = side * design.weight
+
+    def price(columns: list[int], weights: np.ndarray) -> float:
+        # The small constant lets simplicity decide among sums that all separate the samples.
+        error = _least_error((weights * design.scale[columns]) @ design.columns[columns], signed) + 1e-4
+        return error * (1 + _TERM_PRICE * (len(columns) - 1))
+
+    fits = [
+        (support[1:], coefficients[1:] / design.scale[support[1:]])
+        for support, coefficients in _logistic_path(design, side)
+    ]
+    if not fits:
+        return None
+    columns, weights = min(fits, key=lambda fit: price(*fit))
+    weights /= weights[np.abs(weights * design.scale[columns]).argmax()]
+    rounded = {digits: np.array([short(weight, digits) for weight in weights]) for digits in (1, 2, 3)}
+    digits = min(rounded, key=lambda digits: price(columns, rounded[digits]) * (1 + _DIGIT_PRICE * digits))
+    order = np.argsort(columns)
+    return Sum(tuple(rounded[digits][order]), tuple(map(Input, design.inputs[columns][order])))
 
 
 def _logistic_path(design: Design, side: np.ndarray) -> Iterator[tuple[list[int], np.ndarray]]:
@@ -53,14 +55,14 @@ def _logistic_path(design: Design, side: np.ndarray) -> Iterator[tuple[list[int]
         if column is None:
             return
         support = [*support, column]
-        coefficients, score = _logistic(design, support, side, score, design.weight, steps=5)
+        coefficients, score = _logistic(design, support, side, score, design.weight, steps=4)
         if len(support) > 2 and coefficients[1:].any():
             yield support, coefficients
             # Samples far on the wrong side tilt a logistic fit, though no small change could win them.
             robust = score
-            for _ in range(3):
+            for _ in range(4):
                 hope = design.weight * np.minimum(1, 2 * _sigmoid(side * robust))
-                coefficients, robust = _logistic(design, support, side, robust, hope, steps=2)
+                coefficients, robust = _logistic(design, support, side, robust, hope, steps=1)
             if coefficients[1:].any():
                 yield support, coefficients
 
@@ -71,8 +73,7 @@ def _logistic(
     """Coefficients and scores after some steps of reweighted least squares from `score`."""
     for _ in range(steps):
         residual, curvature = _newton_step(score, side, weight)
-        coefficients = design.solve(support, score + residual, curvature)
-        score = coefficients @ design.columns[support]
+        coefficients, score = design.solve(support, score + residual, curvature)
     return coefficients, score
 
 

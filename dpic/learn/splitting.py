@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from dpic.learn.linear_splits import charged, separating_sum
 from dpic.policy.errors import DpicError
 from dpic.policy.expression import Sum
 from dpic.policy.floats import narrowed
+
+_TURNS, _WORTH_A_TURN = 3, 1.02
 
 Finder = Callable[[Sequence[np.ndarray], Offer | None], list[Offer]]
 """Gives an offer for each set of rows. It is also told the offer that made them, if one did."""
@@ -63,43 +66,38 @@ class Problem:
         if gain == -np.inf or self.goal.settled(rows):
             return offer
         split = offer.split()
-        for _ in range(3):
-            left, right = (
-                stats.slope(column_sums(stats.table, side)) for side in split.divide(self.obs, rows)
-            )
+        for _ in range(_TURNS):
+            left, right = (stats.slope(column_sums(stats.table, s)) for s in split.divide(self.obs, rows))
             term = separating_sum(self.obs, rows, stats.table[rows] @ (right - left).astype(np.float32))
             found = term and cut_along(term, self.obs, stats, rows)
-            if (
-                not found
-                or found[0] / charged(1, found[1].term) ** 0.5 <= gain / charged(1, split.term) ** 0.5
-            ):
+            if not found or found[0] <= _WORTH_A_TURN * gain:
                 break
             gain, split = found
         return Offer(rows, gain, lambda: split, offer.histograms)
 
     def _for_linear_leaves(self, offer: Offer) -> Offer:
-        """From a few first guesses, fit the two leaves and the split between them by turns."""
+        """From the best of a few guesses, fit the two leaves and the split between them by turns."""
         goal, obs, rows = self.goal, self.obs, offer.rows
         assert isinstance(goal, Targets)
         if offer.gain == -np.inf or goal.settled(rows):
             return offer
-        whole = goal.losses(goal.best_leaf(obs, rows), obs, rows).sum()
+
+        def tried(split: Split) -> tuple[float, Split, np.ndarray]:
+            """The loss with the best leaves on either side, and what each row then saves by going left."""
+            sides = split.divide(obs, rows)
+            left, right = (goal.losses(goal.best_leaf(obs, side), obs, rows) for side in sides)
+            loss = np.where(term_values(split.term, obs, rows) <= split.threshold, left, right).sum()
+            return loss if min(map(len, sides)) >= self.min_leaf else np.inf, split, right - left
+
         guesses = linear_leaves.promising_splits(obs, rows, goal.actions[rows], goal.stakes[rows], count=2)
-        tried = []
-        for split in dict.fromkeys([offer.split(), *guesses]):
-            for turn in range(3):
-                sides = split.divide(obs, rows)
-                if min(map(len, sides)) < self.min_leaf:
-                    break
-                left, right = (goal.losses(goal.best_leaf(obs, side), obs, rows) for side in sides)
-                loss = np.where(term_values(split.term, obs, rows) <= split.threshold, left, right).sum()
-                tried.append((charged(loss, split.term), loss, split))
-                better = self.better_split(split, rows, right - left) if turn < 2 else None
-                if better is None:
-                    break
-                split = better[0]
-        _, loss, best = min(tried, key=lambda entry: entry[0])
-        return Offer(rows, whole - loss if loss < whole else -np.inf, lambda: best, offer.histograms)
+        loss, split, saving = min(map(tried, dict.fromkeys([offer.split(), *guesses])), key=itemgetter(0))
+        for _ in range(_TURNS):
+            better = self.better_split(split, rows, saving)
+            if not better or (trial := tried(better[0]))[0] * _WORTH_A_TURN >= loss:
+                break
+            loss, split, saving = trial
+        gain = goal.losses(goal.best_leaf(obs, rows), obs, rows).sum() - loss
+        return Offer(rows, gain if gain > 0 else -np.inf, lambda: split, offer.histograms)
 
     @cached_property
     def _sides(self) -> Statistics:

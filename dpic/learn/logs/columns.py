@@ -15,9 +15,10 @@ _ACTION = re.compile(r"(?:chosen[ _]|best[ _])?(?:action|act)s?(?:[ _]?(?:id|ind
 _ACTION_PART = re.compile(rf"(?!action[ _]?mask)(?:action|act)s?{_TAIL}", re.I)
 _WEIGHT = re.compile(r"sample[ _]?weights?", re.I)
 _BOOKKEEPING = re.compile(
-    r"|unnamed: \d+|__index_level_\d+__|index|id|t|time|timestamp|seed|next[ _.](?:obs|observation|state).*"
+    r"|unnamed: \d+|__index_level_\d+__|index|id|t|time|timestamp|date|seed|notes?|remarks?|comments?"
     r"|(?:episode|ep|env|agent|step|time[ _]?step|frame|tick)(?:[ _]?(?:id|index|idx|num|number|start))?"
-    r"|rewards?|returns?|dones?|terminated|truncated|terminals?|log[ _]?probs?|notes?|remarks?|comments?|date",
+    r"|rewards?|returns?|dones?|terminated|truncated|terminals?|log[ _]?probs?"
+    r"|next[ _.](?:obs|observation|state).*",
     re.I,
 )
 
