@@ -44,6 +44,8 @@ def _rows(result: Info) -> Iterator[tuple[str, object]]:
         f"{result.splits} ({result.linear_splits} linear)" if result.linear_splits else result.splits,
     )
     yield "depth", result.depth
+    yield "comparisons", f"at most {result.comparisons} a call"
+    yield "table", f"{result.table_bytes:,} bytes of C with --optimize size"
     if result.shield_rules:
         yield "shield", _listed(result.shield_rules)
     for key, value in result.provenance.items():

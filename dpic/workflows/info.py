@@ -6,6 +6,7 @@ from typing import Any
 
 from dpic.policy.actions import Head, Output
 from dpic.workflows.sources import load
+from dpic_codegen.cost import cost
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Info:
     splits: int
     linear_splits: int
     depth: int
+    comparisons: int  # the most in one call
+    table_bytes: int  # of the C that is optimised for size
     shield_rules: tuple[str, ...]
     provenance: Mapping[str, Any]
 
@@ -39,6 +42,7 @@ def info(policy: object) -> Info:
         splits=sum(tree.n_splits for tree in found.trees),
         linear_splits=sum(int((tree.term < 0).sum()) for tree in found.trees),
         depth=max(tree.depth for tree in found.trees),
+        **vars(cost(found)),
         shield_rules=tuple(dict.fromkeys(rules)),
         provenance=found.provenance,
     )
