@@ -7,6 +7,7 @@ import click
 
 from dpic.cli.output import json_option, print_json, print_rows
 from dpic.cli.policy_argument import policy_argument
+from dpic.cli.verify import timeout_option
 from dpic.policy.policy import Policy
 from dpic.policy.wording import Wording, decimal, word
 from dpic.workflows.explain import Decision, Share, explain
@@ -32,7 +33,7 @@ def _state(text: str) -> list[float] | dict[str, float]:
 @click.option(
     "--state", metavar="VALUES", type=_state, help="Explain one decision: '0.5, 2' or 'a=0.5, b=2'."
 )
-@click.option("--timeout", metavar="SECONDS", default=10.0, help="For finding the nearest flip.")
+@timeout_option("finding the nearest flip")
 @json_option
 def command(
     policy: PolicyFile, state: list[float] | dict[str, float] | None, timeout: float, as_json: bool

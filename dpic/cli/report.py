@@ -28,4 +28,4 @@ def command(policy: PolicyFile, others: tuple[str, ...], **options: Any) -> None
     with progress_shown() as progress:
         compared = (PolicyFile(path, policy.options) for path in others)
         report(policy, *compared, **options, notify=say, progress=progress)
-    say(f"wrote {options['output']}")
+    say(f"Wrote {options['output']}")

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+Figures = Mapping[str, Any]  # a policy's provenance, or the fields of an evaluation
 
 
 @dataclass(frozen=True)
@@ -19,18 +21,42 @@ class Return:
     leaves: int | None
 
 
-def return_in(figures: Any, name: str, leaves: Any, keys: tuple[str, str]) -> list[Return]:
-    """The mean and interval under two keys, if they are there. A file's provenance may hold anything."""
-    if not isinstance(figures, Mapping) or not (
-        leaves is None or (type(leaves) is int and 0 < leaves < 2**53)
-    ):
-        return []
+@dataclass(frozen=True)
+class Comparison:
+    """Returns that were measured alike, with the teacher's if it is known, and the words that say how."""
+
+    trees: list[Return]
+    teacher: list[Return]
+    how: str
+
+
+def compared(trees: Iterable[tuple[str, Any, Figures]], setting: Figures, recorded: bool) -> Comparison:
+    """From each tree's name, leaves and figures. `setting` has the teacher's, and the environment."""
+    returns = [
+        found
+        for name, leaves, figures in trees
+        if type(leaves) is int and 0 < leaves < 2**53
+        for found in _return(name, leaves, figures.get("mean_return"), figures.get("interval"))
+    ]
+    teacher = _return("teacher", None, setting.get("teacher_return"), setting.get("teacher_interval"))
+    how = f"over {setting.get('episodes')} episodes of {setting.get('environment')}"
+    return Comparison(returns, teacher, f"{how}, as recorded in distilling" if recorded else how)
+
+
+def swept(provenance: Figures) -> Comparison:
+    """The sizes that `dpic distill --sweep` tried."""
+    sizes = provenance.get("sizes")
+    rows = [size for size in sizes if isinstance(size, dict)] if isinstance(sizes, list) else []
+    return compared((("", size.get("leaves"), size) for size in rows), provenance, recorded=True)
+
+
+def _return(name: str, leaves: int | None, mean: Any, interval: Any) -> list[Return]:
+    """The return, if these are numbers. A file's provenance may hold anything."""
     try:
-        mean = float(figures[keys[0]])
-        low, high = map(float, figures.get(keys[1]) or (mean, mean))
-    except (KeyError, TypeError, ValueError, OverflowError):
+        middle, low, high = map(float, (mean, *(interval or (mean, mean))))
+    except (TypeError, ValueError, OverflowError):
         return []
-    return [Return(name, mean, low, high, leaves)] if all(abs(v) < 1e300 for v in (mean, low, high)) else []
+    return [Return(name, middle, low, high, leaves)] if abs(middle) + abs(low) + abs(high) < 1e300 else []
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def _step(wording: Wording, tree: Tree, split: int, went_left: bool, obs: Sequen
 
 def _shield(wording: Wording, obs: Sequence[float]) -> list[str]:
     policy = wording.policy
-    rules = dict.fromkeys(repr(p.rule) for p in (*policy.guards, *policy.clamps) if ex.holds(p.when, obs))
+    rules = dict.fromkeys(repr(p.rule) for p in wording.shield if ex.holds(p.when, obs))
     if not rules:
         return []
     own = evaluate.decide(replace(policy, guards=(), clamps=()), obs)

@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from dpic.explanation.charts import Return, return_axis, size_axis
+from dpic.explanation.charts import Comparison, return_axis, size_axis
 from dpic.explanation.importance import overall_importance
 from dpic.explanation.ranges import input_ranges, typical_state
 from dpic.policy import drawing
@@ -27,11 +27,10 @@ _MOST_COSTS_A_HEAD = 4
 class Findings:
     """What was measured and proved. `verdicts` are the verifier's results, under the conditions `assumed`."""
 
-    returns: Sequence[Return]
-    sizes: Sequence[Return]
-    measured_how: str
-    verdicts: Sequence[Any] = ()
-    assumed: Sequence[str] = ()
+    returns: Comparison
+    sizes: Comparison
+    verdicts: Sequence[Any]
+    assumed: Sequence[str]
 
 
 def page(policy: Policy, title: str, javascript: str, findings: Findings) -> str:
@@ -53,9 +52,7 @@ def page(policy: Policy, title: str, javascript: str, findings: Findings) -> str
         ranking=[
             (policy.inputs.names[i], importance[i]) for i in order[:_MOST_INPUTS_RANKED] if importance[i]
         ],
-        shield=[
-            (part.rule, wording.printer.condition(part.when)) for part in (*policy.guards, *policy.clamps)
-        ],
+        shield=[(part.rule, wording.printer.condition(part.when)) for part in wording.shield],
         data=_script_data(wording, order, javascript),
         return_axis=return_axis,
         size_axis=size_axis,

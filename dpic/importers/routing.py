@@ -58,7 +58,7 @@ def member(
     tree, leaves = Tree.from_nodes(
         term=term, threshold=threshold, nan_left=nan_left, left=left, right=right, weight=weight
     )
-    return Member(tree, score[leaves].reshape(len(leaves), -1), column)
+    return Member(tree, score[leaves].reshape(len(leaves), -1).astype(np.float64), column)
 
 
 def _lower(nodes: list[Node], index: int, route: Route) -> None:

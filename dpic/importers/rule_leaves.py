@@ -33,7 +33,8 @@ class Actions:
 
     def __init__(self, heads: Sequence[Head], outputs: Sequence[Output]) -> None:
         self.heads, self.outputs = tuple(heads), tuple(outputs)
-        self.names = Choices("action" if heads else "output", [a.name for a in (*self.heads, *self.outputs)])
+        names = [head.name for head in heads] + [output.name for output in outputs]
+        self.names = Choices("action" if heads else "output", names)
         self.labels = [Choices(head.name, head.labels, [str(v) for v in head.values]) for head in heads]
         self.scores = Choices("score", score_names(heads, outputs))
 

@@ -19,8 +19,10 @@ if TYPE_CHECKING:
     from dpic.policy.policy import Policy
 
 # Light enough for dark text, and ordered so that neighbours differ for the colour-blind too.
-COLOURS = ("#8ec1ec", "#f6bb6c", "#8fd6b4", "#e9a3c9", "#e6de7c", "#b7aaec")
-COLOURS += ("#f09d8c", "#86d7dc", "#c2d98a", "#d3b596", "#aab9cc", "#d9a6ea")
+COLOURS = (
+    *("#8ec1ec", "#f6bb6c", "#8fd6b4", "#e9a3c9", "#e6de7c", "#b7aaec"),
+    *("#f09d8c", "#86d7dc", "#c2d98a", "#d3b596", "#aab9cc", "#d9a6ea"),
+)
 NEUTRAL = "#d5e3f0"
 
 _MOST_BOXES, _DEEPEST, _LONGEST = 31, 5, 38

@@ -12,6 +12,7 @@ from dpic.policy.bodies import ContinuousTree, DiscreteTree
 from dpic.policy.floats import Precision, shortest
 from dpic.policy.names import Names
 from dpic.policy.printer import Printer
+from dpic.policy.shield import Clamp, Guard
 from dpic.policy.tree import Tree
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ class Wording:
         self.policy = policy
         self.printer = Printer(Names(policy.inputs))
         self.actions = [word(name) for name in policy.action_names]
+        self.shield: tuple[Guard | Clamp, ...] = (*policy.guards, *policy.clamps)
         self.scores = [word(name) for name in score_names(policy.heads, policy.outputs)]
 
     def test(self, tree: Tree, split: int) -> str:

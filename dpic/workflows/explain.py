@@ -18,6 +18,7 @@ from dpic.policy.errors import DpicError, suggestion
 from dpic.policy.policy import Policy
 from dpic.policy.wording import Wording
 from dpic.workflows.sources import load
+from dpic_verify.subject import DEFAULT_SECONDS
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Explanation:
 
 
 def explain(
-    policy: object, state: ArrayLike | Mapping[str, float] | None = None, *, timeout: float = 10.0
+    policy: object, state: ArrayLike | Mapping[str, float] | None = None, *, timeout: float = DEFAULT_SECONDS
 ) -> Explanation:
     """The inputs' importance; with a `state`, as numbers or by name, also the decision there.
 
@@ -82,8 +83,8 @@ def _observation(policy: Policy, state: ArrayLike | Mapping[str, float]) -> list
     if isinstance(state, Mapping):
         if len(set(names)) < len(names):
             raise DpicError("two inputs have the same name, so give the state as a list of numbers")
-        for name in state.keys() - set(names):
-            raise DpicError(f"there is no input {name!r}{suggestion(str(name), names)}")
+        if unknown := sorted(map(str, state.keys() - set(names))):
+            raise DpicError(f"there is no input {unknown[0]!r}{suggestion(unknown[0], names)}")
         if missing := [name for name in names if name not in state]:
             raise DpicError(f"the state lacks {len(missing)} of the inputs, first {missing[0]!r}")
         state = [state[name] for name in names]
@@ -111,6 +112,7 @@ def _flip(policy: Policy, obs: list[float], timeout: float) -> tuple[Flip | None
     (nearest,) = robustness(policy, obs, scale=scale, timeout=timeout).results
     if nearest.nearest_input is None:
         return None, nearest.exact
+    action = policy.act(nearest.nearest_input)
     pairs = enumerate(zip(obs, nearest.nearest_input, strict=True))
     changed = tuple(i for i, (old, new) in pairs if old != new and not (math.isnan(old) and math.isnan(new)))
-    return Flip(nearest.nearest_input, nearest.nearest_action, changed, nearest.radius, nearest.exact), False
+    return Flip(nearest.nearest_input, action, changed, nearest.radius, nearest.exact), False

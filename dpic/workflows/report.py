@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from dpic.explanation.charts import return_in
+from dpic.explanation.charts import compared, swept
 from dpic.explanation.report import Findings, page
 from dpic.policy import storage
 from dpic.policy.errors import DpicError
@@ -21,8 +20,6 @@ from dpic.workflows.sources import load
 if TYPE_CHECKING:
     from dpic.rollout.task import EnvSource
     from dpic.teachers.options import TeacherOptions
-
-_OWN, _TEACHERS = ("mean_return", "interval"), ("teacher_return", "teacher_interval")
 
 
 def report(
@@ -63,11 +60,18 @@ def report(
         teachers = teacher, *[None] * len(others)
         figures = [vars(eval(p, env, teacher=t, **settings)) for p, t in zip(policies, teachers, strict=True)]
     names = list(map(_name, sources, policies))
-    findings = _returns(policies, names, figures, recorded=env is None)
+    leaves = [each.n_leaves for each in policies]
+    returns = compared(zip(names, leaves, figures, strict=True), figures[0], recorded=env is None)
+    alike = all(each.get("environment") == figures[0].get("environment") for each in figures)
+    if others and not (alike and len(returns.trees) == len(policies)):
+        raise DpicError("the policies have no recorded returns in one environment to compare; give --env")
+    sizes = returns if others else swept(policies[0].provenance)
+
+    findings = Findings(returns, sizes, verdicts=(), assumed=())
     if file is not None:
         from dpic.workflows.verify import verify
 
-        findings = replace(findings, verdicts=verify(policies[0], file).results, assumed=file.assume)
+        findings = Findings(returns, sizes, verify(policies[0], file, progress=progress).results, file.assume)
 
     html = page(policies[0], names[0], compile(policies[0], "javascript"), findings)
     if output is not None:
@@ -79,23 +83,3 @@ def _name(source: object, policy: Policy) -> str:
     if isinstance(source, str | os.PathLike):
         return os.fsencode(os.path.basename(source)).decode(errors="replace")
     return f"Policy of {policy.n_leaves} leaves"
-
-
-def _returns(
-    policies: Sequence[Policy], names: Sequence[str], figures: Sequence[Mapping[str, Any]], recorded: bool
-) -> Findings:
-    trees = []
-    for policy, name, own in zip(policies, names, figures, strict=True):
-        found = return_in(own, name, policy.n_leaves, _OWN)
-        if policies[1:] and not (found and own.get("environment") == figures[0].get("environment")):
-            raise DpicError(f"{name} has no recorded return to compare with the others'; give --env")
-        trees += found
-    sizes, sweep = trees, policies[0].provenance.get("sizes")
-    if not policies[1:] and isinstance(sweep, list) and all(isinstance(size, dict) for size in sweep):
-        is_comparable = figures[0].get("environment") == policies[0].provenance.get("environment")
-        sizes = [
-            r for size in sweep if is_comparable for r in return_in(size, "", size.get("leaves", 0), _OWN)
-        ]
-    how = f"over {figures[0].get('episodes')} episodes of {figures[0].get('environment')}"
-    returns = trees + return_in(figures[0], "teacher", None, _TEACHERS)
-    return Findings(returns, sizes, f"{how}, as recorded in distilling" if recorded else how)

@@ -140,3 +140,13 @@ def test_an_unfitted_model_and_a_dump_say_what_to_do(tmp_path):
     model.fit(*data()[:2]).get_booster().dump_model(tmp_path / "dump", dump_format="json")
     with pytest.raises(dpic.DpicError, match="save_model"):
         dpic.load(tmp_path / "dump")
+
+
+def test_where_softmax_rounds_two_scores_together_the_greater_score_wins():
+    x, labels, _ = data()
+    model = xgb.XGBClassifier(n_estimators=1, learning_rate=0, base_score=[0, 1e-8, -1], n_jobs=1).fit(
+        x, labels
+    )
+    first, second, _ = model.predict_proba(x[:1])[0]
+    assert first == second
+    assert dpic.load(model).act(x[0]) == model.predict(x[:1], output_margin=True).argmax() == 1
