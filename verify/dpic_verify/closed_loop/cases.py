@@ -29,7 +29,7 @@ from dpic_verify.closed_loop.forms import (
 )
 from dpic_verify.closed_loop.tape import Floats, Integers, Program
 
-_FAILS, _HOLDS, OPEN = range(3)
+_FAILS, _HOLDS, _OPEN = range(3)
 
 MAX_DEPTH = 48
 
@@ -37,8 +37,8 @@ MAX_DEPTH = 48
 class Scratch(NamedTuple):
     """`blame[r]` is the first open test on which register r depends, or the number of tests.
 
-    `outcome[t]` is the outcome that the present case takes test t to have, and `trail` lists those tests.
-    `boxes` and `cases` are a stack: the box of states and disturbances, and (depth, test, outcome).
+    `boxes` and `cases` are a stack: the box of states and disturbances, and (depth, step, test, outcome).
+    `trail` has the entries that lead to the present case, and `outcome[t]` what they say of this step's test t.
     """
 
     forms: Floats
@@ -54,15 +54,15 @@ class Scratch(NamedTuple):
 
 
 def scratch_for(program: Program, n_states: int, n_variables: int) -> Scratch:
-    forms = np.zeros((len(program.constants), SLOPES + n_variables))
-    forms[:, LOW] = forms[:, HIGH] = forms[:, CENTRE] = program.constants
+    forms = np.zeros((len(program.constants) + n_states, SLOPES + n_variables))  # the last rows are spare
+    forms[:-n_states, [LOW, HIGH, CENTRE]] = program.constants[:, None]
     return Scratch(
         forms,
         np.full(len(forms), len(program.tests)),
-        np.full(len(program.tests), OPEN),
-        np.zeros(MAX_DEPTH, np.int64),
+        np.full(len(program.tests), _OPEN),
+        np.zeros((MAX_DEPTH, 4), np.int64),
         np.zeros((MAX_DEPTH + 2, 2, n_variables)),
-        np.zeros((MAX_DEPTH + 2, 3), np.int64),
+        np.zeros((MAX_DEPTH + 2, 4), np.int64),
         np.zeros(len(program.nodes) + 1, np.int64),  # the last entry counts the walks
         np.zeros(len(program.nodes) + 2, np.int64),
         np.zeros((2, n_states)),
@@ -71,8 +71,29 @@ def scratch_for(program: Program, n_states: int, n_variables: int) -> Scratch:
 
 
 @inner
-def run(program: Program, work: Scratch) -> bool:
-    """Run the tape. False if the case turns out to be empty."""
+def enter(work: Scratch, top: int) -> int:
+    """Make the case at `top` the present one. Gives its depth."""
+    depth = work.cases[top, 0]
+    for column in range(4 if depth else 0):
+        work.trail[depth - 1, column] = work.cases[top, column]
+    return depth
+
+
+@inner
+def run(program: Program, work: Scratch, depth: int, step: int) -> bool:
+    """Run the tape for a step of the present case. False if the case turns out to be empty."""
+    trail = work.trail
+    for entry in range(depth):
+        if trail[entry, 1] == step:
+            work.outcome[trail[entry, 2]] = trail[entry, 3]
+    occupied = _operate(program, work)
+    for entry in range(depth):
+        work.outcome[trail[entry, 2]] = _OPEN
+    return occupied
+
+
+@inner
+def _operate(program: Program, work: Scratch) -> bool:
     ops, forms, blame, unblamed = program.ops, work.forms, work.blame, len(program.tests)
     for index in range(len(ops)):
         operation, target, a, b = ops[index, 0], ops[index, 1], ops[index, 2], ops[index, 3]
@@ -82,7 +103,7 @@ def run(program: Program, work: Scratch) -> bool:
                 return False
             if operation == op.JOIN:
                 blame[target] = unblamed
-        elif test >= 0 and work.outcome[test] != OPEN and not math.isnan(forms[a, LOW] + forms[b, LOW]):
+        elif test >= 0 and work.outcome[test] != _OPEN and not math.isnan(forms[a, LOW] + forms[b, LOW]):
             lesser, greater = (a, b) if work.outcome[test] == _HOLDS else (b, a)
             if not _narrow(forms, lesser, greater, False):
                 return False
@@ -90,7 +111,7 @@ def run(program: Program, work: Scratch) -> bool:
         else:
             compute(forms, operation, target, a, b)
             blame[target] = min(blame[a], blame[b])
-            if test >= 0 and blame[target] == unblamed and work.outcome[test] == OPEN:
+            if test >= 0 and blame[target] == unblamed and work.outcome[test] == _OPEN:
                 overlap = forms[a, LOW] < forms[b, HIGH] and forms[b, LOW] < forms[a, HIGH]
                 blame[target] = test if overlap else unblamed
         if forms[target, LOW] > forms[target, HIGH]:
@@ -118,7 +139,7 @@ def _walk(program: Program, work: Scratch, target: int, root: int) -> bool:
         while node >= 0 and visited[node] != visited[-1]:
             visited[node], test = visited[-1], nodes[node, 0]
             a, b, strict, outcome = tests[test, 0], tests[test, 1], tests[test, 2] != 0, work.outcome[test]
-            if outcome != OPEN:
+            if outcome != _OPEN:
                 if not (
                     _narrow(forms, a, b, strict) if outcome == _HOLDS else _narrow(forms, b, a, not strict)
                 ):
@@ -167,9 +188,9 @@ def _narrow(forms: Floats, lesser: int, greater: int, strict: bool) -> bool:
 
 
 @inner
-def split(tests: Integers, test: int, depth: int, work: Scratch, top: int) -> int:
+def split(tests: Integers, test: int, depth: int, step: int, work: Scratch, top: int) -> int:
     """Replace the case just run, at `top`, with its two halves. Gives the stack's new height."""
-    forms, boxes, a, b = work.forms, work.boxes, tests[test, 0], tests[test, 1]
+    forms, boxes, cases, a, b = work.forms, work.boxes, work.cases, tests[test, 0], tests[test, 1]
     parent, n_variables = len(boxes) - 1, boxes.shape[2]
     spread = 0.0
     for axis in range(n_variables):
@@ -195,6 +216,6 @@ def split(tests: Integers, test: int, depth: int, work: Scratch, top: int) -> in
                     low = max(low, min(high, middle - reach))
             boxes[top, 0, axis], boxes[top, 1, axis] = low, high
         if not room < 0:
-            work.cases[top, 0], work.cases[top, 1], work.cases[top, 2] = depth, test, outcome
+            cases[top, 0], cases[top, 1], cases[top, 2], cases[top, 3] = depth, step, test, outcome
             top += 1
     return top

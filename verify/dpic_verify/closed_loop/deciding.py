@@ -47,7 +47,7 @@ def _decide(loop: Loop, seconds: float, progress: Progress) -> ClaimResult:
     if isinstance(finding, Failure):
         return result(verdict="violated", **_violation(loop, finding))
     if not finding.proved:
-        return result(verdict="unknown", covers=finding.covers, **_shortcoming(loop, finding, seconds))
+        return result(verdict="unknown", reach=finding, **_shortcoming(loop, finding, seconds))
     left = min(seconds - (time.monotonic() - began), _TIGHTENING_SECONDS)
     return result(verdict="proved", **_proof(loop, finding, left))
 
@@ -92,17 +92,16 @@ def _proof(loop: Loop, proof: Reach, seconds: float) -> dict[str, Any]:
         )
     trusts = _trusts(loop, proof)
     details += [f"by {proof.method}", f"trusts {'; '.join(trusts)}"]
-    return {"steps": steps, "details": tuple(details), "trusts": trusts, "covers": proof.covers}
+    return {"steps": steps, "details": tuple(details), "trusts": trusts, "reach": proof}
 
 
 def _tightened(loop: Loop, proof: Reach, seconds: float) -> tuple[Reach, int]:
     """The least bound that a little more time proves, and a number of steps that some episode needs."""
     deadline, slowest = time.monotonic() + seconds, _slowest(loop)
     while slowest < proof.steps and (left := deadline - time.monotonic()) > 0:
-        within = (slowest + proof.steps) // 2
-        finding = race(Loop(loop.policy, loop.system, replace(loop.claim, within=within)), left)
+        finding = race(Loop(loop.policy, loop.system, replace(loop.claim, within=slowest)), left)
         if isinstance(finding, Failure):
-            slowest = max(within + 1, _slowest(loop, finding))
+            slowest = _slowest(loop, finding)
         elif finding.proved:
             proof = finding
     return proof, slowest

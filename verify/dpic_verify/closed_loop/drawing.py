@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,7 +15,8 @@ from dpic.policy.errors import DpicError, import_extra
 from dpic_verify.closed_loop import frames
 from dpic_verify.closed_loop.claims import Claims
 from dpic_verify.closed_loop.falsifying import random_trials
-from dpic_verify.closed_loop.findings import Cover, Reach
+from dpic_verify.closed_loop.findings import NOTHING_YET, Reach
+from dpic_verify.closed_loop.images import Leg
 from dpic_verify.closed_loop.loops import Loop
 from dpic_verify.closed_loop.proving import refine
 from dpic_verify.closed_loop.reaching import Attempt, bounds
@@ -24,6 +26,7 @@ from dpic_verify.closed_loop.tape import Floats
 
 _FORMATS = ("png", "svg", "pdf")
 _PIXELS = 500
+_CELLS = 250_000
 _MOST_PANELS = 4
 _MOST_BOXES_KEPT = 1 << 21
 _SEARCH_SECONDS = 1.0
@@ -63,18 +66,15 @@ def _draw_claim(row: Any, n_panels: int, loop: Loop, result: ClaimResult) -> Non
     names = (*loop.system.states, "step")
     last = loop.n_states - 1
     pairs = [(min(2 * n, last - 1), min(2 * n + 1, last)) if last else (1, 0) for n in range(n_panels)]
-    covers = result.covers or _furthest(loop)
-    shadows = [_Shadow(pair) for pair in pairs]
-    steps = -1
-    for boxes in _reached(loop, covers):
-        steps = max(steps, int(boxes[0, 0, -1]))
+    reach, shadows = _drawable(loop, result.reach), [_Shadow(pair) for pair in pairs]
+    for boxes in _reached(loop, reach):
         for shadow in shadows:
             shadow.add(boxes)
 
     horizon = min(_HORIZON if loop.claim.within is None else loop.claim.within, _HORIZON)
     trials = random_trials(loop, loop.system.start, _EPISODES, np.random.default_rng(0))
     tracks = simulate(loop, trials.starts, trials.disturbances, horizon, recorded=horizon).track
-    extent = "may be reached" + ("" if result.verdict == "proved" and result.covers else f" by step {steps}")
+    extent = "may be reached" + ("" if reach.proved else f" by step {reach.steps}")
     panels = row.subplots(1, n_panels, squeeze=False)[0]
     for panel, pair, shadow in zip(panels, pairs, shadows, strict=True):
         shadow.draw(
@@ -97,27 +97,37 @@ def _timed(track: Floats) -> Floats:
     return np.column_stack([track, np.arange(len(track))])
 
 
-def _furthest(loop: Loop) -> tuple[Cover, ...]:
-    """For a verdict that needed no sets, the grid that gets furthest in a short time."""
-    deadline, best = time.monotonic() + _SEARCH_SECONDS, Reach(-1, "")
+def _drawable(loop: Loop, reach: Reach | None) -> Reach:
+    """The verdict's own sets. If it has none to draw, those of the grid that gets furthest in a short time."""
+    if reach and (reach.grid or (reach.parts is not None and loop.n_states > 1)):
+        return reach
+    deadline, best = time.monotonic() + _SEARCH_SECONDS, NOTHING_YET
     for finding in refine(loop, frames.plain_layout(frames.sample(loop))):
-        best = finding if isinstance(finding, Reach) and finding.steps >= best.steps else best
+        if isinstance(finding, Reach) and (finding.proved or finding.steps >= best.steps):
+            best = finding
         if best.proved or time.monotonic() > deadline:
             break
-    return best.covers
+    return best
 
 
-def _reached(loop: Loop, covers: Sequence[Cover]) -> Iterator[Floats]:
-    """The boxes of each step, around the state and the step."""
-    for cover in covers:
-        attempt, step = Attempt(loop, cover.grid, cover.start), -1
+def _reached(loop: Loop, reach: Reach) -> Iterator[Floats]:
+    """Batches of boxes, around the state and the step."""
+
+    def spanning(boxes: Floats, first: float, last: float) -> Floats:
+        return np.concatenate([boxes, np.broadcast_to([[first], [last]], (len(boxes), 2, 1))], axis=2)
+
+    if reach.parts is not None:
+        attempt = Attempt(loop, frames.plain_layout(frames.sample(loop)).grid(_CELLS ** (1 / loop.n_states)))
+        collections.deque(attempt.advance(loop.step, reach.parts, Leg(reach.steps, 1, False)), maxlen=0)
+        yield spanning(np.concatenate([reach.parts, attempt.boxes]), 0, reach.steps)
+    elif reach.grid:
+        attempt, step = Attempt(loop, reach.grid), -1
         for _ in attempt.run():
             if attempt.steps > step and len(attempt.fresh):
-                step, boxes = attempt.steps, bounds(cover.grid.frame.back, attempt.fresh)
-                yield np.concatenate(
-                    [boxes, np.broadcast_to([[step], [step + 0.99]], (len(boxes), 2, 1))], axis=2
-                )
-            if attempt.steps == cover.steps:
+                step = attempt.steps
+                last = step + 1 if step < reach.grid.gathering else reach.steps + 1
+                yield spanning(bounds(reach.grid.frame.back, attempt.fresh), step - 0.5, last - 0.5)
+            if attempt.steps == reach.steps:
                 break
 
 

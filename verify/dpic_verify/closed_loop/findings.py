@@ -41,26 +41,21 @@ class Failure:
 
 
 @dataclass(frozen=True, eq=False)
-class Cover:
-    """What it takes to compute an attempt's sets again."""
-
-    grid: Grid
-    start: Floats
-    steps: int
-
-
-@dataclass(frozen=True, eq=False)
 class Reach:
     """No episode breaks the claim in the steps up to `steps`. If it is `proved`, there is no more to follow.
 
-    `stuck` is a state near which it gave up.
+    `stuck` is a state near which the method gave up. Its sets can be computed again from the `grid` that it
+    used, or from the `parts` of the box of starts that it followed one by one.
     """
 
     steps: int
     method: str
     proved: bool = False
-    covers: tuple[Cover, ...] = ()
     stuck: Floats | None = None
+    grid: Grid | None = None
+    parts: Floats | None = None
 
+
+NOTHING_YET = Reach(-1, "")
 
 Method = Iterator[Failure | Reach | None]

@@ -1,4 +1,4 @@
-"""One step of the loop on boxes of states."""
+"""Steps of the loop on boxes of states."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dpic_verify.closed_loop.cases import MAX_DEPTH, OPEN, Scratch, run, split
+from dpic_verify.closed_loop.cases import MAX_DEPTH, Scratch, enter, run, split
 from dpic_verify.closed_loop.cells import Cells, insert
 from dpic_verify.closed_loop.compiling import inner, kernel
 from dpic_verify.closed_loop.forms import (
@@ -20,6 +20,7 @@ from dpic_verify.closed_loop.forms import (
     SLOPES,
     UNDERFLOW,
     radius_of,
+    set_interval,
     settle,
     size,
 )
@@ -28,6 +29,8 @@ from dpic_verify.closed_loop.tape import Floats, Integers, Program
 
 FINISHED, PAUSED, FULL, STUCK = range(4)
 _MAX_CASES = 512
+_EFFORT_AT_ONCE = 200_000  # operations of the tape
+_MAX_EFFORT = 20_000_000
 
 
 class Frame(NamedTuple):
@@ -43,68 +46,95 @@ class Frame(NamedTuple):
     plain: NDArray[np.bool_]
 
 
+class Leg(NamedTuple):
+    """How far to follow each box. Forms are carried from step to step, which loses less than a box at each.
+
+    The states after steps `kept_from` and later go into the cells. With `must_end`, none may outlast the leg.
+    """
+
+    steps: int
+    kept_from: int
+    must_end: bool
+
+
+ONE_STEP = Leg(1, 1, False)
+
+
 @kernel
 def advance(
     program: Program,
     frame: Frame,
     sources: Floats,
     disturbances: Floats,
+    leg: Leg,
     cells: Cells,
     work: Scratch,
-    budget: int,
-) -> tuple[int, int]:
-    """Add to `cells` all that follows the boxes `sources`, under the (low, high) rows of `disturbances`.
+) -> tuple[int, int, int]:
+    """Follow the boxes `sources` for a few milliseconds, under the (low, high) rows of `disturbances`.
 
-    Gives why it stopped, and how many boxes are done. STUCK means that the next one may break the claim.
+    Gives why it stopped, how many boxes are done, and the most steps that any part of them took.
+    STUCK means that the next box may break the claim.
     """
-    forms, results, boxes, cases, n_states = (
-        work.forms,
-        program.results,
-        work.boxes,
-        work.cases,
-        len(frame.plain),
-    )
+    boxes, cases, n_states = work.boxes, work.cases, len(frame.plain)
+    effort = longest = 0
     for source in range(len(sources)):
-        if budget <= 0:
-            return PAUSED, source
+        if effort > _EFFORT_AT_ONCE:
+            return PAUSED, source, longest
         for side in range(2):
             for axis in range(n_states):
                 boxes[0, side, axis] = sources[source, side, axis]
             for axis in range(disturbances.shape[1]):
                 boxes[0, side, n_states + axis] = disturbances[side, axis]
-        cases[0, 0], top, depth, n_cases, status = 0, 1, 0, 0, FINISHED
-        while top and status == FINISHED:
-            top, n_cases, budget = top - 1, n_cases + 1, budget - len(program.ops)
-            if cases[top, 0]:
-                for undone in range(cases[top, 0] - 1, depth):
-                    work.outcome[work.trail[undone]] = OPEN
-                depth = cases[top, 0]
-                work.trail[depth - 1], work.outcome[cases[top, 1]] = cases[top, 1], cases[top, 2]
+        cases[0, 0], top, n_cases = 0, 1, 0
+        while top:
+            top, n_cases = top - 1, n_cases + 1
+            depth = enter(work, top)
+            _load(frame, boxes[top], work.forms)
+            for step in range(1, leg.steps + 1):
+                effort += len(program.ops) + 1
+                if not run(program, work, depth, step) or work.forms[program.results[GIVEN], HIGH] == 0:
+                    break
+                may_break, may_go_on, test = _outlook(program, work)
+                if test < len(program.tests) and depth < MAX_DEPTH and n_cases < _MAX_CASES:
+                    top = split(program.tests, test, depth + 1, step, work, top)
+                    break
+                longest = max(longest, step)
+                if may_break or effort > _MAX_EFFORT or (may_go_on and leg.must_end and step == leg.steps):
+                    return STUCK, source, longest
+                if not may_go_on:
+                    break
+                if step >= leg.kept_from:
+                    if not _project(frame, program.results[NEXT:], work.forms, work.image):
+                        return STUCK, source, longest
+                    pieces = insert(cells, work.image, work.span)
+                    if not pieces:
+                        return FULL, source, longest
+                    effort += pieces
+                if step < leg.steps:
+                    _carry(program.results[NEXT:], disturbances, work.forms)
+    return FINISHED, len(sources), longest
 
-            _load(frame, boxes[top], forms)
-            if not run(program, work) or forms[results[GIVEN], HIGH] == 0:
-                continue
-            may_break, may_go_on = forms[results[BROKEN], HIGH] != 0, forms[results[GOING], HIGH] != 0
-            test = len(program.tests)
-            for place in range(len(results) if may_go_on else NEXT):
-                test = min(test, work.blame[results[place]])
-            if (
-                (may_break or may_go_on)
-                and test < len(program.tests)
-                and depth < MAX_DEPTH
-                and n_cases < _MAX_CASES
-            ):
-                top = split(program.tests, test, depth + 1, work, top)
-            elif may_break or (may_go_on and not _project(frame, results[NEXT:], forms, work.image)):
-                status = STUCK
-            elif may_go_on:
-                pieces = insert(cells, work.image, work.span)
-                budget, status = budget - pieces, FINISHED if pieces else FULL
-        for undone in range(depth):
-            work.outcome[work.trail[undone]] = OPEN
-        if status != FINISHED:
-            return status, source
-    return FINISHED, len(sources)
+
+@inner
+def _outlook(program: Program, work: Scratch) -> tuple[bool, bool, int]:
+    """Whether the step just run may break the claim, whether more may follow, and the test to split on."""
+    results, test = program.results, len(program.tests)
+    may_break, may_go_on = work.forms[results[BROKEN], HIGH] != 0, work.forms[results[GOING], HIGH] != 0
+    for place in range(len(results) if may_go_on else NEXT if may_break else 0):
+        test = min(test, work.blame[results[place]])
+    return may_break, may_go_on, test
+
+
+@inner
+def _carry(state: Integers, disturbances: Floats, forms: Floats) -> None:
+    """Make the registers `state` the next step's state, by way of the spare rows. Disturbances are fresh."""
+    for column in range(forms.shape[1]):
+        for axis in range(len(state)):
+            forms[-1 - axis, column] = forms[state[axis], column]
+        for axis in range(len(state)):
+            forms[axis, column] = forms[-1 - axis, column]
+    for axis in range(disturbances.shape[1]):
+        set_interval(forms, len(state) + axis, disturbances[0, axis], disturbances[1, axis])
 
 
 @inner

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +14,7 @@ from dpic_verify.closed_loop.claims import Claim
 from dpic_verify.closed_loop.controller import decision
 from dpic_verify.closed_loop.equations import computed, margin, written
 from dpic_verify.closed_loop.systems import System
-from dpic_verify.closed_loop.tape import Floats, Program, Tape
+from dpic_verify.closed_loop.tape import Program, Tape
 
 # The results of each program that makes a step: whether the next state breaks the claim, whether the episode
 # must be followed beyond it, one more that depends on the program, and then that next state.
@@ -45,8 +44,9 @@ class Loop:
             tape, system.formulas, [*self._next, *variables[self.n_states :]], self._undecided
         )
 
-    def _outcome(self, tape: Tape, holds: int, ends: int) -> tuple[int, int]:
+    def _outcome(self, holds: int, ends: int) -> tuple[int, int]:
         """Whether a state breaks the claim, and whether the episode must be followed beyond it."""
+        tape = self._tape
         fails, goes_on = tape.negation(holds), tape.negation(ends)
         if self.claim.always:
             return fails, tape.all_of([holds, goes_on])
@@ -56,12 +56,12 @@ class Loop:
         holds, ends = (
             written(self._tape, part, self._then) for part in (self.claim.condition, self.system.ends)
         )
-        return self._tape.program([*self._outcome(self._tape, holds, ends), extra, *self._next])
+        return self._tape.program([*self._outcome(holds, ends), extra, *self._next])
 
     @cached_property
     def simulated_start(self) -> Program:
         """Step 0, at which no episode has ended, with the MARGIN of the claim's condition."""
-        outcome = self._outcome(self._tape, self._holds, self._tape.false)
+        outcome = self._outcome(self._holds, self._tape.false)
         return self._tape.program(
             [*outcome, margin(self._tape, self.claim.condition, self._now), *self._state]
         )
@@ -71,27 +71,19 @@ class Loop:
         """A step, with the MARGIN of the claim's condition after it."""
         return self._stepping(margin(self._tape, self.claim.condition, self._then))
 
-    def start_in(self, box: Floats) -> Program:
-        """Step 0, GIVEN that the state is in a box."""
-        tape = Tape(self.n_variables)
-        sides = [[tape.number(end) for end in side] for side in box]
-        pairs: list[Sequence[int]] = [
-            *zip(sides[0], self._state, strict=True),
-            *zip(self._state, sides[1], strict=True),
-        ]
+    @cached_property
+    def start(self) -> Program:
+        """Step 0, GIVEN that the state is one of the starts."""
+        tape = self._tape
+        lows, highs = ([tape.number(end) for end in side] for side in self.system.start)
+        pairs = zip([*lows, *self._state], [*self._state, *highs], strict=True)
         inside = tape.all_of([tape.less(*pair, strict=False) for pair in pairs])
-        undecided = [tape.false] * len(self._undecided)
-        holds = written(
-            tape,
-            self.claim.condition,
-            computed(tape, self.system.formulas, range(self.n_variables), undecided),
-        )
-        return tape.program([*self._outcome(tape, holds, tape.false), inside, *self._state])
+        return tape.program([*self._outcome(self._holds, tape.false), inside, *self._state])
 
     @cached_property
     def step(self) -> Program:
         """A step, GIVEN that the episode was followed this far: boxes also hold states that are not."""
-        return self._stepping(self._outcome(self._tape, self._holds, self._tape.false)[GOING])
+        return self._stepping(self._outcome(self._holds, self._tape.false)[GOING])
 
     @cached_property
     def view(self) -> Program:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from dpic.policy.progress import Progress, quiet
 from dpic_verify.closed_loop import frames
 from dpic_verify.closed_loop.falsifying import falsify
-from dpic_verify.closed_loop.findings import Failure, Method, Reach
+from dpic_verify.closed_loop.findings import NOTHING_YET, Failure, Method, Reach
 from dpic_verify.closed_loop.loops import Loop
 from dpic_verify.closed_loop.proving import divide, refine
 from dpic_verify.closed_loop.tape import Floats, is_piecewise_linear
@@ -25,7 +25,7 @@ class _Runner:
 
 def race(loop: Loop, seconds: float, progress: Progress = quiet) -> Failure | Reach:
     """A failing episode, a proof, or the attempt that got furthest."""
-    deadline, best, leader = time.monotonic() + seconds, Reach(-1, ""), None
+    deadline, best, leader = time.monotonic() + seconds, NOTHING_YET, None
     falsifier = falsify(loop)
     if failure := next(falsifier):
         return failure
@@ -54,7 +54,7 @@ def _provers(loop: Loop) -> list[_Runner]:
     plain = frames.plain_layout(steps)
     runners = [_Runner(refine(loop, layout)) for layout in (plain, *frames.derived_layouts(loop, steps))]
     if loop.claim.within is not None:
-        runners.append(_Runner(divide(loop, plain)))
+        runners.append(_Runner(divide(loop)))
     if is_piecewise_linear(loop.step):
         runners.append(_Runner(_solve(loop, plain.span), _Z3_HANDICAP))
     return runners

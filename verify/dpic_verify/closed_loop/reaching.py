@@ -10,18 +10,17 @@ import numpy as np
 from dpic_verify.closed_loop import images
 from dpic_verify.closed_loop.cases import Scratch, scratch_for
 from dpic_verify.closed_loop.cells import Cells, doubled, empty_cells
-from dpic_verify.closed_loop.forms import HIGH, LOW, ROUNDING, UNDERFLOW
-from dpic_verify.closed_loop.images import Frame
+from dpic_verify.closed_loop.forms import ROUNDING, UNDERFLOW
+from dpic_verify.closed_loop.images import ONE_STEP, Frame, Leg
 from dpic_verify.closed_loop.loops import NEXT, Loop
 from dpic_verify.closed_loop.tape import Floats, Program, Tape
 
 MAX_COORDINATES = 1 << 22  # cells times state variables, in one grid: about 130 MB
-_OPERATIONS_AT_ONCE = 200_000
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """Each step gets fresh cells, until step `gathering`. From there on they gather all, and may come to rest.
+    """Each step gets fresh cells until step `gathering`. From then on they gather all, and may come to rest.
 
     A box that keeps growing moves by whole multiples of `notch`.
     """
@@ -36,23 +35,25 @@ class Grid:
 class Attempt:
     """After `run`, `proved` is the answer, or `exhausted` says that the grid would be too large.
 
-    No episode from `start` breaks the claim in the steps up to `steps`, which is -1 at first. `fresh` has the
+    No episode breaks the claim in the steps up to `steps`, which is -1 at first. `fresh` has the
     boxes that the last of those steps added, and `stuck` the box from which the next one may break the claim.
     """
 
-    def __init__(self, loop: Loop, grid: Grid, start: Floats) -> None:
-        self.loop, self.grid, self.start = loop, grid, start
-        self.steps, self.boxes = -1, 0
+    def __init__(self, loop: Loop, grid: Grid) -> None:
+        self.loop, self.grid, self.steps = loop, grid, -1
         self.proved = self.exhausted = False
         self.stuck: Floats | None = None
         self.cells = self._empty(0)
-        self.fresh = self.cells.boxes[:0]
+        self.fresh = self.boxes
+
+    @property
+    def boxes(self) -> Floats:
+        return self.cells.boxes[: self.cells.count[0]]
 
     def run(self) -> Iterator[None]:
         """Do the work, pausing every few milliseconds and after each step."""
         loop, claim = self.loop, self.loop.claim
         covered = yield from self._cover_start()
-        work = scratch_for(loop.step, loop.n_states, loop.n_variables)
         while covered:
             self.steps += 1
             grown = np.flatnonzero(self.cells.grown[: self.cells.count[0]])
@@ -66,42 +67,29 @@ class Attempt:
                 return
             if self.steps < self.grid.gathering:
                 self.cells = self._empty(2 * len(grown))
-            covered = yield from self._advance(loop.step, self.fresh, work)
+            covered = yield from self.advance(loop.step, self.fresh)
 
     def _empty(self, room: int) -> Cells:
-        return empty_cells(
-            self.grid.origin,
-            self.grid.width,
-            self.grid.notch,
-            min(room, MAX_COORDINATES // (2 * self.loop.n_states)),
-        )
+        room = min(room, MAX_COORDINATES // (2 * self.loop.n_states))
+        return empty_cells(self.grid.origin, self.grid.width, self.grid.notch, room)
 
     def _cover_start(self) -> Generator[None, None, bool]:
         """Cut a box around the starts along the grid, then shrink each piece to the starts that it holds."""
-        n_states, n_variables, frame = self.loop.n_states, self.loop.n_variables, self.grid.frame
-        tape = Tape(n_variables)
-        stay = tape.program([tape.false, tape.true, tape.true, *range(n_states)])
-        around = np.where(frame.plain, self.start, bounds(frame.into, self.start[None])[0])
-        sources = around[None]
-        for program in (stay, self.loop.start_in(self.start)):
-            self.cells = self._empty(0)
-            if not (yield from self._advance(program, sources, scratch_for(program, n_states, n_variables))):
-                return False
-            sources = self.cells.boxes[: self.cells.count[0]]
-        return True
+        loop, frame, tape = self.loop, self.grid.frame, Tape(self.loop.n_variables)
+        stay = tape.program([tape.false, tape.true, tape.true, *range(loop.n_states)])
+        starts = loop.system.start[None]
+        if not (yield from self.advance(stay, np.where(frame.plain, starts, bounds(frame.into, starts)))):
+            return False
+        pieces, self.cells = self.boxes, self._empty(0)
+        return (yield from self.advance(loop.start, pieces))
 
-    def _advance(self, program: Program, sources: Floats, work: Scratch) -> Generator[None, None, bool]:
+    def advance(self, program: Program, sources: Floats, leg: Leg = ONE_STEP) -> Generator[None, None, bool]:
+        """Add what follows some boxes to the cells. False if that may break the claim, or does not fit."""
+        frame, disturbances = self.grid.frame, self.loop.system.bounds
+        work = scratch_for(program, self.loop.n_states, self.loop.n_variables)
         while True:
-            status, done = images.advance(
-                program,
-                self.grid.frame,
-                sources,
-                self.loop.system.bounds,
-                self.cells,
-                work,
-                _OPERATIONS_AT_ONCE,
-            )
-            sources, self.boxes = sources[done:], self.boxes + done
+            status, done, _ = images.advance(program, frame, sources, disturbances, leg, self.cells, work)
+            sources = sources[done:]
             if status == images.FINISHED:
                 return True
             if status == images.STUCK:
@@ -122,14 +110,28 @@ def bounds(matrix: Floats, boxes: Floats) -> Floats:
     return np.stack([centres - radii, centres + radii], axis=1)
 
 
+def follow(loop: Loop, program: Program, box: Floats, steps: int, must_end: bool) -> int | None:
+    """Follow one box of states with no grid: the most steps that it takes, or None if it may fail."""
+    work, leg = scratch_for(program, loop.n_states, loop.n_variables), Leg(steps, steps + 1, must_end)
+    status, _, longest = _ungridded(program, box, loop.system.bounds, leg, work)
+    return longest if status == images.FINISHED else None
+
+
 def enclosure(program: Program, box: Floats, disturbances: Floats) -> Floats:
-    """A (low, high) row for each register, over a box of states. NaN where there is no bound."""
+    """The form of each register, over a box of states."""
     n_states, zero = box.shape[1], len(program.constants)
+    # Nothing is GIVEN, so the tape runs once, with no cases.
     program = program._replace(constants=np.append(program.constants, 0.0), results=np.full(NEXT, zero))
     work = scratch_for(program, n_states, n_states + disturbances.shape[1])
-    cells = empty_cells(box[0], box[1], box[1], 0)  # nothing is GIVEN, so the tape runs once and adds nothing
-    images.advance(program, plain_frame(n_states), box[None], disturbances, cells, work, 1)
-    return work.forms[:zero, [LOW, HIGH]]
+    _ungridded(program, box, disturbances, ONE_STEP, work)
+    return work.forms[:zero]
+
+
+def _ungridded(
+    program: Program, box: Floats, disturbances: Floats, leg: Leg, work: Scratch
+) -> tuple[int, int, int]:
+    unused = empty_cells(box[0], box[0], box[0], 0)
+    return images.advance(program, plain_frame(box.shape[1]), box[None], disturbances, leg, unused, work)
 
 
 def plain_frame(n_states: int) -> Frame:

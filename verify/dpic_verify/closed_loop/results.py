@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import InitVar, dataclass
-from typing import Any
 
 from dpic.policy.actions import ActionValue
+from dpic_verify.closed_loop.findings import Reach
 from dpic_verify.results import Counterexample, Result
 
 
@@ -35,9 +35,7 @@ class ClaimResult(Result):
     counterexample: Trajectory | None = None
     steps: int | None = None
     trusts: tuple[str, ...] = ()
-    covers: InitVar[
-        tuple[Any, ...]
-    ] = ()  # the proof's grids, for drawing; no field, so that JSON leaves it out
+    reach: InitVar[Reach | None] = None  # for drawing; it is no field, so that JSON leaves it out
 
-    def __post_init__(self, covers: tuple[Any, ...]) -> None:
-        object.__setattr__(self, "covers", covers)
+    def __post_init__(self, reach: Reach | None) -> None:
+        object.__setattr__(self, "reach", reach)

@@ -20,6 +20,7 @@ import z3
 from dpic_verify.closed_loop import tape as op
 from dpic_verify.closed_loop.falsifying import affordable, nearby_trials, played
 from dpic_verify.closed_loop.findings import Failure, Method, Reach, Trials
+from dpic_verify.closed_loop.forms import HIGH, LOW
 from dpic_verify.closed_loop.loops import BROKEN, GIVEN, GOING, NEXT, Loop
 from dpic_verify.closed_loop.reaching import enclosure
 from dpic_verify.closed_loop.tape import Floats, Program
@@ -47,7 +48,7 @@ def solve(loop: Loop, span: Floats) -> Method:
     span = np.array([np.minimum(span[0], start[0]), np.maximum(span[1], start[1])])
     room = 2 * (span[1] - span[0]) + 1e-3 * (1 + np.abs(span).max(axis=0))
     envelope = np.array([span[0] - room, span[1] + room])
-    first, step = (_Encoding.of(program, loop, envelope) for program in (loop.start_in(start), loop.step))
+    first, step = (_Encoding.of(program, loop, envelope) for program in (loop.start, loop.step))
     if first is None or step is None:
         return
     episodes, anywhere = _Path(loop, envelope, start), _Path(loop, envelope, envelope)
@@ -136,7 +137,7 @@ class _Encoding:
     @classmethod
     def of(cls, program: Program, loop: Loop, envelope: Floats) -> _Encoding | None:
         """None if a value may overflow or be NaN. An infinite constant may only be compared."""
-        sizes = np.abs(enclosure(program, envelope, loop.system.bounds)).max(axis=1)
+        sizes = np.abs(enclosure(program, envelope, loop.system.bounds)[:, [LOW, HIGH]]).max(axis=1)
         return None if np.isnan(sizes).any() else cls(program, sizes.tolist())
 
     def results(self, variables: Sequence[Any], solver: Any) -> list[Any]:
