@@ -36,7 +36,7 @@ from dpic.policy.shield import MAX_JOINT_ACTIONS, Clamp, Guard
 _HAS_INPUTS = re.compile(r"(?:^|\r)[^\S\r\n]*inputs\s*:", re.IGNORECASE | re.MULTILINE)
 _RUN = re.compile(r"(.+)\[(\d{1,9})\.\.(\d{1,9})\]")
 _RANGE = re.compile(r"(?:from\s+)?(\S+)\s+to\s+(\S+)", re.IGNORECASE)
-_KEEP = re.compile(r"(.*\S)\s+(from\s.*)", re.IGNORECASE)
+_KEEP = re.compile(r"(.*\S)\s++(from\s.*)", re.IGNORECASE)
 
 
 @dataclass

@@ -18,7 +18,8 @@ JUMP = "go to part"
 HEADINGS = ("format", "precision", "inputs", "action", "output", "scores", "start", "divide")
 _WITH_COLON = (*HEADINGS, "tree", "part", "rule", "leaf")
 
-_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+# An open quote runs to the end of its line, so that no part of a line is scanned twice.
+_QUOTED = r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?"""
 _MARKS = re.compile(rf"{_QUOTED}|[-+]?=|[][(),;:#@]")
 _KEYWORD = re.compile(r"(else\s+if|go\s*to\s+part|[a-z]+)(?=[\s:(]|$)(?!\s*[-+]?=)", re.IGNORECASE)
 _TYPOGRAPHY = {"≤": "<=", "≥": ">=", "≠": "!=", "−": "-", "×": "*", "\xa0": " ", "&&": " and ", "||": " or "}
