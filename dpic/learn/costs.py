@@ -8,8 +8,8 @@ from dpic.policy.errors import DpicError
 from dpic.policy.floats import FLOAT32_MAX
 from dpic.teachers.teacher import Teacher
 
-MASKED_GAP = 1e7
-"""An action that scores this far below the best counts as masked."""
+MASKED_GAP = 1e30
+"""An action that scores this far below the best counts as masked: networks mask with the least float too."""
 
 
 def head_columns(heads: Sequence[int]) -> Iterator[slice]:
@@ -40,7 +40,8 @@ def advantage_costs(
         own = head.argmax(axis=1)[:, None]
         best = np.take_along_axis(head, own, axis=1)
         _check_best(best[:, 0])
-        np.subtract(best, head, out=gaps, dtype=np.result_type(head, np.float32))
+        with np.errstate(over="ignore"):
+            np.subtract(best, head, out=gaps, dtype=np.result_type(head, np.float32))
         offset = np.log(np.exp(-gaps).sum(axis=1, keepdims=True)) if soft else 0.0
         _price_masked(gaps)
         gaps += offset + alpha
@@ -57,7 +58,6 @@ def _check_best(best: np.ndarray) -> None:
 
 def _price_masked(gaps: np.ndarray) -> None:
     """Make a masked action worse than the worst allowed one, which a shield could put in its place."""
-    # Networks often mask with a huge finite number, which would drown every real difference.
     ruled_out = gaps >= MASKED_GAP
     if ruled_out.any():
         gaps[ruled_out] = 0

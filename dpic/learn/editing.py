@@ -112,7 +112,8 @@ def prune(root: Node, problem: Problem, max_leaves: int) -> None:
     on_left = {}  # on_left[node][k] is the index into the left child's `least` that attains it
     for node in reversed(list(nodes(root))):
         if node.split is not None:
-            below, on_left[node] = _best_pairs(*(least[child] for child in node.children), max_leaves - 1)
+            left, right = node.children
+            below, on_left[node] = _best_pairs(least[left], least[right], max_leaves - 1)
             least[node] = np.append(least[node], below)
     wanted = {root: int((least[root] <= least[root].min() + 1e-12 * least[root][0]).argmax())}
     for node in nodes(root):

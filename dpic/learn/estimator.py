@@ -107,7 +107,7 @@ class DpicTree(ClassifierMixin, BaseEstimator):
             raise DpicError(f"Q has {sum(sizes)} columns, but had {self.policy_.columns[-1].stop} in fit")
         columns = decisions + [head.start for head in self.policy_.columns]
         lost = np.take_along_axis(advantage_costs(targets, sizes), columns, axis=1).sum(axis=1, dtype=float)
-        return -float(np.average(lost, weights=sample_weight))
+        return -float(np.average(lost, weights=None if sample_weight is None else np.asarray(sample_weight)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -6,7 +6,6 @@ from dpic.learn import draft, editing
 from dpic.learn.draft import Node
 from dpic.learn.goals import DEFAULT_CRITERION, Body, Goal, what_leaves_say
 from dpic.learn.splitting import Problem
-from dpic.policy.errors import DpicError
 from dpic.policy.progress import Progress, quiet
 from dpic.policy.tree import Tree
 
@@ -23,14 +22,12 @@ def fit(
     splits: str = "axis",
     criterion: str = DEFAULT_CRITERION,
     min_leaf: int = 1,
-    start: Body | None = None,
     rows: np.ndarray | None = None,
     progress: Progress = quiet,
 ) -> Body:
     """A tidy tree of low cost on `rows`, by default all: grow past the budget, prune and refit, in cycles."""
-    _check_budget(max_leaves)
     problem = Problem(obs, goal, splits, min_leaf, rows)
-    root = _first_draft(start, problem)
+    root = _single_leaf(problem)
     ample = max(_AMPLE_ROWS, _AMPLE_ROWS_A_LEAF * max_leaves)
     if len(problem.rows) > 2 * ample:  # the cycles run on a sample, and one short one on everything
         some = problem.rows[np.sort(np.random.default_rng(0).integers(len(problem.rows), size=ample))]
@@ -73,29 +70,12 @@ def grow(
     splits: str = "axis",
     criterion: str = DEFAULT_CRITERION,
     min_leaf: int = 1,
-    start: Body | None = None,
 ) -> Body:
-    """Best-first growth, from one leaf or from `start`. Splits that change no action are then merged."""
-    _check_budget(max_leaves)
+    """Best-first growth alone. Splits that change no action are then merged."""
     problem = Problem(obs, goal, splits, min_leaf)
-    root = _first_draft(start, problem)
+    root = _single_leaf(problem)
     editing.grow(root, problem, problem.finder(criterion), max_leaves)
     editing.tidy(root, problem)
-    return _finished(root, problem)
-
-
-def refit(body: Body, obs: np.ndarray, goal: Goal, *, splits: str = "axis", passes: int = 3) -> Body:
-    """Re-optimise each node with the rest fixed, and drop those that are of no use."""
-    root, problem = _draft(body), Problem(obs, goal, splits)
-    editing.refit(root, problem, passes)
-    return _finished(root, problem)
-
-
-def prune(body: Body, obs: np.ndarray, goal: Goal, max_leaves: int) -> Body:
-    """The cheapest subtree with at most `max_leaves` leaves."""
-    _check_budget(max_leaves)
-    root, problem = _draft(body), Problem(obs, goal)
-    editing.prune(root, problem, max_leaves)
     return _finished(root, problem)
 
 
@@ -119,17 +99,12 @@ def mean_cost(body: Body, obs: np.ndarray, goal: Goal) -> float:
     return editing.total_loss(_draft(body), problem) / goal.mass(problem.rows)
 
 
-def _check_budget(max_leaves: int) -> None:
-    if max_leaves < 1:
-        raise DpicError(f"a tree has at least 1 leaf, not {max_leaves}")
-
-
 def _draft(body: Body) -> Node:
     return draft.from_tree(body.tree, what_leaves_say(body))
 
 
-def _first_draft(start: Body | None, problem: Problem) -> Node:
-    return Node(problem.goal.best_leaf(problem.obs, problem.rows)) if start is None else _draft(start)
+def _single_leaf(problem: Problem) -> Node:
+    return Node(problem.goal.best_leaf(problem.obs, problem.rows))
 
 
 def _finished(root: Node, problem: Problem) -> Body:

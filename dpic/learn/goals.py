@@ -79,7 +79,9 @@ class Costs(_Weighted):
     weight: np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "table", np.require(narrowed(self.table, "float32"), requirements="CW"))
+        object.__setattr__(
+            self, "table", np.require(narrowed(self.table, "float32"), requirements=["C", "W"])
+        )
         object.__setattr__(self, "heads", tuple(map(int, self.heads)))
         if self.table.shape[1:] != (sum(self.heads),) or min(self.heads, default=0) < 1:
             raise DpicError(f"costs of shape {self.table.shape} do not fit heads of {self.heads} actions")
@@ -192,7 +194,7 @@ class Targets(_Weighted):
         """What a leaf costs on each of these samples, times the sample's weight."""
         total = np.zeros(len(rows))
         for output, (constant, formula) in enumerate(says):
-            action = np.float64(constant)
+            action: Any = np.float64(constant)
             if formula is not None:
                 values = term_values(formula, obs, rows)
                 action = np.where(np.isnan(values), constant, values).clip(

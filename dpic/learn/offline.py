@@ -1,6 +1,6 @@
 """A tree from a log alone, judged on rows that it has not seen."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ _TEACHER_ROWS = 16_384
 class Settings:
     max_leaves: int
     splits: str = "axis"
-    linear_leaves: bool = True
+    leaf_model: str = "linear"
     method: str | None = None
     seed: int = 0
 
@@ -55,49 +55,50 @@ def labelled(log: Log, teacher: Teacher, progress: Progress) -> Log:
     )
 
 
-def learn(log: Log, settings: Settings, progress: Progress) -> tuple[Policy, dict[str, Any]]:
-    """The tree, and what a method of the paper chose. The tree's provenance has its held-out figures."""
-    sizes = tuple(map(len, log.heads))
+def learn(log: Log, settings: Settings, progress: Progress) -> Policy:
+    """The tree, with its settings and its held-out figures as its provenance."""
     masks = _mask_inputs(log)
     goal = _goal(log, masks, settings)
     training, held_out = _parted(goal.all_rows(), settings.seed)
-
-    def policy_of(body: Body) -> Policy:
-        guards = mask_guards(log.heads, masks.start) if masks else ()
-        return Policy(
-            inputs=Inputs(log.input_names), body=body, heads=log.heads, outputs=log.outputs, guards=guards
-        )
-
     chosen: dict[str, Any] = {}
     if settings.method is None:
         body = fitting.fit(
             log.obs, goal, settings.max_leaves, splits=settings.splits, rows=training, progress=progress
         )
     else:
-        if not sizes or settings.method == "viper" or log.weight is not None:
-            raise DpicError(
-                f"--method {settings.method} "
-                + (
-                    "needs an environment; viper-m does not"
-                    if settings.method == "viper"
-                    else "takes discrete actions without weights"
-                )
-            )
-        obs, regrets = log.obs[training], goal.take(training)
-        body, chosen = paper.paper_tree(
-            settings.method,
-            settings.max_leaves,
-            sample=lambda _: (obs, _scores(log, masks)[training]),
-            score=lambda tree: -fitting.mean_cost(tree, obs, regrets),
-            heads=sizes,
-            seed=settings.seed,
-            progress=progress,
-        )
-    policy = policy_of(body)
-    record: dict[str, Any] = {"rows": len(training)}
+        body, chosen = _by_the_paper(log, masks, goal, training, settings, progress)
+    guards = mask_guards(log.heads, masks.start) if masks else ()
+    policy = Policy(
+        inputs=Inputs(log.input_names), body=body, heads=log.heads, outputs=log.outputs, guards=guards
+    )
+    shown = asdict(settings) | {"method": settings.method or "default"} | chosen
+    if log.heads:
+        del shown["leaf_model"]
+    record = {"settings": shown, "rows": len(training)}
     if len(held_out):
         record["held_out"] = _figures(policy, log.obs[held_out], goal.take(held_out))
-    return replace(policy, provenance=record), chosen
+    return replace(policy, provenance=record)
+
+
+def _by_the_paper(
+    log: Log, masks: slice | None, goal: Goal, rows: np.ndarray, settings: Settings, progress: Progress
+) -> tuple[Body, dict[str, Any]]:
+    """With no return to measure, α is chosen by cost."""
+    assert settings.method is not None
+    if settings.method == "viper":
+        raise DpicError("--method viper needs an environment; viper-m does not")
+    if not isinstance(goal, Costs) or goal.weight is not None:
+        raise DpicError(f"--method {settings.method} takes discrete actions, and no sample weights")
+    obs, regrets = log.obs[rows], goal.take(rows)
+    return paper.paper_tree(
+        settings.method,
+        settings.max_leaves,
+        sample=lambda _: (obs, _scores(log, masks)[rows]),
+        score=lambda tree: -fitting.mean_cost(tree, obs, regrets),
+        heads=goal.heads,
+        seed=settings.seed,
+        progress=progress,
+    )
 
 
 def _mask_inputs(log: Log) -> slice | None:
@@ -128,7 +129,7 @@ def _goal(log: Log, masks: slice | None, settings: Settings) -> Goal:
     # With nothing else to go by, each output's error counts in units of its own spread.
     spread = log.actions.var(axis=0, dtype=np.float64)
     curvature = 1 / np.where(spread > 1e-30, spread, 1) if log.curvature is None else log.curvature
-    return Targets(log.actions, low, high, curvature, settings.linear_leaves, log.weight)
+    return Targets(log.actions, low, high, curvature, settings.leaf_model == "linear", log.weight)
 
 
 def _parted(rows: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -4,12 +4,14 @@ import os
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import dropwhile
 from typing import Any
 
 from dpic.learn import offline
 from dpic.learn.logs.log import Log
 from dpic.learn.logs.options import LogOptions
 from dpic.learn.logs.reading import read_log
+from dpic.policy.errors import DpicError
 from dpic.policy.naming import ActionNames
 from dpic.policy.policy import Policy
 from dpic.policy.progress import Progress, quiet
@@ -48,24 +50,22 @@ def distill_data(
     log = log.named(input_names, action_names)
     if log.heads and log.scores is None:
         notify("there are only actions to learn from, so dpic is cloning them: every mistake costs the same")
-    settings = offline.Settings(max_leaves, splits, linear_leaves, method, seed)
-    policy, chosen = offline.learn(log, settings, progress)
-    shape = {"leaf_model": "linear" if linear_leaves else "constant"} if log.outputs else {}
-    record = {
-        **log.origin,
-        "log": os.path.basename(path),
-        "settings": {"method": method or "default", "max_leaves": max_leaves, "splits": splits, "seed": seed}
-        | shape
-        | chosen,
-        **policy.provenance,
-        **state_summary(log.obs[:: len(log.obs) // _SUMMARY_ROWS + 1]),
-    }
-    return replace(policy, provenance=record)
+    settings = offline.Settings(max_leaves, splits, "linear" if linear_leaves else "constant", method, seed)
+    policy = offline.learn(log, settings, progress)
+    states = state_summary(log.obs[:: len(log.obs) // _SUMMARY_ROWS + 1])
+    return replace(
+        policy, provenance={**log.origin, "log": os.path.basename(path), **policy.provenance, **states}
+    )
 
 
 def _taught(log: Log, source: Any, options: TeacherOptions | None, progress: Progress) -> Log:
-    """Masks that were added to the observation, at its end, are not the teacher's inputs."""
-    own = sum(not name.startswith(f"{MASK}[") for name in log.input_names)
-    teacher = load_teacher(source, options, n_inputs=own)
+    """Masks that were added to the observation, at its end, may not be among the teacher's inputs."""
+    own = len(list(dropwhile(lambda name: name.startswith(f"{MASK}["), reversed(log.input_names))))
+    try:
+        teacher = load_teacher(source, options, n_inputs=own)
+    except DpicError:
+        if own == len(log.input_names):
+            raise
+        teacher = load_teacher(source, options, n_inputs=len(log.input_names))
     origin = {"teacher": os.path.basename(teacher.name), "teacher_digest": teacher.digest}
     return replace(offline.labelled(log, teacher, progress), origin=log.origin | origin)

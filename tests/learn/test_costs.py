@@ -24,12 +24,16 @@ def test_small_gaps_between_large_values_survive():
     assert costs.advantage_costs(np.array([[1e9, 1e9 + 0.25]])).tolist() == [[0.25, 0]]
 
 
+def test_a_huge_penalty_is_taken_at_its_word():
+    assert costs.advantage_costs(np.array([[0, -1e9, -1]])).tolist() == [[0, 1e9, 1]]
+
+
 def test_each_head_has_its_own_best():
     assert costs.advantage_costs(np.array([[1, 2, 7, 5, 4]]), (2, 3)).tolist() == [[1, 0, 0, 2, 3]]
     assert costs.cloning_costs(np.array([[1, 0]]), (2, 3)).tolist() == [[1, 0, 0, 1, 1]]
 
 
-@pytest.mark.parametrize("mask", [-np.inf, -1e8, np.finfo(np.float32).min])
+@pytest.mark.parametrize("mask", [-np.inf, np.finfo(np.float32).min])
 def test_a_masked_action_costs_a_little_more_than_the_worst_allowed(mask):
     table = costs.advantage_costs(np.array([[mask, 3, 1], [0, mask, mask]], np.float32))
     assert table.tolist() == [[3, 0, 2], [0, 1, 1]]

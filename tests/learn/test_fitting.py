@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from scipy.special import xlogy
 
 from dpic import DpicError
-from dpic.learn import draft, fitting
+from dpic.learn import draft, editing, fitting
 from dpic.learn.costs import advantage_costs, head_columns
 from dpic.learn.draft import Split
-from dpic.learn.goals import CRITERIA, Costs, Targets
+from dpic.learn.goals import CRITERIA, Costs, Targets, what_leaves_say
 from dpic.learn.splitting import Problem
 from dpic.policy import batch
 from dpic.policy.actions import Head, Inputs, Output
@@ -43,6 +43,10 @@ def policy_of(body, obs, goal):
         )
     outputs = [Output(f"a{i}", *ends) for i, ends in enumerate(zip(goal.low, goal.high, strict=True))]
     return Policy(inputs=inputs, body=body, outputs=outputs)
+
+
+def draft_of(body):
+    return draft.from_tree(body.tree, what_leaves_say(body))
 
 
 def impurity(goal, criterion, rows):
@@ -177,7 +181,9 @@ def test_a_chain_deeper_than_the_recursion_limit_is_tidied_and_pruned():
         root = draft.Node(None, Split(Input(0), threshold), (root, draft.Node()))
     body = fitting.tidy(fitting.label(draft.to_tree(root, [1] * 1100), obs, goal), obs, goal)
     assert (body.tree.depth, fitting.mean_cost(body, obs, goal)) == (1099, 0)
-    assert fitting.prune(body, obs, goal, 3).tree.n_leaves == 2
+    root = draft_of(body)
+    editing.prune(root, Problem(obs, goal), 3)
+    assert len(draft.leaves(root)) == 2
 
 
 floats = st.floats(width=32, allow_nan=False)
@@ -243,22 +249,27 @@ def prunings(node, obs, goal, rows):
 @given(seeds, st.integers(1, 8))
 def test_pruning_finds_the_cheapest_subtree(seed, budget):
     obs, goal = noisy(seed)
-    body = fitting.grow(obs, goal, 10)
-    every = prunings(draft.from_tree(body.tree, [None] * body.tree.n_leaves), obs, goal, np.arange(len(obs)))
-    pruned = fitting.prune(body, obs, goal, budget)
-    assert pruned.tree.n_leaves <= budget
-    least = min(cost for leaves, cost in every if leaves <= budget)
-    assert fitting.mean_cost(pruned, obs, goal) * len(obs) == pytest.approx(least)
+    root, problem = draft_of(fitting.grow(obs, goal, 10)), Problem(obs, goal)
+    least = min(cost for leaves, cost in prunings(root, obs, goal, problem.rows) if leaves <= budget)
+    editing.prune(root, problem, budget)
+    assert len(draft.leaves(root)) <= budget
+    assert editing.total_loss(root, problem) == pytest.approx(least)
 
 
 @given(seeds)
 def test_refitting_never_raises_the_cost(seed):
-    obs, goal = noisy(seed, weighted=True)
-    body = fitting.grow(*noisy(seed + 1), 8)
-    assert (
-        fitting.mean_cost(fitting.refit(body, obs, goal), obs, goal)
-        <= fitting.mean_cost(body, obs, goal) + 1e-9
-    )
+    root, problem = draft_of(fitting.grow(*noisy(seed + 1), 8)), Problem(*noisy(seed, weighted=True))
+    before = editing.total_loss(root, problem)
+    editing.refit(root, problem, passes=2)
+    assert editing.total_loss(root, problem) <= before + 1e-9
+
+
+def test_a_rare_costly_state_counts_though_the_cycles_run_on_a_sample(monkeypatch):
+    monkeypatch.setattr(fitting, "_AMPLE_ROWS", 20)
+    monkeypatch.setattr(fitting, "_AMPLE_ROWS_A_LEAF", 1)
+    obs = np.arange(5000, dtype=np.float32)[:, None]
+    goal = Costs(np.where(obs == 0, [1000, 0], np.eye(2)[(obs[:, 0] < 2500).astype(int)]), (2,))
+    assert fitting.mean_cost(fitting.fit(obs, goal, 3), obs, goal) == 0
 
 
 def test_refitting_mends_a_root_that_greedy_growth_misplaces():

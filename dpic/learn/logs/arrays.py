@@ -99,7 +99,7 @@ def read_arrays(path: storage.PathLike, options: LogOptions, labelled: bool) -> 
     with reading(str(path), "npz file"), zipfile.ZipFile(path) as archive:
         log.check_size(path, sum(member.file_size for member in archive.infolist()), os.path.getsize(path))
         arrays = _Arrays(archive, path)
-        about = json.loads(arrays.read("dpic").item()) if "dpic" in arrays.names else {"format": FORMAT}
+        about: Any = json.loads(arrays.read("dpic").item()) if "dpic" in arrays.names else {"format": FORMAT}
         if about["format"] != FORMAT:
             raise DpicError(f"{path} has format {about['format']}, which needs a newer dpic than this one")
         data = replace(

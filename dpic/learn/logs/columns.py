@@ -114,11 +114,11 @@ def scored_heads(names: Sequence[str], columns: Sequence[int]) -> tuple[tuple[He
         groups.setdefault(head, []).append((label, column))
     heads, order = [], []
     for name, entries in groups.items():
+        title = name if name and len(groups) > 1 else "action"
         if all(re.fullmatch(r"-?\d{1,9}", label) for label, _ in entries):
             entries.sort(key=lambda entry: int(entry[0]))
-            values, labels = tuple(int(label) for label, _ in entries), ()
+            heads.append(Head(title, tuple(int(label) for label, _ in entries)))
         else:
-            values, labels = tuple(range(len(entries))), tuple(label for label, _ in entries)
-        heads.append(Head(name if name and len(groups) > 1 else "action", values, labels))
+            heads.append(Head(title, tuple(range(len(entries))), tuple(label for label, _ in entries)))
         order += [column for _, column in entries]
     return tuple(heads), order

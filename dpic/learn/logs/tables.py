@@ -44,7 +44,9 @@ class Table:
         )
 
     def numbers(self, chunk: Chunk, columns: Sequence[int]) -> np.ndarray:
-        values = np.empty((len(columns), len(chunk.rows)))
+        """Some columns as floats: float32 if that is how they all come."""
+        single = all(chunk.columns[column].dtype == np.float32 for column in columns)
+        values = np.empty((len(columns), len(chunk.rows)), np.float32 if single else np.float64)
         for position, column in enumerate(columns):
             cells = chunk.columns[column]
             try:
@@ -80,10 +82,12 @@ def number(cell: object, decimal_comma: bool = False) -> float | None:
 class _Rows:
     """An array that grows in place, so that a large log is never in memory twice."""
 
-    def __init__(self, dtype: type) -> None:
-        self.dtype, self.buffer, self.count = dtype, bytearray(), 0
+    def __init__(self) -> None:
+        self.buffer, self.count = bytearray(), 0
 
     def add(self, rows: np.ndarray) -> None:
+        if not self.count:
+            self.dtype = rows.dtype
         self.buffer += rows.astype(self.dtype, copy=False).tobytes()
         self.count += len(rows)
 
@@ -95,7 +99,7 @@ class _Actions:
     """A column of logged actions: all numbers, or all text, as its first cell is."""
 
     def __init__(self, table: Table, column: int) -> None:
-        self.table, self.column, self.values = table, column, _Rows(np.float64)
+        self.table, self.column, self.values = table, column, _Rows()
         self.labels: dict[str, int] = {}
 
     def add(self, chunk: Chunk) -> None:
@@ -123,85 +127,78 @@ class _Actions:
 
     def array(self) -> np.ndarray:
         values = self.values.array()[:, 0]
-        return np.array(list(self.labels))[values.astype(np.intp)] if self.labels else values
+        return np.array(list(self.labels))[values] if self.labels else values
 
 
 def read_table(table: Table, options: LogOptions, labelled: bool) -> Log:
     """With `labelled` false, only the inputs and the weights are read."""
-    names = table.names
-    roles = assign(names, options)
+    roles = assign(table.names, options)
     if not labelled:
         roles = replace(roles, q=[], probabilities=[], actions=[])
     elif not (roles.q or roles.probabilities or roles.actions):
         raise DpicError(
             f"{table.path} has no Q-values (q_0, q_1, ...), probabilities (prob_0, ...) or action among its "
-            f"columns {listed(names)}; name them with --q-columns or --action-columns, or give a teacher"
+            f"columns {listed(table.names)}; use --q-columns or --action-columns, or give a teacher"
         )
-    heads, scored = scored_heads(names, roles.q or roles.probabilities)
-    sizes = [len(head) for head in heads]
-    obs, scores, weight = _Rows(np.float32), _Rows(np.float32), _Rows(np.float64)
-    actions = [_Actions(table, column) for column in roles.actions]
+    data, actions = _gathered(table, roles)
+    if not actions:
+        return data
+    names = [table.names[column] for column in roles.actions]
+    names = ["action"] if [name.lower() for name in names] == ["action"] else names
+    logged = log.read_actions(actions, names, options.action_type)
+    if data.scores is None:
+        return replace(data, **logged)
+    usual = _usual_actions(data, logged)
+    if usual is None and roles.q and not options.q_columns:  # q0, q1, ... may as well be joint angles
+        raise DpicError(
+            f"in {table.path}, {listed([table.names[c] for c in roles.q])} look like Q-values, but the "
+            "logged actions do not follow them; name them with --q-columns, or among --input-columns"
+        )
+    return replace(data, heads=(_valued(data.heads[0], usual),)) if usual else data
+
+
+def _gathered(table: Table, roles: Roles) -> tuple[Log, list[np.ndarray]]:
+    """All rows, checked: as a log without actions, and each column of actions."""
+    heads, scored = scored_heads(table.names, roles.q or roles.probabilities)
     check_scores = log.checked_scores if roles.q else log.scores_of_probabilities
+    obs, scores, weight = _Rows(), _Rows(), _Rows()
+    parts = (
+        (obs, roles.inputs, log.checked_inputs),
+        (scores, scored, lambda values, place: check_scores(values, [len(head) for head in heads], place)),
+        (weight, roles.weight, log.checked_weights),
+    )
+    actions = [_Actions(table, column) for column in roles.actions]
     for chunk in table.chunks:
-        obs.add(log.checked_inputs(table.numbers(chunk, roles.inputs), table.place(chunk, roles.inputs)))
-        if scored:
-            scores.add(check_scores(table.numbers(chunk, scored), sizes, table.place(chunk, scored)))
-        if roles.weight:
-            weight.add(
-                log.checked_weights(table.numbers(chunk, roles.weight), table.place(chunk, roles.weight))
-            )
+        for rows, columns, check in parts:
+            if columns:
+                rows.add(check(table.numbers(chunk, columns), table.place(chunk, columns)))
         for column in actions:
             column.add(chunk)
         log.check_size(table.path, len(obs.buffer) + len(scores.buffer))
     if not obs.count:
         raise DpicError(f"{table.path} has no rows of data")
-
-    labels: dict[str, Any] = {}
-    if actions:
-        action_names = [
-            "action" if len(actions) == 1 and names[c].lower() == "action" else names[c]
-            for c in roles.actions
-        ]
-        labels = log.read_actions([column.array() for column in actions], action_names, options.action_type)
-    if scored:
-        if labels:
-            doubted = bool(roles.q) and not options.q_columns
-            heads = _reconciled(heads, scores.array(), labels, doubted, table, roles)
-        labels = {"heads": heads, "scores": scores.array()}
-    return Log(
+    data = Log(
         obs=obs.array(),
-        input_names=tuple(names[column] for column in roles.inputs),
+        input_names=tuple(table.names[column] for column in roles.inputs),
+        heads=heads,
+        scores=scores.array() if scored else None,
         weight=weight.array()[:, 0] if roles.weight else None,
-        reading=roles.described(names),
-        **labels,
+        reading=roles.described(table.names),
     )
+    return data, [column.array() for column in actions]
 
 
-def _reconciled(
-    heads: tuple[Head, ...],
-    scores: np.ndarray,
-    logged: dict[str, Any],
-    doubted: bool,
-    table: Table,
-    roles: Roles,
-) -> tuple[Head, ...]:
-    """The scored heads, with the values that the logged actions show them to have.
-
-    Columns called q0, q1, ... may as well be joint angles, so the logged actions must bear them out.
-    """
-    fits = len(logged.get("heads", ())) == len(heads)
-    usual: dict[int, Any] = {}
-    if fits and len(heads) == 1:
-        best, values = scores.argmax(axis=1), logged["heads"][0].values
-        for index in np.flatnonzero(np.bincount(best) >= _EVIDENCE).tolist():
-            usual[index] = values[np.bincount(logged["actions"][best == index, 0]).argmax()]
-        fits = len(set(usual.values())) == len(usual) and len(values) <= len(heads[0])
-    if doubted and not fits:
-        raise DpicError(
-            f"in {table.path}, {listed([table.names[c] for c in roles.q])} look like Q-values, but the "
-            "logged actions do not follow them; name them with --q-columns, or among --input-columns"
-        )
-    return (_valued(heads[0], usual),) if fits and usual else heads
+def _usual_actions(data: Log, logged: dict[str, Any]) -> dict[int, Any] | None:
+    """The action usually logged where each score of a single head is best; None if they are unrelated."""
+    assert data.scores is not None
+    if len(logged.get("heads", ())) != len(data.heads):
+        return None
+    if len(data.heads) > 1:
+        return {}
+    best, values, chosen = data.scores.argmax(axis=1), logged["heads"][0].values, logged["actions"][:, 0]
+    common = np.flatnonzero(np.bincount(best) >= _EVIDENCE).tolist()
+    usual = {column: values[np.bincount(chosen[best == column]).argmax()] for column in common}
+    return usual if len(set(usual.values())) == len(usual) and len(values) <= len(data.heads[0]) else None
 
 
 def _valued(head: Head, usual: dict[int, Any]) -> Head:
