@@ -5,22 +5,13 @@ from typing import Any
 
 import click
 
-from dpic.cli.environment import environment_options, mean_with_interval, worker_options
+from dpic.cli.environment import environment_options, mean_with_interval, step_count, worker_options
+from dpic.cli.log_options import log_options
 from dpic.cli.output import json_option, print_json, print_rows, progress_shown, say
 from dpic.cli.policy_argument import comma_separated
 from dpic.cli.teacher_options import teacher_options
 
 _FELL_SHORT = 1
-
-
-def _count(text: str) -> int:
-    number, factor = (
-        (text[:-1], {"k": 1e3, "m": 1e6}[text[-1].lower()]) if text[-1:] in tuple("kKmM") else (text, 1)
-    )
-    try:
-        return round(float(number.replace(",", "")) * factor)
-    except (ValueError, OverflowError):
-        raise ValueError(f"{text!r} is not a count such as 500000, 500k or 20M") from None
 
 
 @click.command()
@@ -47,7 +38,7 @@ def _count(text: str) -> int:
 @click.option(
     "--steps",
     metavar="N",
-    type=_count,
+    type=step_count,
     show_default="6M",
     help="The budget in environment steps, for each size.",
 )
@@ -68,6 +59,7 @@ def _count(text: str) -> int:
 @click.option("--seed", metavar="S", default=0, help="The same seed gives the same tree.")
 @click.option("--input-names", metavar="A,B,...", callback=comma_separated, help="Name the inputs.")
 @click.option("--action-names", metavar="A,B,...", callback=comma_separated, help="Name the actions.")
+@log_options
 @teacher_options
 @worker_options("one a core")
 @json_option

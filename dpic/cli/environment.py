@@ -10,7 +10,7 @@ import click
 Command = Callable[..., Any]
 
 
-def _keyword_arguments(text: str) -> dict[str, Any]:
+def keyword_arguments(text: str) -> dict[str, Any]:
     for parse in (json.loads, ast.literal_eval):
         try:
             if isinstance(found := parse(text), dict) and all(isinstance(key, str) for key in found):
@@ -18,6 +18,15 @@ def _keyword_arguments(text: str) -> dict[str, Any]:
         except (ValueError, SyntaxError, TypeError, RecursionError):
             continue
     raise ValueError(f"""{text!r} is not a JSON object, such as '{{"gravity": -5.0}}'""")
+
+
+def step_count(text: str) -> int:
+    """The type of an option that counts steps."""
+    number = str(text).lower().replace(",", "").replace("k", "e3").replace("m", "e6")
+    try:
+        return round(float(number))
+    except (ValueError, OverflowError):
+        raise ValueError(f"{text!r} is not a count such as 500000, 500k or 20M") from None
 
 
 def _with(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -34,7 +43,7 @@ def environment_options(*, required: bool = True) -> Callable[[Command], Command
     return _with(
         click.option("--env", metavar="ID", required=required, help="A Gymnasium id, or module:function."),
         click.option(
-            "--env-kwargs", metavar="JSON", type=_keyword_arguments, help="Keyword arguments for it."
+            "--env-kwargs", metavar="JSON", type=keyword_arguments, help="Keyword arguments for it."
         ),
         click.option(
             "--max-episode-steps", metavar="N", type=int, help="Cut episodes here, not at its own limit."

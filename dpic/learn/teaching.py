@@ -79,11 +79,9 @@ class Tutor:
 
     def curvature(self, episodes: Episodes, actions: np.ndarray) -> np.ndarray:
         """What a squared error in each action costs: by the critic, else by the teacher's noise."""
-        if self.teacher.critic is not None:
-            rows = self._seen(episodes)[:, : self.teacher.n_inputs]
-            with np.errstate(over="ignore"):  # the span of an unbounded action is infinite
-                return costs.critic_curvature(self.teacher.values, rows, actions, *self.bounds)
-        return np.broadcast_to(np.array(self.teacher.std or 1.0, np.float32) ** -2, actions.shape)
+        rows = self._seen(episodes)[:, : self.teacher.n_inputs]
+        with np.errstate(over="ignore"):  # the span of an unbounded action is infinite
+            return costs.teacher_curvature(self.teacher, rows, actions, *self.bounds)
 
     def _seen(self, episodes: Episodes) -> np.ndarray:
         return episodes.teacher_observations if self.sees_more else episodes.observations
@@ -96,10 +94,7 @@ class Tutor:
             scores = -costs.cloning_costs(self.teacher.act(seen), self.heads)
         if self.task.masks is None:
             return scores
-        allowed = rows[:, self.task.masks] > 0
-        for columns in costs.head_columns(self.heads):
-            allowed[~allowed[:, columns].any(axis=1), columns] = True  # as a shield does: the choice stands
-        return np.where(allowed, scores, -np.inf)
+        return costs.masked(scores, rows[:, self.task.masks] > 0, self.heads)
 
     def _actions(self, rows: np.ndarray, seen: np.ndarray) -> np.ndarray:
         if self.task.masks is not None:

@@ -39,3 +39,9 @@ def mmd(first: np.ndarray, second: np.ndarray) -> float:
     n, m = len(first), len(second)
     within = kernel[:n, :n].sum(dtype=float) / (n * (n - 1)) + kernel[n:, n:].sum(dtype=float) / (m * (m - 1))
     return math.sqrt(max(within - 2 * kernel[:n, n:].mean(dtype=float), 0.0))
+
+
+def state_summary(observations: np.ndarray) -> dict[str, np.ndarray]:
+    """Where a tree's states lie, for the sliders and the map of a report."""
+    low, typical, high = np.percentile(np.nan_to_num(observations), (1, 50, 99), axis=0, method="nearest")
+    return {"input_range": np.column_stack([low, high]), "input_typical": typical}

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
+from threadpoolctl import threadpool_limits
+
 from dpic.policy.errors import DpicError, import_extra
 from dpic.rollout.task import Task
 
@@ -42,15 +44,21 @@ def open_workers(
     """A Dask cluster; else `count` local processes, by default one a core, if they can make the task."""
     if count is not None and count < 1:
         raise DpicError(f"the number of workers must be at least 1, but is {count}")
-    if scheduler is None and (count == 1 or task.borrowed):
-        yield Workers()
-        return
-    import joblib
-
     with ExitStack() as stack:
+        # The last bits of a matrix product can depend on how many threads share it.
+        stack.enter_context(threadpool_limits(1))
+        if scheduler is None and (count == 1 or task.borrowed):
+            yield Workers()
+            return
+        import joblib
+
         if scheduler is None:
             count = count or min(joblib.cpu_count(), MAX_DEFAULT_WORKERS)
-            options: dict[str, Any] = {"backend": "loky", "initializer": _leave_interrupts_to_the_parent}
+            options: dict[str, Any] = {
+                "backend": "loky",
+                "inner_max_num_threads": 1,
+                "initializer": _leave_interrupts_to_the_parent,
+            }
         else:
             client = stack.enter_context(_connect(scheduler))
             count = count or sum(client.nthreads().values())

@@ -8,6 +8,8 @@ from contextlib import closing
 from typing import Any
 
 from dpic.learn import paper
+from dpic.learn.logs.options import LogOptions
+from dpic.learn.logs.reading import is_log
 from dpic.learn.online.lessons import Shape
 from dpic.learn.online.runs import Plan
 from dpic.learn.teaching import Tutor
@@ -19,6 +21,7 @@ from dpic.policy.progress import Progress, quiet
 from dpic.policy.rules import RuleSource, read_rules
 from dpic.rollout.task import EnvSource, open_task
 from dpic.teachers.options import TeacherOptions
+from dpic.workflows.distill_data import distill_data
 from dpic.workflows.distill_online import distill_online, shielded
 
 DEFAULT_LEAVES = 16
@@ -47,6 +50,7 @@ def distill(
     max_episode_steps: int | None = None,
     action_masks: bool | None = None,
     teacher_options: TeacherOptions | None = None,
+    log_options: LogOptions | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     notify: Callable[[str], object] = warnings.warn,
@@ -63,17 +67,16 @@ def distill(
     if output is not None:
         storage.check_output(output, teacher, data, rules)
     file = None if rules is None else read_rules(rules)
-    if data is not None or (env is None and _is_log(teacher)):
+    if data is not None or (isinstance(teacher, str | os.PathLike) and is_log(teacher)):
         if sweep or any(given is not None for given in (env, steps, target_return)):
             raise DpicError(
                 "a log is learnt without episodes; drop --env, --steps, --target-return and --sweep"
             )
-        from dpic.workflows.distill_data import distill_data
-
         policy = distill_data(
             teacher if data is None else data,
             teacher=None if data is None else teacher,
             teacher_options=teacher_options,
+            log_options=log_options,
             max_leaves=max_leaves,
             splits=splits,
             linear_leaves=leaf_model == "linear",
@@ -81,6 +84,7 @@ def distill(
             seed=seed,
             input_names=input_names,
             action_names=action_names,
+            notify=notify,
             progress=progress,
         )
         policy = shielded(policy, file)
@@ -92,18 +96,16 @@ def distill(
         ) as task:
             tutor = Tutor.hired(teacher, task.named(input_names, action_names), teacher_options)
             plan = Plan(
-                Shape(max_leaves, splits, leaf_model == "linear"), steps or 0, seed, method, target_return
+                Shape(max_leaves, splits, leaf_model == "linear" and not task.heads),
+                steps or 0,
+                seed,
+                method,
+                target_return,
             )
             policy = distill_online(tutor, plan, sweep, file, workers, scheduler, notify, progress)
     if output is not None:
         policy.save(output)
     return policy
-
-
-def _is_log(source: object) -> bool:
-    from dpic.learn.logs import is_log
-
-    return isinstance(source, str | os.PathLike) and is_log(source)
 
 
 def _check_settings(

@@ -25,7 +25,7 @@ from dpic.policy.tree import Tree
 from dpic.rollout.episodes import Episodes, play
 from dpic.rollout.masks import mask_guards
 from dpic.rollout.seeds import evaluation_seeds
-from dpic.rollout.statistics import interval
+from dpic.rollout.statistics import interval, state_summary
 from dpic.rollout.task import Task
 from dpic.rollout.workers import open_workers
 from dpic.workflows.eval import report_doubts
@@ -75,7 +75,7 @@ def blank_policy(task: Task) -> Policy:
         body=body,
         heads=task.heads,
         outputs=task.outputs,
-        guards=mask_guards(task),
+        guards=mask_guards(task.heads, task.masks.start) if task.masks else (),
     )
 
 
@@ -147,7 +147,7 @@ def _reported(
         played = pitch.play(chosen.body, seeds, record=True)
         record |= {"episodes": len(seeds), **_figures(played)}
         record |= {"teacher_return": shown.returns.mean(), "teacher_interval": interval(shown.returns)}
-        record |= _states(played.observations)
+        record |= state_summary(played.observations)
         if len(outcomes) > 1:
             bodies = sorted((outcome.body for outcome in outcomes), key=lambda body: body.tree.n_leaves)
             record["sizes"] = [
@@ -181,9 +181,3 @@ def _origin(tutor: Tutor, plan: Plan, chosen: Outcome, file: RuleFile | None) ->
 
 def _figures(played: Episodes) -> dict[str, Any]:
     return {"mean_return": played.returns.mean(), "interval": interval(played.returns)}
-
-
-def _states(observations: np.ndarray) -> dict[str, Any]:
-    """Where the tree's states lie, for the sliders and the map of a report."""
-    low, typical, high = np.percentile(np.nan_to_num(observations), (1, 50, 99), axis=0, method="nearest")
-    return {"input_range": np.column_stack([low, high]), "input_typical": typical}

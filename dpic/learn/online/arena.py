@@ -19,7 +19,9 @@ from dpic.rollout.task import Task
 from dpic.rollout.workers import Workers
 
 _STEPS_A_JOB = 1000
+_STEPS_A_SAMPLE = 250
 _MOST_RACE_EPISODES = 2000
+_DOUBTS = (2.0, 1.3, 0.7)  # the lead, in standard errors, that wins a match after each of its legs
 _PRICE_OF_A_NUMBER = 0.002  # in standard deviations of the return: all but a tie-break
 
 
@@ -73,6 +75,10 @@ class Arena:
     def fresh(self, count: int) -> list[int]:
         return list(itertools.islice(self.seeds, count))
 
+    def sample_seeds(self, steps: float) -> list[int]:
+        """Seeds for a tree that is one sample of many: if the steps allow, more than making it costs."""
+        return self.fresh(self.affordable(min(steps, _STEPS_A_SAMPLE)))
+
     def pay(self, played: Sequence[Episodes]) -> None:
         steps, count = sum(part.steps for part in played), sum(len(part.lengths) for part in played)
         self.spent += steps
@@ -88,32 +94,46 @@ class Arena:
         """Each tree's episodes on the same fresh seeds, with about `rows` of its states."""
         return self.replay(bodies, self.fresh(count), rows)
 
+    def play_each(
+        self, jobs: Sequence[tuple[Body, Sequence[int]]], rows_an_episode: int = 0
+    ) -> list[Episodes]:
+        played = self.workers.map(partial(_play, self.pitch, rows_an_episode), jobs)
+        self.pay(played)
+        return played
+
     def replay(self, bodies: Sequence[Body], seeds: Sequence[int], rows: int = 0) -> list[Episodes]:
         size = self.affordable(_STEPS_A_JOB)
         chunks = [seeds[start : start + size] for start in range(0, len(seeds), size)]
-        work = partial(_play, self.pitch, math.ceil(rows / len(seeds)))
-        played = self.workers.map(work, list(itertools.product(bodies, chunks)))
-        self.pay(played)
+        played = self.play_each(list(itertools.product(bodies, chunks)), math.ceil(rows / len(seeds)))
         return [Episodes.joined(played[at : at + len(chunks)]) for at in range(0, len(played), len(chunks))]
 
-    def race(
-        self, bodies: Sequence[Body], steps: float, winners: int = 1, *, holder: bool = False
-    ) -> list[Body]:
-        """The best few, best first, by successive halving. With `holder`, the first tree runs to the end."""
-        alive = list(range(len(bodies)))
-        returns = np.empty((len(bodies), 0))
-        sizes = np.array(list(map(size, bodies)))
+    def race(self, bodies: Sequence[Body], steps: float, winners: int = 1) -> list[Body]:
+        """The best few, best first, by successive halving on common seeds."""
+        alive, returns = list(bodies), np.empty((len(bodies), 0))
         rounds = math.ceil(math.log2(max(len(bodies) / winners, 1)))
         for remaining in reversed(range(rounds)):
             count = self.affordable(steps / rounds / len(alive), most=_MOST_RACE_EPISODES)
-            played = self.play([bodies[index] for index in alive], count)
-            returns = np.hstack([returns, [part.returns for part in played]])
-            merit = returns.mean(axis=1) - price(returns) * sizes[alive]
-            order = np.argsort(-merit, kind="stable")[: winners << remaining].tolist()
-            if holder and remaining:
-                order = [0, *(place for place in order if place)][: winners << remaining]
+            returns = np.hstack([returns, [part.returns for part in self.play(alive, count)]])
+            merit = returns.mean(axis=1) - price(returns) * np.array(list(map(size, alive)))
+            order = np.argsort(-merit, kind="stable")[: winners << remaining]
             alive, returns = [alive[place] for place in order], returns[order]
-        return [bodies[index] for index in alive]
+        return alive
+
+    def challenge(self, holder: Body, challengers: Sequence[Body], steps: float) -> Body:
+        """The best challenger, if it beats the holder on fresh seeds. A close match is played for longer."""
+        if not challengers:
+            return holder
+        [challenger] = self.race(challengers, steps / 2)
+        count = self.affordable(steps / 4, least=2, most=_MOST_RACE_EPISODES)
+        returns = np.empty((2, 0))
+        for doubt in _DOUBTS:
+            returns = np.hstack([returns, [part.returns for part in self.play([challenger, holder], count)]])
+            leads = returns[0] - returns[1] - price(returns) * (size(challenger) - size(holder))
+            if leads.mean() > doubt * leads.std() / math.sqrt(len(leads)):
+                return challenger
+            if leads.mean() <= 0 or self.left <= 0:
+                break
+        return holder
 
 
 def size(body: Body) -> int:

@@ -77,13 +77,16 @@ class Survey:
         rng = np.random.default_rng(seed)
         for _ in range(_TRIES):
             move = _MOVES[rng.choice(len(_MOVES), p=_ODDS)]
-            if edit := move(self, rng):
-                body = self.edited(edit)
-                if body.tree.n_leaves > self.shape.max_leaves:
-                    edit = _remove(self, rng, spare=edit) | edit
-                    body = self.edited(edit)
-                if body.tree.n_leaves <= self.shape.max_leaves:
-                    return edit, body
+            if (edit := move(self, rng)) and (proposal := self.within_budget(edit, rng)):
+                return proposal
+        return None
+
+    def within_budget(self, edit: Edit, rng: Generator) -> tuple[Edit, Body] | None:
+        """The edit with as many removals as make room for it, and its tree."""
+        for _ in range(_TRIES):
+            if (body := self.edited(edit)).tree.n_leaves <= self.shape.max_leaves:
+                return edit, body
+            edit = _remove(self, rng, spare=edit) | edit
         return None
 
 

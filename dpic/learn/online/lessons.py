@@ -19,7 +19,11 @@ class Shape:
 
     max_leaves: int
     splits: str = "axis"
-    linear_leaves: bool = True
+    linear_leaves: bool = False
+
+    @property
+    def has_weights(self) -> bool:
+        return self.splits == "linear" or self.linear_leaves
 
 
 @dataclass(frozen=True, eq=False)

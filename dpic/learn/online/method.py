@@ -16,7 +16,10 @@ from dpic.rollout.episodes import Episodes, visit
 _LEAST_SHOWN = 10_000
 _SHOWN_A_LEAF = 400
 _IMITATION_EPISODES = 300  # imitation gains the most from an episode, so a small budget goes to it first
-_EPISODES_A_LINEAGE = 4000
+_PRUNING_SHARE = 0.3
+_EPISODES_A_PRUNED_LEAF = 120
+_FAR_AHEAD = 0.25  # standard deviations of the return
+_EPISODES_A_LINEAGE = 12_000
 _MOST_LINEAGES = 8
 _EPISODES_A_CYCLE = 4000
 _IDLE_CYCLES = 3
@@ -69,11 +72,25 @@ def _first_trees(arena: Arena, judge: Judge, first: Lesson, budget: float, stage
     arena.announce("imitating the teacher")
     trees = imitate(arena, judge, first, shape, steps, count, *(() if stages.rounds else (1,)))
     arena.best = trees[0]
-    if stages.pruning and count > 1:
-        arena.announce("pruning a large tree")
-        large = imitate(arena, judge, first, replace(shape, max_leaves=3 * shape.max_leaves), steps / 2, 1, 8)
-        trees[-1] = prune(arena, judge, large[0], steps)
+    affordable = arena.affordable(_PRUNING_SHARE * budget) >= _EPISODES_A_PRUNED_LEAF * shape.max_leaves
+    if stages.pruning and affordable and not shape.has_weights:
+        arena.announce("growing a large tree")
+        [large] = imitate(
+            arena, judge, first, replace(shape, max_leaves=3 * shape.max_leaves), steps / 2, 1, 10
+        )
+        if _is_far_ahead(arena, large, trees[0], steps / 10):
+            arena.announce("pruning it by return")
+            trees = arena.race([prune(arena, judge, large, _PRUNING_SHARE * budget), trees[0]], steps / 5)
+            arena.best = trees[0]
     return trees
+
+
+def _is_far_ahead(arena: Arena, large: Body, small: Body, steps: float) -> bool:
+    """Whether a large tree knows something worth keeping. If not, the steps do more in the other stages."""
+    ahead, behind = (
+        part.returns for part in arena.play([large, small], arena.affordable(steps / 2, most=500))
+    )
+    return bool(ahead.mean() - behind.mean() > _FAR_AHEAD * ahead.std())
 
 
 def _last_one_standing(
@@ -94,8 +111,9 @@ def _improve(
     arena: Arena, judge: Judge, body: Body, steps: float, stages: Stages, keep: bool = False
 ) -> Body:
     """Tune the numbers and edit the structure by turns, until the steps are spent or nothing changes."""
-    has_weights = judge.shape.splits == "linear" or (judge.shape.linear_leaves and not judge.tutor.heads)
-    tuning_share = 0.0 if not stages.tuning else 1.0 if not stages.reshaping else 0.7 if has_weights else 0.3
+    tuning_share = (
+        0.0 if not stages.tuning else 1.0 if not stages.reshaping else 0.7 if judge.shape.has_weights else 0.3
+    )
     end, idle = arena.spent + steps, 0
     for cycles in range(max(arena.affordable(steps) // _EPISODES_A_CYCLE, 1), 0, -1):
         before, cycle = body, (end - arena.spent) / cycles

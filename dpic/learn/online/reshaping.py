@@ -9,51 +9,67 @@ from dpic.learn.goals import Body
 from dpic.learn.online.arena import Arena, Pitch, price, size
 from dpic.learn.online.edits import Edit, Survey
 from dpic.learn.online.imitation import ALPHAS
-from dpic.learn.online.review import Judge
+from dpic.learn.online.review import Judge, Review
+from dpic.learn.online.weighing import compatible, ranked
 from dpic.rollout.episodes import Episodes
 
-_EDITS = 64
-_FINALISTS = 5
+_EDITS = 96
+_FINALISTS = 3
+_MOST_AT_ONCE = 4
 _TIES_FORGIVEN = 6
-_REMOVALS_RACED = 8
+_PRUNED_A_ROUND = 0.25  # of the leaves that are too many
 
 
 def reshape(arena: Arena, judge: Judge, body: Body, steps: float) -> Body:
     """The tree after as many generations of edits as the steps pay for."""
     end = arena.spent + steps
-    while arena.affordable(end - arena.spent, least=0) >= 3 * (count := _episodes_to_convince(arena)):
+    while True:
+        # The gains that are left shrink as the search goes on, and take more episodes to tell from luck.
+        count = max(8, round(0.2 * math.sqrt(arena.played)))
+        room = min(_EDITS, arena.affordable(end - arena.spent, least=0) // 10)
+        if room < count / 2:
+            return body
         review = judge.review(arena, body, count)
         survey = Survey(body, review.lesson.regularised(arena.rng.choice(ALPHAS)), judge.shape)
-        room = arena.affordable(end - arena.spent) // (3 + math.isqrt(count))
-        edits = arena.rng.integers(1 << 62, size=min(_EDITS, room)).tolist()
-        trials = arena.workers.map(partial(_trial, arena.pitch, survey, review.seeds, review.returns), edits)
-        arena.pay([played for played, _ in trials])
-        gains = sorted(
-            ((gain, seed) for (_, gain), seed in zip(trials, edits, strict=True) if gain > 0), reverse=True
-        )
-        finalists = _with_combinations(survey, [seed for _, seed in gains[:_FINALISTS]])
-        episodes = (len(finalists) + 1) * len(review.seeds)
-        [body] = arena.race([body, *finalists], min(arena.cost(episodes), arena.left), holder=True)
-    return body
+        edits = _survivors(arena, survey, review, room)
+        share = arena.cost(len(review.seeds)) * room / _EDITS
+        if len(edits) > _FINALISTS:
+            edits = ranked(
+                arena, survey, edits, 1.5 * len(edits) * share, min(len(edits) // 2, _MOST_AT_ONCE)
+            )
+        body = arena.challenge(body, _finalists(survey, edits, arena.rng), 8 * share)
 
 
 def prune(arena: Arena, judge: Judge, body: Body, steps: float) -> Body:
     """Take leaves from a large tree until it fits, each time those whose loss costs the least return."""
     end = arena.spent + steps
-    while (excess := body.tree.n_leaves - judge.shape.max_leaves) > 0:
-        rounds = min(excess, max(arena.affordable(end - arena.spent) // (12 * _REMOVALS_RACED), 1))
-        at_once = math.ceil(excess / rounds)
+    while batches := _batches(body.tree.n_leaves - judge.shape.max_leaves):
         survey = Survey(body, judge.review(arena, body, 8).lesson, judge.shape)
-        cheapest = [{parent: sibling} for _, parent, sibling in survey.removals[: at_once + _REMOVALS_RACED]]
-        sure = {parent: sibling for edit in cheapest[: at_once - 1] for parent, sibling in edit.items()}
-        options = [survey.edited(edit | sure) for edit in cheapest[at_once - 1 :]]
-        [body] = arena.race(options, (end - arena.spent) / rounds)
+        cheapest = [{parent: sibling} for _, parent, sibling in survey.removals[: 2 * batches[0] + 10]]
+        best = ranked(arena, survey, cheapest, (end - arena.spent) / len(batches), batches[0] + 1)
+        body = survey.edited(compatible(best, batches[0])[0])
     return body
 
 
-def _episodes_to_convince(arena: Arena) -> int:
-    """The gains that are left shrink as the search goes on, and take more episodes to tell from luck."""
-    return max(8, round(0.3 * math.sqrt(arena.played)))
+def _batches(excess: int) -> list[int]:
+    """How many leaves go in each round."""
+    batches = []
+    while excess > 0:
+        batches.append(math.ceil(_PRUNED_A_ROUND * excess))
+        excess -= batches[-1]
+    return batches
+
+
+def _survivors(arena: Arena, survey: Survey, review: Review, count: int) -> list[Edit]:
+    """Of some random edits, those that lead the tree through all of its review's episodes, the best first."""
+    seeds = arena.rng.integers(1 << 62, size=count).tolist()
+    trials = arena.workers.map(partial(_trial, arena.pitch, survey, review.seeds, review.returns), seeds)
+    arena.pay([played for played, _ in trials])
+    leads = sorted(
+        ((lead, seed) for (_, lead), seed in zip(trials, seeds, strict=True) if lead > 0), reverse=True
+    )
+    # An edit refers to nodes, which do not travel between processes, so it is made again from its seed.
+    return [proposal[0] for _, seed in leads if (proposal := survey.propose(seed))]
 
 
 def _trial(
@@ -84,11 +100,8 @@ def _trial(
     return played, (played.returns.sum() - bar[-1] if len(played.returns) == len(seeds) else 0.0)
 
 
-def _with_combinations(survey: Survey, seeds: list[int]) -> list[Body]:
-    """The trees of the leading edits, and of the best of them with each of the next two."""
-    proposals = [proposal for seed in seeds if (proposal := survey.propose(seed))]
-    edits: list[Edit] = [edit for edit, _ in proposals]
-    pairs = [survey.edited(edit | edits[0]) for edit in edits[1:3] if not edit.keys() & edits[0].keys()]
-    return [body for _, body in proposals] + [
-        body for body in pairs if body.tree.n_leaves <= survey.shape.max_leaves
-    ]
+def _finalists(survey: Survey, edits: list[Edit], rng: np.random.Generator) -> list[Body]:
+    """The trees of the best few edits, alone and together."""
+    together = [compatible(edits, count)[0] for count in range(2, min(len(edits), _FINALISTS) + 1)]
+    proposals = [survey.within_budget(edit, rng) for edit in (*edits[:_FINALISTS], *together)]
+    return [proposal[1] for proposal in proposals if proposal]

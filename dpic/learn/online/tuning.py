@@ -18,9 +18,7 @@ from dpic.rollout.episodes import Episodes
 _PAIRS = 24
 _PAIRS_A_SEED = 4
 _LEAST_GENERATIONS = 4
-_STEPS_A_SAMPLE = (
-    200  # short episodes are played several at a time, so that making the tree is the lesser cost
-)
+_WANTED_GENERATIONS = 30
 _FIRST_SIGMA = 0.2
 _MEAN_RATE = 1.5
 _SIGMA_RATE = 0.25
@@ -33,7 +31,7 @@ def tune(arena: Arena, judge: Judge, body: Body, steps: float) -> Body:
     """The tree with better numbers, or as it was if a race finds them no better."""
     if arena.affordable(steps) < 2 * _PAIRS * _LEAST_GENERATIONS:
         return body
-    begin, end = arena.spent, arena.spent + steps
+    begin = arena.spent
     board = panel(body, judge.review(arena, body, 16).lesson, judge.shape, arena.rng)
     if not board.dials:
         return body
@@ -42,21 +40,21 @@ def tune(arena: Arena, judge: Judge, body: Body, steps: float) -> Body:
     sigma = _FIRST_SIGMA * np.concatenate(free)
     late, done = [], 0.0
     while done < 1:
-        mean, sigma = _generation(arena, board, mean, sigma)
+        mean, sigma = _generation(arena, board, mean, sigma, steps / _WANTED_GENERATIONS)
         done = (arena.spent - begin) / (steps * (1 - _RACE_SHARE))
         _thin(board, mean, sigma, np.interp(done, _THINNING, (0, 1)))
         if done >= _THINNING[1]:
             late.append(mean)
     # The mean jitters about the optimum, so the mean of the late means is usually nearer to it.
-    tuned = [board.body(vector, short=True) for vector in (np.mean(late, axis=0) * (mean != 0), mean)]
-    return arena.race([body, *tuned], max(end - arena.spent, steps * _RACE_SHARE / 2), holder=True)[0]
+    tuned = board.body(np.mean(late, axis=0) * (mean != 0), short=True)
+    return arena.challenge(body, [tuned], steps * _RACE_SHARE * 1.5)
 
 
 def _generation(
-    arena: Arena, board: Panel, mean: np.ndarray, sigma: np.ndarray
+    arena: Arena, board: Panel, mean: np.ndarray, sigma: np.ndarray, steps: float
 ) -> tuple[np.ndarray, np.ndarray]:
     noise = arena.rng.standard_normal((_PAIRS, len(mean)))
-    groups = [arena.fresh(arena.affordable(_STEPS_A_SAMPLE, most=8)) for _ in range(_PAIRS // _PAIRS_A_SEED)]
+    groups = [arena.sample_seeds(steps / (2 * _PAIRS)) for _ in range(_PAIRS // _PAIRS_A_SEED)]
     jobs = [
         (mean + np.outer((1, -1), sigma * row), groups[at // _PAIRS_A_SEED]) for at, row in enumerate(noise)
     ]

@@ -1,0 +1,58 @@
+"""Distilling on more workers.
+
+A 16-leaf tree for LunarLander-v3 from 2M steps, on one worker and on two, by the wall clock; the workers are
+started beforehand. The serial share is the part of the one-worker run that is spent outside the jobs that
+workers take, and Amdahl's law turns it into a bound for more of them.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from benchmarks.distilling import LANDER, MILLION, learnt, school_of
+from benchmarks.harness import table
+from dpic.learn.online.runs import School
+from dpic.rollout.workers import Workers, open_workers
+
+CASE = replace(LANDER, steps=2 * MILLION)
+
+
+@dataclass(frozen=True)
+class Timed(Workers):
+    """One worker, which keeps the seconds and the number of jobs of each batch that others could share."""
+
+    batches: list[tuple[float, int]] = field(default_factory=list)
+
+    def map(self, work: Callable[[Any], Any], jobs: Sequence[Any]) -> list[Any]:
+        start = time.perf_counter()
+        results = super().map(work, jobs)
+        self.batches.append((time.perf_counter() - start, max(len(jobs), 1)))
+        return results
+
+
+def measure() -> str:
+    alone = Timed()
+    school = school_of(CASE, alone)
+    with open_workers(school.pitch.task, 2, None, print) as pair:
+        learnt(replace(CASE, steps=30_000), replace(school, workers=pair), 0)  # imports and kernels
+        two, shared_tree = _timed(replace(school, workers=pair))
+    one, own_tree = _timed(school)
+    serial = one - sum(seconds for seconds, _ in alone.batches)
+    at_64 = serial + sum(seconds / min(jobs, 64) for seconds, jobs in alone.batches)
+    rows = [
+        ("One worker", f"{one:.1f} s"),
+        ("Two workers", f"{two:.1f} s"),
+        ("Speed-up (target 1.7×)", f"{one / two:.2f}×"),
+        ("The same tree", "yes" if own_tree == shared_tree else "**no**"),
+        ("Serial share", f"{serial / one:.1%}"),
+        ("Bound at 64 workers, by that share", f"{one / (serial + (one - serial) / 64):.0f}×"),
+        ("Bound at 64 workers, with the batches' real sizes", f"{one / at_64:.0f}×"),
+    ]
+    return table(("", "Measured"), rows)
+
+
+def _timed(school: School) -> tuple[float, str]:
+    start = time.perf_counter()
+    outcome = learnt(CASE, school, 0)
+    return time.perf_counter() - start, school.pitch.dress(outcome.body).digest

@@ -1,0 +1,55 @@
+"""A real Dask scheduler and two workers, all on loopback."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import dpic
+from tests import needs
+from tests.rollout import toys
+
+distributed = needs.module("distributed")
+
+SETTINGS = {"max_leaves": 3, "steps": 40_000, "seed": 3, "env_kwargs": {"home": 0.3, "length": 40}}
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """The scheduler's address and the workers' processes."""
+    file, started = tmp_path / "scheduler.json", []
+
+    def start(*arguments):
+        command = [sys.executable, "-m", "dask", *arguments, "--host", "127.0.0.1", "--no-dashboard"]
+        command += ["--dashboard-address", "127.0.0.1:0", "--scheduler-file", file]
+        started.append(subprocess.Popen(command, cwd=Path(__file__).parents[2], stderr=subprocess.DEVNULL))
+
+    try:
+        start("scheduler", "--port", "0")
+        for _ in range(2):
+            start("worker", "--nthreads", "1", "--no-nanny", "--local-directory", tmp_path)
+        with distributed.Client(scheduler_file=str(file), timeout=120) as client:
+            client.wait_for_workers(2, timeout=120)
+        yield json.loads(file.read_text())["address"], started[1:]
+    finally:
+        for process in started:
+            process.kill()
+            process.wait()
+
+
+def test_a_cluster_gives_the_local_tree_though_a_worker_is_killed(cluster):
+    address, (victim, survivor) = cluster
+
+    def kill_midway(stage, done):
+        if done > 0.4 and victim.poll() is None:
+            victim.kill()
+            time.sleep(0.01)
+
+    env = "tests.rollout.toys:Line"
+    remote = dpic.distill(toys.line_teacher, env, **SETTINGS, scheduler=address, progress=kill_midway)
+    local = dpic.distill(toys.line_teacher, env, **SETTINGS, workers=1)
+    assert (victim.poll() is None, survivor.poll() is None) == (False, True)
+    assert (remote, remote.provenance) == (local, local.provenance)
