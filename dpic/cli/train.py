@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from dpic.cli.environment import _keyword_arguments, mean_with_interval
+from dpic.cli.environment import keyword_arguments, mean_with_interval
 from dpic.cli.output import json_option, print_json, print_rows, progress_shown
 
 
@@ -19,11 +19,11 @@ from dpic.cli.output import json_option, print_json, print_rows, progress_shown
 )
 @click.option("--target-return", metavar="R", type=float, help="Stop once the teacher scores this.")
 @click.option("--episodes", metavar="N", default=20, help="Episodes that score a checkpoint, and the result.")
-@click.option("--settings", metavar="JSON", type=_keyword_arguments, help="Hyperparameters of dqn or ppo.")
+@click.option("--settings", metavar="JSON", type=keyword_arguments, help="Hyperparameters of dqn or ppo.")
 @click.option("--checkpoints", metavar="FOLDER", help="Keep all twenty checkpoints here.")
 @click.option("--resume", metavar="ZIP", help="Start from this checkpoint's weights.")
 @click.option("--seed", metavar="S", default=0)
-@click.option("--env-kwargs", metavar="JSON", type=_keyword_arguments, help="Keyword arguments for ENV.")
+@click.option("--env-kwargs", metavar="JSON", type=keyword_arguments, help="Keyword arguments for ENV.")
 @click.option("--max-episode-steps", metavar="N", type=int, help="Cut episodes here, not at its own limit.")
 @json_option
 def command(as_json: bool, **arguments: Any) -> None:
