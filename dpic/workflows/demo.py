@@ -32,7 +32,7 @@ class Demo:
 
 
 def demo(output: storage.PathLike = "dpic-demo", *, progress: Progress = quiet) -> Demo:
-    """Distil, compile and prove a controller, in the folder `output`. A `rules.toml` there is kept and used."""
+    """Distil, compile and prove a controller in the folder `output`. A `rules.toml` there is used as is."""
     tree, code, header, rules = (
         Path(output, name) for name in ("tree.pkl", "policy.c", "policy.h", "rules.toml")
     )
