@@ -5,12 +5,10 @@ an ordinary Stable-Baselines3 model that takes the environment's own units and n
 """
 
 import inspect
-import io
 import math
 import warnings
-import zipfile
-from collections.abc import Callable, Mapping
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +22,8 @@ from dpic.policy.progress import Progress, quiet
 from dpic.policy.storage import PathLike, read_bytes
 from dpic.rollout.seeds import training_seeds
 from dpic.rollout.task import Task
+from dpic.teachers import archives
+from dpic.teachers.tensors import read_state_dict
 
 STEPS = {"dqn": 100_000, "ppo": 500_000}
 SETTINGS: dict[str, dict[str, Any]] = {
@@ -72,6 +72,19 @@ class Scale:
         return Scale(-self.centre / self.spread, 1 / self.spread)
 
 
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Networks this small gain nothing from more, and a seed then gives one result on any number of cores."""
+    torch = import_extra("torch", "torch")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@_one_thread()
 def train_network(
     task: Task,
     algo: str,
@@ -220,11 +233,11 @@ def _folded(weights: Mapping[str, Any], scale: Scale) -> dict[str, Any]:
 
 def _resume(model: Any, path: PathLike, scale: Scale) -> None:
     """Start from a checkpoint's weights. The library's own loader would run the pickles beside them."""
-    torch = import_extra("torch", "torch")
-    content = read_bytes(path)
-    try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            weights = torch.load(io.BytesIO(archive.read("policy.pth")), "cpu", weights_only=True)
-        model.policy.load_state_dict(_folded(weights, scale.inverse()))
-    except Exception as error:
-        raise DpicError(f"{path} is not a .zip checkpoint of this algorithm, task and net_arch") from error
+    name = str(path)
+    with archives.reading(name, ".zip checkpoint"):
+        saved = read_state_dict(archives.Archive(read_bytes(path), name).read("policy.pth"), name)
+    fresh = model.policy.state_dict()
+    if {key: array.shape for key, array in saved.items()} != {key: t.shape for key, t in fresh.items()}:
+        raise DpicError(f"{name} was trained with another algorithm, environment or net_arch")
+    weights = {key: fresh[key].new_tensor(array) for key, array in saved.items()}
+    model.policy.load_state_dict(_folded(weights, scale.inverse()))

@@ -45,7 +45,6 @@ def train(
     settings: Mapping[str, Any] | None = None,
     checkpoints: storage.PathLike | None = None,
     resume: storage.PathLike | None = None,
-    regressor: Any = None,
     seed: int = 0,
     env_kwargs: Mapping[str, Any] | None = None,
     max_episode_steps: int | None = None,
@@ -57,17 +56,18 @@ def train(
     far. The folder `checkpoints` gets all twenty, and `resume` starts from the weights of one.
     """
     output = Path(output)
-    _check(algo, output, steps, resume)
+    _check(algo, output, steps, target_return)
+    storage.check_output(output, resume)
     if algo == "gbt" and (settings or checkpoints or resume):
         raise DpicError("settings, checkpoints and resume are for dqn and ppo, not gbt")
-    if algo != "gbt" and regressor is not None:
-        raise DpicError(f"a regressor is for gbt, not {algo}")
     unseen = evaluation_seeds(episodes)
     with closing(open_task(env, env_kwargs, max_episode_steps=max_episode_steps, masks=False)) as task:
         if task.borrowed:
             raise DpicError("training makes several environments, so give an id or a function that makes one")
         if algo == "gbt":
-            trained = _boost(task, output, steps, target_return, regressor, seed, progress)
+            trained = _boost(
+                task, output, steps=steps, target_return=target_return, seed=seed, progress=progress
+            )
         else:
             selection = list(itertools.islice(training_seeds(seed + 1), episodes))
             keeper = _Keeper(task, output, _folder(checkpoints), selection, target_return)
@@ -94,14 +94,15 @@ def train(
     )
 
 
-def _check(algo: str, output: Path, steps: int | None, resume: storage.PathLike | None) -> None:
+def _check(algo: str, output: Path, steps: int | None, target: float | None) -> None:
     if algo not in SUFFIXES:
         raise DpicError(f"the algorithm is {algo!r}, not one of {', '.join(SUFFIXES)}")
     if output.suffix.lower() not in SUFFIXES[algo]:
         raise DpicError(f"a {algo} teacher is saved as {' or '.join(SUFFIXES[algo])}, so not as {output}")
     if steps is not None and steps < 1:
         raise DpicError(f"the number of steps must be at least 1, but is {steps}")
-    storage.check_output(output, resume)
+    if target is not None and not math.isfinite(target):
+        raise DpicError(f"the target return must be a finite number, not {target}")
 
 
 def _folder(path: storage.PathLike | None) -> Path | None:
@@ -151,21 +152,10 @@ def _save_checkpoint(model: Any, path: Path) -> None:
         model.save(file)
 
 
-def _boost(
-    task: Task,
-    output: Path,
-    steps: int | None,
-    target_return: float | None,
-    regressor: Any,
-    seed: int,
-    progress: Progress,
-) -> int:
+def _boost(task: Task, output: Path, **arguments: Any) -> int:
     from dpic.teachers.fitted_q import fitted_q
 
-    result = fitted_q(
-        task, seed=seed, steps=steps, target_return=target_return, regressor=regressor, progress=progress
-    )
-    if result.policy is None:
-        raise DpicError("only a tree model can be saved; dpic.fitted_q gives a teacher from any regressor")
+    result = fitted_q(task, **arguments)
+    assert result.policy is not None  # only other regressors than the default may give none
     result.policy.save(output)
     return result.steps
