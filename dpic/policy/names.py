@@ -70,6 +70,9 @@ class Names:
     def __contains__(self, name: str) -> bool:
         return _spelling(name) in self.meanings
 
+    def is_unique(self, name: str) -> bool:
+        return len(self.meanings.get(_spelling(name), ())) == 1
+
     def __getitem__(self, name: str) -> Meaning:
         meanings = self.meanings.get(_spelling(name), ())
         if len(meanings) > 1:

@@ -6,15 +6,15 @@ What the parser itself made comes back as the very same expression.
 from __future__ import annotations
 
 import math
-from contextlib import suppress
+import re
+from keyword import iskeyword
 
 from dpic.policy import expression as ex
-from dpic.policy.errors import DpicError
 from dpic.policy.floats import representable, shortest
 from dpic.policy.names import Names, is_numeric
-from dpic.policy.parser import Parser
 
 _LONGEST_PLAIN_SUM = 250  # Python's own parser recurses on the length of `a + b + ...`
+_INDICES = re.compile(r"(?<=[\w\]])\[(0|[1-9][0-9]{0,8})(,(0|[1-9][0-9]{0,8}))*\](?=\Z|[.\[])")
 _MIRRORED = {"<": ">", "<=": ">="}
 
 
@@ -89,11 +89,12 @@ class Printer:
         is_input = isinstance(value, ex.Input)
         array, known = ("x", self.names.inputs.names) if is_input else ("action", self.names.action_names)
         name = known[value.index]
-        plain = [name] if name.replace("_", "").translate(str.maketrans("", "", "[].,")).isalnum() else []
-        for text in (*plain, f"{array}[{name!r}]"):
-            with suppress(DpicError):
-                if Parser(self.names).meaning(text) == value:
-                    return text
+        if self.names.is_unique(name):
+            words = _INDICES.sub("", name).split(".")
+            if not all(word.isidentifier() and not iskeyword(word) for word in words):
+                return f"{array}[{name!r}]"
+            if not name.startswith(("x[", "action[")):  # those are read by position
+                return name
         return f"{array}[{value.index}]"
 
     def _sum(self, value: ex.Sum) -> str:

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from dpic.policy import batch
@@ -128,6 +128,28 @@ def test_awkward_names_print_as_what_reads_back():
     assert Printer(names).value(ex.Input(2)) == "größe"
     with pytest.raises(DpicError, match="names 2 things"):
         Parser(names).value("twin")
+
+
+@given(st.lists(st.text("ax.[]01, ", max_size=7) | st.text(max_size=3), min_size=1, max_size=6))
+@example(
+    [
+        "a[0][1]",
+        "a[0,1]",
+        "a[1].b",
+        "a[01]",
+        "a[1]b",
+        "a.[1]",
+        "x[0].a",
+        "a.if",
+        "action[0]",
+        "ｉｆ",
+        "a[1]\n",
+    ]
+)
+def test_any_name_prints_as_what_reads_back(texts):
+    names = Names(Inputs(tuple(texts)), HEADS)
+    for value in map(ex.Input, range(len(texts))):
+        assert Parser(names).value(Printer(names).value(value)) == value
 
 
 def test_a_very_long_sum_reads_back():

@@ -90,9 +90,11 @@ def search(forest: Forest, contests: Contests, stack: Stack, size: int, visits: 
         undecided = _bound(forest.splits, contests.best, stack, top, work, visit)
         if not _is_open(contests, stack.roots[top], undecided, work):
             size -= 1
-        elif undecided == 0:
+            continue
+        if undecided == 0:
             return FOUND, size
-        elif (forced := _follow_best(forest, contests.best, stack, top, work)) < 0:
+        forced = _follow_best(forest, contests.best, stack, top, work)
+        if forced < 0:
             size -= 1
         elif forced == 0:
             split, side = _most_contested(forest.splits, contests.best, stack.roots[top], work)
