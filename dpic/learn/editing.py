@@ -151,24 +151,28 @@ def tidy(root: Node, problem: Problem) -> None:
             (said[here] == names[leaf.says]).all() for leaf, here in routed_leaves(subtree, obs, rows)
         )
 
-    pending = [(root, problem.rows)]
-    while pending:
-        node, rows = pending.pop()
-        if node.split is None:
-            continue
-        values = term_values(node.split.term, obs, rows)
-        goes_left = values <= node.split.threshold
-        sides = rows.compress(goes_left), rows.compress(~goes_left)
-        if (said[rows] == said[rows[0]]).all():
-            node.become(Node(_reach(node, obs, rows[0]).says))
-        elif enough := list(compress(node.children, map(stands_in, node.children, sides[::-1]))):
-            node.become(min(enough, key=lambda child: len(leaves(child))))
-            pending.append((node, rows))
-        else:
-            below = values.compress(goes_left).max()
-            above = np.fmin.reduce(values.compress(~goes_left), initial=np.inf)
-            node.split = Split.between(node.split.term, float(below), float(above))
-            pending += zip(node.children, sides, strict=True)
+    # A subtree that has lost a split may now stand in for its sibling, so changes call for another pass.
+    changed = True
+    while changed:
+        changed = False
+        pending = [(root, problem.rows)]
+        while pending:
+            node, rows = pending.pop()
+            if node.split is None:
+                continue
+            values = term_values(node.split.term, obs, rows)
+            goes_left = values <= node.split.threshold
+            sides = rows.compress(goes_left), rows.compress(~goes_left)
+            spare = list(compress(node.children, map(stands_in, node.children, sides[::-1])))
+            if spare:
+                node.become(min(spare, key=lambda child: len(leaves(child))))
+                pending.append((node, rows))
+                changed = True
+            else:
+                below = values.compress(goes_left).max()
+                above = np.fmin.reduce(values.compress(~goes_left), initial=np.inf)
+                node.split = Split.between(node.split.term, float(below), float(above))
+                pending += zip(node.children, sides, strict=True)
 
 
 def _reach(node: Node, obs: np.ndarray, row: int) -> Node:
