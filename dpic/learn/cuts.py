@@ -13,6 +13,7 @@ from dpic.learn.draft import Split, Term, term_values
 from dpic.learn.histograms import BINS, add_samples, bin_inputs, sum_by
 from dpic.learn.threads import spread, thread_count
 from dpic.policy.expression import Input, Sum
+from dpic.policy.floats import narrowed
 
 _BLOCK_BYTES = 1 << 19  # the histograms that are filled together stay in a core's own cache
 
@@ -94,7 +95,7 @@ class AxisSearch:
 def cut_along(term: Sum, obs: np.ndarray, stats: Statistics, rows: np.ndarray) -> tuple[float, Split] | None:
     """The best split on a weighted sum, and its gain, if there is one."""
     values = term_values(term, obs, rows)
-    codes = bin_inputs(values.astype(np.float32)[:, None])[:, 0]
+    codes = bin_inputs(narrowed(values, "float32")[:, None])[:, 0]
     gain, low, high = best_cut(codes.astype(np.intp), BINS, stats, rows)
     if gain == -np.inf:
         return None

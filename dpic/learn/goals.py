@@ -22,7 +22,7 @@ from dpic.learn.histograms import column_sums
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
 from dpic.policy.errors import DpicError
 from dpic.policy.expression import Sum
-from dpic.policy.floats import narrowed
+from dpic.policy.floats import FLOAT32_MAX, narrowed
 from dpic.policy.tree import Tree
 
 CRITERIA = {
@@ -141,8 +141,10 @@ class Targets(_Weighted):
     weight: np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        for name in ("actions", "low", "high"):
-            object.__setattr__(self, name, narrowed(getattr(self, name), "float32"))
+        object.__setattr__(self, "actions", narrowed(self.actions, "float32"))
+        for name in ("low", "high"):  # as in a Policy, whose outputs are always finite
+            bound = narrowed(getattr(self, name), "float32").clip(-FLOAT32_MAX, FLOAT32_MAX)
+            object.__setattr__(self, name, bound)
         if not self.actions.shape[1:] == self.low.shape == self.high.shape or self.actions.ndim != 2:
             raise DpicError(f"actions of shape {self.actions.shape} do not fit {len(self.low)} outputs")
         self._check_weight(len(self.actions))

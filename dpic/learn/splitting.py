@@ -112,7 +112,7 @@ class Problem:
         rows, saving = rows.compress(saving != 0), saving.compress(saving != 0)
         if len(rows) < 2:
             return None
-        stats = self._sides
+        stats, saving = self._sides, saving / np.abs(saving).max()  # so that it fits float32
         stats.table[rows, 0], stats.table[rows, 1] = (-saving).clip(min=0), saving.clip(min=0)
         offer = AxisSearch(self.obs, self.codes, stats).offers([rows])[0]
         candidates = [split, offer.split()] if offer.gain > 0 else [split]

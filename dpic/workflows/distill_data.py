@@ -43,11 +43,11 @@ def distill_data(
     """The tree of least cost on the log. Its provenance has the cost and agreement on held-out rows."""
     progress("reading the log", 0.0)
     log = read_log(path, log_options, labelled=teacher is None)
-    if log.reading:
-        notify(f"read {len(log.obs):,} rows; {log.reading}")
     if teacher is not None:
         log = _taught(log, teacher, teacher_options, progress)
     log = log.named(input_names, action_names)
+    if log.reading:
+        notify(f"read {len(log.obs):,} rows; {log.reading}")
     if log.heads and log.scores is None:
         notify("there are only actions to learn from, so dpic is cloning them: every mistake costs the same")
     settings = offline.Settings(max_leaves, splits, "linear" if linear_leaves else "constant", method, seed)

@@ -57,7 +57,7 @@ def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
     if separator == " ":
         lines = (line.strip().removeprefix("#") for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return ((number, cells) for number, cells in enumerate(reader, 1) if any(map(str.strip, cells)))
+    return ((row, cells) for row, cells in enumerate(reader, 1) if any(map(str.strip, cells)))
 
 
 def _separator(opening: list[str]) -> str:
