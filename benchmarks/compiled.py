@@ -83,9 +83,9 @@ def batches(times: dict[Case, Times]) -> str:
     rows = []
     for case in TREES:
         peer = np.min([times[case][name] for name in ("m2cgen", "emlearn", "tl2cgen")], axis=0)
-        own = [times[case][name] for name in ("batch", "batch-native")]
+        own = [times[case][name] for name in ("batch", "batch-portable")]
         rows.append([case, pair(peer), *(text for t in own for text in (pair(t), pair(peer / t, 2)))])
-    return table(["Splits × inputs", "Best peer", "dpic", "Ratio", "dpic, `-march=native`", "Ratio"], rows)
+    return table(["Splits × inputs", "Best peer", "dpic", "Ratio", "dpic without AVX-512", "Ratio"], rows)
 
 
 def c_times(case: Case) -> Times:
@@ -98,11 +98,18 @@ def c_times(case: Case) -> Times:
             name: partial(run, typed[real].ctypes, ctypes.c_size_t(len(rows)), outs[name].ctypes)
             for name, (run, real) in contestants.items()
         }
-        times.append(best_seconds(runs, rounds=15 if case.splits else 5, clock=time.thread_time))
+        # Each runs three times in a row, since a rival's copy of the inputs has just pushed its own out of the cache.
+        turns = [
+            {name: best_seconds({name: run}, 3, time.thread_time)[name] for name, run in runs.items()}
+            for _ in range(4)
+        ]
+        times.append({name: min(turn[name] for turn in turns) for name in runs})
         expected = policy.predict(rows)
         for name, out in outs.items():
-            agreement = np.mean(out == expected)
-            assert agreement == 1 if name.startswith(("dpic", "batch")) else agreement > 0.99, (case, name)
+            if name.startswith(("dpic", "batch")):
+                assert (out == expected).all(), (case, name)
+            else:  # a peer gives an index, and may be wrong at a threshold
+                assert np.mean(out == policy.decisions(rows)[:, 0]) > 0.99, (case, name)
     return {name: np.array([t[name] for t in times]) * 1e9 / len(case.rows) for name in contestants}
 
 
@@ -132,7 +139,7 @@ def built(case: Case, policy: dpic.Policy) -> dict[str, tuple[Callable, str]]:
     if case.splits:
         declared = "int emlearn_predict(const float *, int)"
         entries["emlearn"] = ("emlearn.c", "float", declared, f"out[k] = emlearn_predict(obs, {case.inputs})")
-        entries["batch"] = entries["batch-native"] = ("dpic.c", real, header, "")
+        entries["batch"] = entries["batch-portable"] = ("dpic.c", real, header, "")
     else:
         declared = "void forest_root(double *, double *, int, int)"
         entries["lleaves"] = (
@@ -150,17 +157,17 @@ def built(case: Case, policy: dpic.Policy) -> dict[str, tuple[Callable, str]]:
             else "policy_act_batch(rows, count, out);"
         )
         caller = CALLER.format(declarations=declarations, classes=classes, real=kind, body=body)
-        library, code = folder / f"{name}.so", object_file(folder / file, name.endswith("native"))
+        library, code = folder / f"{name}.so", object_file(folder / file, name.endswith("portable"))
         link = ["gcc", "-O2", "-shared", "-fPIC", "-Wl,-Bsymbolic", code, "-xc", "-", "-lm", "-o", library]
         subprocess.run(link, input=caller.encode(), check=True)
         contestants[name] = ctypes.CDLL(str(library)).run, kind
     return contestants
 
 
-def object_file(source: Path, native: bool) -> Path:
-    made = source.with_suffix(".native.o" if native else ".o")
+def object_file(source: Path, portable: bool) -> Path:
+    made = source.with_suffix(".portable.o" if portable else ".o")
     if not made.exists() or made.stat().st_mtime < source.stat().st_mtime:
-        flags = ["-O2", "-fPIC", "-fno-semantic-interposition", *["-march=native"] * native]
+        flags = ["-O2", "-fPIC", "-fno-semantic-interposition", *["-DPOLICY_PORTABLE"] * portable]
         subprocess.run(["gcc", *flags, "-c", source, "-o", made], check=True)
     return made
 

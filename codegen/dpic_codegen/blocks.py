@@ -14,7 +14,7 @@ _BLOCK = 6
 _LIKELY = 0.75
 
 
-def finder(w: Writer, graph: Graph) -> str:
+def finder(w: Writer, graph: Graph, suffix: str = "") -> str:
     """Define `find_leaf(obs)`. Past the branches it goes on with `step`, which must be defined."""
     test = split_tests(w, graph)
     blocks, cold = _frontier(graph, w.syntax["most_branches"])
@@ -24,6 +24,7 @@ def finder(w: Writer, graph: Graph) -> str:
         body = [*w.block(w.syntax("while", test=f"node < {count}"), [step]), f"return (int)(node - {count});"]
         w.function("walk", "index", [w.obs, "size_t node"], body)
 
+    table = w.private(f"blocks{suffix}")
     codes: list[int] = []
     starts: dict[tuple[int, ...], int] = {}
     for node in blocks:
@@ -32,9 +33,9 @@ def finder(w: Writer, graph: Graph) -> str:
             starts[leaves] = len(codes)
             codes += leaves
         bits = " + ".join(f"{1 << bit} * ({test(member)})" for bit, member in enumerate(members))
-        ends[node] = [w.returning(f"{w.private('blocks')}[{starts[leaves]} + {bits}]")]
+        ends[node] = [w.returning(f"{table}[{starts[leaves]} + {bits}]")]
     if codes:
-        w.indices("blocks", codes)
+        w.indices(f"blocks{suffix}", codes)
 
     def hinted(node: int) -> str:
         split = graph.splits[node]
@@ -46,12 +47,12 @@ def finder(w: Writer, graph: Graph) -> str:
         return w.syntax("expect", PREFIX=w.prefix.upper(), test=test(node), value=int(shares[0] > shares[1]))
 
     body = branches(w, graph, lambda code: [w.returning(code)], ends=ends, test=hinted)
-    return w.function("find_leaf", "index", [w.obs], body)
+    return w.function(f"find_leaf{suffix}", "index", [w.obs], body)
 
 
 def _frontier(graph: Graph, budget: int) -> tuple[list[int], list[int]]:
     """The splits where blocks start, and those where the budget of branches ends. The busiest come first."""
-    blocks, cold, pending = set(), set(), [(-1.0, graph.root)]
+    blocks, cold, pending = set(), set(), [(-1.0, 0)] * bool(graph.splits)
     shared = graph.size() > budget and graph.size() > len(graph.splits)
     while pending:
         _, node = heapq.heappop(pending)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 
+import numpy as np
+
 from dpic.policy.bodies import Ensemble, Member
 from dpic_codegen.branches import branches
 from dpic_codegen.graph import Graph
@@ -47,25 +49,43 @@ def _adder(w: Writer, kind: str, member: Member) -> Callable[[int], Lines]:
     return add
 
 
-def by_lookup(
+def in_a_loop(
     w: Writer, ensemble: Ensemble, leaf_of: Callable[[str], str], orders: Sequence[list[int]] = ()
 ) -> Lines:
-    """A loop that adds each tree's scores. `leaf_of(tree)` finds a leaf, or its place in the tree's order."""
-    kind, members = REAL[ensemble.precision], ensemble.members
-    rows = [member.score[orders[k]] if orders else member.score for k, member in enumerate(members)]
-    scores = w.table("leaf_scores", kind, [score for tree in rows for score in tree.ravel().tolist()])
-    starts = w.indices("first_score", [0, *accumulate(tree.size for tree in rows[:-1])])
-    period = _period([(member.column, member.score.shape[1]) for member in members])
+    """Add each tree's scores. `leaf_of(tree)` finds its leaf, or the leaf's place in the tree's order."""
+    members = ensemble.members
+    scores, starts = _score_table(w, ensemble, orders)
+    first, period = w.indices("first_score", starts), _period([member.columns for member in members])
     body = []
     for place, member in enumerate(members[:period]):
-        tree, width = scaled("k", period, place), member.score.shape[1]
-        body.append(w.assign("row", scaled(leaf_of(tree), width, w.index_at(starts, tree))))
-        added = (w.at(scores, scaled("row", 1, offset)) for offset in range(width))
-        body += [_update(w, kind, column, "+", score) for column, score in enumerate(added, member.column)]
+        tree = scaled("k", period, place)
+        body += _adding(w, ensemble, member, scores, leaf_of(tree), w.index_at(first, tree))
     return [w.declare("index", "row", 0, "variable"), *w.loop("k", len(members) // period, body)]
 
 
-def _period(items: list[tuple[int, int]]) -> int:
+def one_by_one(w: Writer, ensemble: Ensemble, leaves: Sequence[str]) -> Lines:
+    """Add each tree's scores, given an expression for its leaf."""
+    scores, starts = _score_table(w, ensemble, ())
+    lines = [w.declare("index", "row", 0, "variable")]
+    for member, leaf, start in zip(ensemble.members, leaves, starts, strict=True):
+        lines += _adding(w, ensemble, member, scores, leaf, start)
+    return lines
+
+
+def _score_table(w: Writer, ensemble: Ensemble, orders: Sequence[list[int]]) -> tuple[str, list[int]]:
+    """The table of all trees' rows of scores, and where each tree's begin."""
+    rows = [member.score[orders[k]] if orders else member.score for k, member in enumerate(ensemble.members)]
+    table = w.table("leaf_scores", REAL[ensemble.precision], np.concatenate(rows, axis=None).tolist())
+    return table, [0, *accumulate(tree.size for tree in rows[:-1])]
+
+
+def _adding(w: Writer, ensemble: Ensemble, member: Member, table: str, leaf: str, start: int | str) -> Lines:
+    kind, width = REAL[ensemble.precision], member.score.shape[1]
+    added = [_update(w, kind, member.column + k, "+", w.at(table, scaled("row", 1, k))) for k in range(width)]
+    return [w.assign("row", scaled(leaf, width, start)), *added]
+
+
+def _period(items: list[slice]) -> int:
     """The length of the shortest run whose repeats make up the list, such as a boosting round."""
     count = len(items)
     return next(n for n in range(1, count + 1) if count % n == 0 and items[n:] == items[: count - n])

@@ -111,6 +111,21 @@ def joined(graphs: Sequence[Graph]) -> tuple[list[Split], list[int]]:
     return splits, roots
 
 
+def by_levels(graph: Graph) -> tuple[list[Split], list[int]]:
+    """The splits of a graph that shares none, level after level, and where each level starts and the last ends."""
+    splits: list[Split] = []
+    order, levels = [0], [0]
+    while levels[-1] < len(order):
+        levels.append(len(order))
+        for split in (graph.splits[node] for node in order[levels[-2] : levels[-1]]):
+            children = []
+            for child in (split.left, split.right):
+                children.append(len(order) if child >= 0 else child)
+                order += [child] * (child >= 0)
+            splits.append(split._replace(left=children[0], right=children[1]))
+    return splits, levels
+
+
 def upper_edges(values: ArrayLike) -> NDArray[np.float64]:
     """For float32 values, the greatest doubles that round to them or below."""
     exact = np.asarray(values, dtype=np.float64)

@@ -1,13 +1,17 @@
 """C layouts that compare floats as unsigned integers of the same order, with no floating-point unit."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dpic_codegen.graph import Split
+from dpic_codegen.graph import Graph, Split, by_levels
 from dpic_codegen.rendering import render
 from dpic_codegen.writer import BYTES, Writer, unsigned
+
+_MOST_VECTOR_SPLITS = 1 << 16
+_MOST_VECTOR_INPUTS = 1 << 21  # so that an offset into a block of rows fits 31 bits
 
 
 def key_kind(w: Writer) -> str:
@@ -38,45 +42,53 @@ def fragment(w: Writer, name: str, **context: object) -> None:
 
 def packed_walker(w: Writer, splits: Sequence[Split]) -> str:
     """Define `walk(obs, root)` over the smallest tables: a key, and one word for all else of a split."""
-    leaves = 1 + max(~child for split in splits for child in split.sides)
-
-    def exits(side: str) -> list[int]:
-        children = (getattr(split, side) for split in splits)
-        return [~child if child < 0 else leaves + child - node - 1 for node, child in enumerate(children)]
-
-    fields = [
-        [split.term for split in splits],
-        [split.nan_left for split in splits],
-        exits("left"),
-        exits("right"),
-    ]
-    links, shifts = [0] * len(splits), [0]
-    for field in np.array(fields).tolist():
-        links = [link | item << shifts[-1] for link, item in zip(links, field, strict=True)]
-        shifts.append(shifts[-1] + max(1, max(field).bit_length()))
-    kind = unsigned((1 << shifts[-1]) - 1)
+    links, widths, leaves = _links(splits)
+    kind = unsigned((1 << sum(widths)) - 1)
     w.table("thresholds", key_kind(w), hexadecimal(keys_of(w, [split.threshold for split in splits])))
     w.table("links", kind, hexadecimal(links))
-    fragment(w, "packed", link=w.type(kind), shifts=shifts[1:], leaves=leaves)
+    fragment(w, "packed", link=w.type(kind), widths=widths, leaves=leaves)
     return w.private("walk")
 
 
-def ranges(w: Writer, splits: Sequence[Split]) -> list[tuple[int, int]]:
-    """For each split, the first key and the span of those that take the first of its `sides`."""
+def define_vectors(w: Writer, graph: Graph) -> bool:
+    """Define `walk_vectors`, which takes 16 rows at a time through packed tables, if the tree suits it."""
+    fits = (
+        graph.size() == len(graph.splits) <= _MOST_VECTOR_SPLITS
+        and len(w.policy.inputs) <= _MOST_VECTOR_INPUTS
+    )
+    if w.real != "float" or not fits:
+        return False
+    splits, levels = by_levels(graph)
+    links, widths, leaves = _links(splits)
+    if sum(widths) > 32:
+        return False
+    thresholds = keys_of(w, [split.threshold for split in splits])
+    tables = {"thresholds": hexadecimal(thresholds), "links": hexadecimal(links), "levels": levels}
+    listed = {name: w.listed(items) for name, items in tables.items()}
+    fragment(w, "vectors", **listed, count=len(splits), widths=widths, leaves=leaves)
+    return True
+
+
+def _links(splits: Sequence[Split]) -> tuple[list[int], list[int], int]:
+    """The links that packed.j2 describes, the bits of each of their fields, and the number of leaves."""
+    terms, _, nan_lefts, lefts, rights, *_ = zip(*splits, strict=True)
+    children = np.array([lefts, rights])
+    leaves = 1 + int((~children).max())
+    exits = np.where(children < 0, ~children, leaves + children - np.arange(len(splits)) - 1)
+    fields = np.vstack([terms, nan_lefts, exits]).astype(np.uint64)
+    widths = [max(1, int(field.max()).bit_length()) for field in fields]
+    shifts = np.array([0, *accumulate(widths[:-1])], dtype=np.uint64)
+    return (fields << shifts[:, None]).sum(axis=0).tolist(), widths, leaves
+
+
+def define_steps(w: Writer, splits: Sequence[Split]) -> None:
+    """Define `step(obs, node)`, which has no branch, and `walk_eight`, which takes eight walks in turn."""
     lowest, highest = keys_of(w, [-np.inf, np.inf])
-    keys = keys_of(w, [split.threshold for split in splits])
-    return [
-        (key + 1, highest - key - 1) if split.nan_left else (lowest, key - lowest)
-        for split, key in zip(splits, keys, strict=True)
-    ]
-
-
-def define_steps(w: Writer, splits: Sequence[Split], together: int) -> None:
-    """Define `step(obs, node)`, which has no branch, and `walk_all`, which takes many walks in turn."""
-    count, rows, largest = len(splits), [], 0
-    for split, (low, span) in zip(splits, ranges(w, splits), strict=True):
+    count, rows, end = len(splits), [], 0
+    for split, key in zip(splits, keys_of(w, [split.threshold for split in splits]), strict=True):
+        low, high = (key + 1, highest) if split.nan_left else (lowest, key)
         inside, outside = (child if child >= 0 else count + ~child for child in split.sides)
-        rows.append(f"{{0x{low:x}, 0x{span:x}, {split.term}, {{{outside}, {inside}}}}}")
-        largest = max(largest, inside, outside)
-    index = max("u16", unsigned(max(largest, len(w.policy.inputs))), key=BYTES.__getitem__)
-    fragment(w, "steps", splits=w.listed(rows), count=count, index=w.type(index), together=together)
+        rows.append(f"{{0x{low:x}, 0x{high - low:x}, {split.term}, {{{outside}, {inside}}}}}")
+        end = max(end, inside, outside)
+    rows += [f"{{0, 0, 0, {{{leaf}, {leaf}}}}}" for leaf in range(count, end + 1)]
+    fragment(w, "steps", nodes=w.listed(rows), count=count, index=w.type("u16" if end < 1 << 16 else "u32"))

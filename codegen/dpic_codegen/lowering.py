@@ -12,8 +12,8 @@ from dpic_codegen.writer import REAL, Lines, Writer, scaled
 
 _MOST_PLAIN = 15  # up to here the quickest layout gains too little to give up code that reads like the tree
 _TALLEST_INLINE = 3 * MOST_NESTED
-_BATCH = 128
-_MOST_TREES_AT_ONCE = 4096  # each takes six bytes of stack
+_WORK_A_BRANCH = 6  # in instructions, with its share of mispredictions
+_MOST_TREES_AT_ONCE = 4096  # each takes up to eight bytes of stack
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Program:
     new_scores: Lines = field(default_factory=list)
     scores: Lines = field(default_factory=list)
     finish: Lines = field(default_factory=list)
-    n_splits: int = 0
+    has_vectors: bool = False
 
 
 def lower(w: Writer, optimize: str, with_scores: bool) -> Program:
@@ -40,16 +40,19 @@ def lower(w: Writer, optimize: str, with_scores: bool) -> Program:
 
 def _layout(w: Writer, graphs: Sequence[Graph], optimize: str, tallest: float) -> str:
     """One of "branches", "table", "packed" and "fast"."""
-    sizes, most = [graph.size() for graph in graphs], w.syntax["most_branches"]
+    size = sum(graph.size() for graph in graphs)
     keyed = w.syntax["c_layouts"] and not any(graph.has_sums for graph in graphs)
-    if optimize == "size" and sum(sizes):
+    if optimize == "size" and size:
         return "packed" if keyed else "table"
-    if optimize == "speed" and keyed and sum(sizes) > _MOST_PLAIN and len(graphs) <= _MOST_TREES_AT_ONCE:
+    if optimize == "speed" and keyed and size > _MOST_PLAIN and len(graphs) <= _MOST_TREES_AT_ONCE:
         return "fast"
-    fits = (
-        max(sizes) <= most and sum(sizes) <= 8 * most and max(graph.height() for graph in graphs) <= tallest
-    )
-    return "branches" if fits and sum(sizes) <= 64 + 8 * sum(len(g.splits) for g in graphs) else "table"
+    return "branches" if _fit_branches(w, graphs) and max(g.height() for g in graphs) <= tallest else "table"
+
+
+def _fit_branches(w: Writer, graphs: Sequence[Graph]) -> bool:
+    """Whether compilers cope with so many, given that a shared split is written for each way to it."""
+    sizes, most = [graph.size() for graph in graphs], w.syntax["most_branches"]
+    return max(sizes) <= most and sum(sizes) <= 8 * min(most, 8 + sum(len(graph.splits) for graph in graphs))
 
 
 def _tree(w: Writer, body: DiscreteTree | ContinuousTree, optimize: str, with_scores: bool) -> Program:
@@ -64,9 +67,9 @@ def _tree(w: Writer, body: DiscreteTree | ContinuousTree, optimize: str, with_sc
         return Program(layout, branches(w, graph, lambda code: direct(code, graph.height() <= MOST_NESTED)))
 
     finding, finish = [w.declare("index", "leaf", _leaf(w, graph, layout))], outcomes.finish()
-    program = Program(
-        layout, finding + finish, finish=finish * (layout == "fast"), n_splits=len(graph.splits)
-    )
+    program = Program(layout, finding + finish)
+    if layout == "fast":
+        program = replace(program, finish=finish, has_vectors=keys.define_vectors(w, graph))
     if not merits:
         return program
     scores = finding + _leaf_scores(w, dict(zip(outcomes.codes, merits, strict=True)))
@@ -79,7 +82,7 @@ def _leaf(w: Writer, graph: Graph, layout: str) -> str:
         body = branches(w, graph, lambda code: [w.returning(code)])
         return w.function("find_leaf", "index", [w.obs], body) + "(obs)"
     if layout == "fast":
-        keys.define_steps(w, graph.splits, _BATCH)
+        keys.define_steps(w, graph.splits)
         return blocks.finder(w, graph) + "(obs)"
     return (keys.packed_walker if layout == "packed" else tables.walker)(w, graph.splits) + "(obs, 0)"
 
@@ -102,14 +105,14 @@ def _ensemble(w: Writer, ensemble: Ensemble, optimize: str) -> Program:
     if layout == "branches":
         adding = ensembles.by_branches(w, ensemble, graphs)
     elif layout == "fast":
-        adding = _all_trees_at_once(w, ensemble, graphs)
+        adding = _quickest_adding(w, ensemble, graphs)
     else:
         splits, roots = joined(graphs)
         walk, starts = (
             (keys.packed_walker if layout == "packed" else tables.walker)(w, splits),
             w.indices("roots", roots),
         )
-        adding = ensembles.by_lookup(w, ensemble, lambda tree: f"{walk}(obs, {w.index_at(starts, tree)})")
+        adding = ensembles.in_a_loop(w, ensemble, lambda tree: f"{walk}(obs, {w.index_at(starts, tree)})")
 
     scoring = [w.do(f"{ensembles.scorer(w, ensemble, adding)}(obs, {w.syntax('lend', name='scores')})")]
     choosing = (discrete if w.policy.heads else continuous).from_scores(w, kind)
@@ -117,19 +120,27 @@ def _ensemble(w: Writer, ensemble: Ensemble, optimize: str) -> Program:
     return Program(layout, new_scores + scoring + choosing, new_scores, scoring)
 
 
-def _all_trees_at_once(w: Writer, ensemble: Ensemble, graphs: Sequence[Graph]) -> Lines:
-    """C that finds every tree's leaf first, by bit-vector tables or by steps, whichever is less work."""
-    count = len(graphs)
+def _quickest_adding(w: Writer, ensemble: Ensemble, graphs: Sequence[Graph]) -> Lines:
+    """Bit-vector tables if they are less work than branches, and steps for what is too large for either."""
     steps = sum(split.left_share + split.right_share for graph in graphs for split in graph.splits)
-    if masks.work(graphs) < 15 * steps:
-        orders = masks.define_leaves(w, graphs)
-        finding = [f"uint8_t leaves[{count}];", f"{w.private('find_leaves')}(obs, leaves);"]
-        return finding + ensembles.by_lookup(w, ensemble, lambda tree: f"leaves[{tree}]", orders)
+    if masks.work(graphs) < _WORK_A_BRANCH * steps:
+        return masks.adding(w, ensemble, graphs)
+    if _fit_branches(w, graphs):
+        leaves = [blocks.finder(w, graph, f"_{k}") + "(obs)" for k, graph in enumerate(graphs)]
+        return ensembles.one_by_one(w, ensemble, leaves)
+    return _by_steps(w, ensemble, graphs)
+
+
+def _by_steps(w: Writer, ensemble: Ensemble, graphs: Sequence[Graph]) -> Lines:
+    count = len(graphs)
     splits, roots = joined(graphs)
-    keys.define_steps(w, splits, count)
+    keys.define_steps(w, splits)
+    rounds = -(-count // 8)
+    starts = w.indices("roots", roots + [len(splits)] * (8 * rounds - count))
+    walk = f"{w.private('walk_eight')}(obs, 0, leaves + 8 * k);"
     finding = [
-        f"uint32_t nodes[{count}];",
-        *w.loop("k", count, [f"nodes[k] = {w.indices('roots', roots)}[k];"]),
-        f"{w.private('walk_all')}(obs, 0, nodes, {count});",
+        f"uint32_t leaves[{8 * rounds}];",
+        *w.loop("k", 8 * rounds, [f"leaves[k] = {starts}[k];"]),
+        *w.loop("k", rounds, [walk]),
     ]
-    return finding + ensembles.by_lookup(w, ensemble, lambda tree: f"(int)(nodes[{tree}] - {len(splits)})")
+    return finding + ensembles.in_a_loop(w, ensemble, lambda tree: f"(int)leaves[{tree}]")

@@ -6,13 +6,15 @@ two thresholds rule out the same leaves, so the masks are looked up, for a group
 """
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dpic_codegen import keys
-from dpic_codegen.graph import Graph
-from dpic_codegen.writer import Writer, unsigned
+from dpic.policy.bodies import Ensemble
+from dpic_codegen import ensembles, keys
+from dpic_codegen.graph import Graph, numbered
+from dpic_codegen.writer import Lines, Writer
 
 MOST_LEAVES = 64
 _GROUP = 16
@@ -24,15 +26,13 @@ _Test = tuple[int, float, bool, int]
 
 def work(graphs: Sequence[Graph]) -> float:
     """Roughly the instructions that a call takes, or infinity where the layout does not apply."""
-    leaves = 1 + max(graph.size() for graph in graphs)
-    marks = _thresholds(graphs)
-    if leaves > MOST_LEAVES or not marks:
-        return np.inf
-    groups, bins = -(-len(graphs) // _GROUP), _bins(marks)
+    leaves, marks = 1 + max(graph.size() for graph in graphs), _thresholds(graphs)
+    groups, bins = -(-len(graphs) // _GROUP), sum(len(thresholds) + 1 for thresholds in marks.values())
     rows = len(marks) * groups + sum(graph.size() for graph in graphs)
-    if len(marks) * bins * groups + rows * _GROUP > _MOST_CELLS:
+    if leaves > MOST_LEAVES or bins * groups + rows * _GROUP > _MOST_CELLS:
         return np.inf
-    return len(marks) * (5 * bins.bit_length() + groups * (6 if leaves <= 32 else 10))
+    searching = sum(6 + 4 * len(thresholds).bit_length() for thresholds in marks.values())
+    return searching + len(marks) * groups * (6 if leaves <= 32 else 10)
 
 
 def _thresholds(graphs: Sequence[Graph]) -> dict[int, list[float]]:
@@ -44,36 +44,50 @@ def _thresholds(graphs: Sequence[Graph]) -> dict[int, list[float]]:
     return {index: sorted(found[index]) for index in sorted(found)}
 
 
-def _bins(marks: dict[int, list[float]]) -> int:
-    return 1 << max(map(len, marks.values())).bit_length()
-
-
-def define_leaves(w: Writer, graphs: Sequence[Graph]) -> Sequence[list[int]]:
-    """Define `find_leaves(obs, leaves)`, which gives each tree's place in the list of codes returned here."""
+def adding(w: Writer, ensemble: Ensemble, graphs: Sequence[Graph]) -> Lines:
+    """Statements that find all leaves, and then add each tree's scores."""
     tests, orders = zip(*map(_unfolded, graphs), strict=True)
-    kind = "u32" if max(map(len, orders)) <= 32 else "u64"
-    marks = _thresholds(graphs)
-    bins, groups = _bins(marks), [tests[start : start + _GROUP] for start in range(0, len(tests), _GROUP)]
+    groups = [tests[start : start + _GROUP] for start in range(0, len(tests), _GROUP)]
+    _define_find_leaves(w, groups, _thresholds(graphs), 32 if max(map(len, orders)) <= 32 else 64)
+    finding = [f"{w.private('all')} left;", f"{w.private('find_leaves')}(obs, &left);"]
+    lowest_bit = w.private("lowest_bit")
+    return finding + ensembles.in_a_loop(w, ensemble, lambda tree: f"{lowest_bit}(left.tree[{tree}])", orders)
 
-    masks: list[NDArray[np.uint64]] = []
-    rows, count = np.zeros((len(marks), bins, len(groups)), dtype=np.int64), 0
-    for number, group in enumerate(groups):
-        for place, (index, thresholds) in enumerate(marks.items()):
+
+def _define_find_leaves(
+    w: Writer, groups: Sequence[Sequence[list[_Test]]], marks: dict[int, list[float]], bits: int
+) -> None:
+    masks: list[tuple[int, ...]] = []
+    ordered: list[int] = []
+    rows, starts, searches = [], {}, []
+    for index, thresholds in marks.items():
+        starts[index] = len(ordered)
+        searches.append([(index, step) for step in _steps(len(thresholds) + 1)])
+        ordered += [*keys.keys_of(w, thresholds), 0]  # NaN's bin needs no threshold, only a place
+        rows.append(np.zeros((len(thresholds) + 1, len(groups)), dtype=np.int64))
+        for number, group in enumerate(groups):
             own, table = _masks(group, index)
-            rows[place, :, number] = count + len(table) - 1
-            rows[place, : len(thresholds), number] = count + np.searchsorted(own, thresholds)
-            masks.append(table)
-            count += len(table)
+            rows[-1][:, number] = len(masks) + np.append(np.searchsorted(own, thresholds), len(table) - 1)
+            masks += map(tuple, table.astype(f"uint{bits}").tolist())
 
-    padding = (1 << int(keys.key_kind(w)[1:])) - 1
-    ordered = [key for t in marks.values() for key in keys.keys_of(w, t) + [padding] * (bins - len(t))]
-    w.indices("inputs_read", list(marks))
+    codes, distinct = numbered(masks)
     w.table("thresholds", keys.key_kind(w), keys.hexadecimal(ordered))
-    w.table("rows", unsigned(count), rows.ravel().tolist())
-    w.table("masks", kind, keys.hexadecimal(np.concatenate(masks).astype(f"uint{kind[1:]}").ravel().tolist()))
-    sizes = {"inputs": len(marks), "bins": bins, "groups": len(groups), "group": _GROUP, "trees": len(graphs)}
-    keys.fragment(w, "masks", mask=w.type(kind), **sizes)
-    return orders
+    w.indices("rows", np.take(codes, np.concatenate(rows)).ravel().tolist())
+    listed = [", ".join(keys.hexadecimal(row)) for row in distinct]
+    steps = [
+        step for turn in zip_longest(*searches) for step in turn if step
+    ]  # in turn, so that they overlap
+    sizes = {"groups": len(groups), "group": _GROUP}
+    keys.fragment(w, "masks", mask=w.type(f"u{bits}"), masks=listed, starts=starts, steps=steps, **sizes)
+
+
+def _steps(bins: int) -> list[int]:
+    """The steps of a binary search that never has to branch or to look past the end."""
+    steps = []
+    while bins > 1:
+        steps.append(bins // 2)
+        bins -= bins // 2
+    return steps
 
 
 def _unfolded(graph: Graph) -> tuple[list[_Test], list[int]]:

@@ -48,7 +48,7 @@ class Probes:
 
 
 def probes(policy: Policy, *, wide: bool, scores: bool, n_random: int, solve: Solver | None = None) -> Probes:
-    """With `wide`, the code takes doubles for float32 inputs, so it also gets doubles that only just round."""
+    """With `wide`, code takes doubles for float32 inputs, and also gets some that only just round."""
     reached = [np.zeros(tree.n_leaves, dtype=bool) for tree in policy.trees]
     wide = wide and policy.inputs.precision == "float32"
     changes, answers = [], []
@@ -175,7 +175,7 @@ def _straddling_rows(policy: Policy, ordinary: Rows) -> Iterator[Rows]:
 
 
 def _corner_rows(boxes: list[Box], base: Rows, wide: bool) -> Iterator[Rows]:
-    """In each box: its lowest and highest corners, every end of a gap, NaN wherever it may be, and minus zero."""
+    """In each box: its two extreme corners, each end of a gap, and NaN and minus zero where they fit."""
     boxes = [part for box in boxes for part in _gapless(box)]
     cells = [(row, index, *span[:3]) for row, box in enumerate(boxes) for index, span in box.items()]
     row, index, low, high, nan = np.array(cells, dtype=np.float64).reshape(-1, 5).T

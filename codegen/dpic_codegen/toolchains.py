@@ -60,7 +60,7 @@ def wrong_rows(probes: Probes, answers: Rows) -> NDArray[np.int64]:
 
 
 def _changes(job: Job) -> NDArray[np.void]:
-    """Pairs of doubles. C gets a float32 as it is, since a cast under the user's flags might flush it to zero."""
+    """Pairs of doubles. C gets a float32 as it is: a cast under the user's flags might flush it."""
     is_single = job.options.target == "c" and job.policy.inputs.precision == "float32"
     layout = {"names": ["index", "value"], "formats": ["<f8", "<f4" if is_single else "<f8"], "itemsize": 16}
     changes = np.zeros(len(job.probes.changed), dtype=np.dtype(layout))  # type: ignore[call-overload]

@@ -57,7 +57,7 @@ def check(
     template: storage.PathLike | None = None,
     progress: Progress = quiet,
 ) -> CheckResult:
-    """Build and run a file against a policy, or with `exact` compile the policy again and compare the bytes."""
+    """Build and run a file against a policy, or with `exact` compile the policy again and compare bytes."""
     loaded, path = load(policy), Path(file)
     code = storage.read_bytes(path)
     options, digest = _options(path, code)

@@ -1,4 +1,4 @@
-"""Generated C under the flags, compilers and boards that firmware and games really use."""
+"""Generated code under the flags, compilers and boards that firmware and games really use."""
 
 import subprocess
 from dataclasses import replace
@@ -112,10 +112,10 @@ def test_the_probes_would_catch_a_fused_product(monkeypatch, tmp_path):
     assert disagreements("c", [replace(j, code=j.code.replace(b"volatile", b"")) for j in jobs("sums")])
 
 
-@pytest.mark.parametrize("flags", ["-O2", "-O2 -march=native"])
-def test_batches_agree_on_trees_of_every_size(monkeypatch, flags):
+@pytest.mark.parametrize("flags", ["-O2", "-O2 -U__linux__"])
+def test_batches_agree_with_and_without_vectors(monkeypatch, flags):
     monkeypatch.setenv("CFLAGS", f"{flags} {STRICT}")
-    sizes = [(20, 2), (45, 8), (90, 30), (200, 5), (600, 200)]
+    sizes = [(20, 2), (45, 8), (90, 30), (200, 5), (900, 200)]
     assert_agree("c", [random_policy(n, "heads", n_splits=n, n_inputs=width) for n, width in sizes])
 
 

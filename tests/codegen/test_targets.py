@@ -16,7 +16,7 @@ from dpic.policy.policy import Policy
 from dpic.policy.shield import Clamp, Guard
 from dpic.policy.tree import Tree
 from tests import needs
-from tests.codegen.running import STRICT, TARGETS, assert_agree, search_tree
+from tests.codegen.running import STRICT, TARGETS, assert_agree, disagreements, job, search_tree
 from tests.strategies import KINDS, random_policy
 
 every_target = pytest.mark.parametrize("target", TARGETS)
@@ -73,6 +73,54 @@ def test_the_fast_c_layouts_agree_and_are_clean_of_warnings(compiler, monkeypatc
     monkeypatch.setenv("CFLAGS", STRICT)
     policies = [policy for policy in every_kind(40, 100) if not policy.trees[0].sums]
     assert_agree("c", policies + every_kind()[2::5])
+
+
+def test_each_layout_of_ensembles_is_chosen_for_its_shape_and_agrees():
+    def forest(seed, trees, **shape):
+        policies = [random_policy(seed + k, "ensemble-heads", **shape) for k in range(trees)]
+        members = [replace(m, score=m.score.astype(np.float32)) for p in policies for m in p.body.members]
+        return replace(policies[0], body=replace(policies[0].body, members=members))
+
+    large = search_tree(np.arange(5000))
+    stepped = [Member(tree, np.eye(3)[np.arange(tree.n_leaves) % 3]) for tree in (*large.trees, STUMP)]
+    shapes = {
+        "typedef uint32_t policy_lanes": forest(0, 9, n_splits=20, shared=False),
+        "typedef uint64_t policy_lanes": forest(20, 9, n_splits=25, shared=True, precision="float64"),
+        "policy_find_leaf_1(obs)": forest(40, 2, n_splits=30, n_inputs=60),
+        "policy_walk_eight(obs": replace(large, body=Ensemble(stepped, np.zeros(3), np.ones(3))),
+    }
+    assert [mark for mark, policy in shapes.items() if mark not in dpic.compile(policy, "c")] == []
+    assert_agree("c", shapes.values())
+
+
+@cache
+def fitted_models():
+    from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+
+    rng = np.random.default_rng(0)
+    rows = np.column_stack([rng.integers(8, size=400), rng.normal(size=(400, 2))])
+    labels = (np.isin(rows[:, 0], (1, 4)) + (rows[:, 1] > rows[:, 2])).astype(int)
+    rows[rng.random(rows.shape) < 0.1] = np.nan
+    lightgbm, xgboost = needs.module("lightgbm"), needs.module("xgboost")
+    few = {"n_estimators": 3, "max_depth": 4, "n_jobs": 1}
+    return [
+        RandomForestClassifier(**few, random_state=0).fit(rows, labels),
+        HistGradientBoostingClassifier(max_iter=2).fit(rows, labels),
+        lightgbm.LGBMClassifier(**few, min_data_per_group=5, verbose=-1).fit(
+            rows, labels, categorical_feature=[0]
+        ),
+        xgboost.XGBClassifier(**few).fit(rows, labels),
+    ]
+
+
+@every_target
+def test_code_gives_the_source_models_own_answers(target):
+    jobs = [job(dpic.load(model), target, k) for k, model in enumerate(fitted_models())]
+    assert disagreements(target, jobs) == []
+    for model, one in zip(fitted_models(), jobs, strict=True):
+        rows = np.array([one.probes.row(number) for number in range(0, len(one.probes.answers), 5)])
+        taken = ~(np.abs(rows) > 1e9).any(axis=1)  # the libraries refuse infinities and huge categories
+        assert (model.predict(rows[taken]) == one.probes.answers[::5, 0][taken]).all()
 
 
 def test_gdscript_is_also_the_syntax_of_godot_4():
