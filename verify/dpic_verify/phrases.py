@@ -1,4 +1,4 @@
-"""Inputs, paths and actions in the user's own names."""
+"""Inputs, paths and boxes in the user's own names."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from dpic.policy.names import Names
 from dpic.policy.policy import Policy
 from dpic.policy.printer import Printer
 from dpic.policy.spans import Span, step
+from dpic.policy.wording import Wording, decimal
 
 _FEW = 12
 
@@ -28,20 +29,12 @@ def listed(words: Sequence[str]) -> str:
     )
 
 
-@cache
-def _number(value: float, precision: Precision) -> str:
-    return shortest(value, precision).removesuffix(".0") if math.isfinite(value) else repr(value)
-
-
-class Wording:
+class Phrases(Wording):
     def __init__(self, policy: Policy) -> None:
-        self.policy = policy
-        self._printer = Printer(Names(policy.inputs, policy.heads, policy.outputs))
-        self.name = cache(lambda index: self._printer.value(ex.Input(index)))
+        super().__init__(policy)
+        self.name = cache(lambda index: self.printer.value(ex.Input(index)))
+        self.number = cache(lambda value: decimal(value + 0.0, policy.inputs.precision))
         self._turn = cache(self._new_turn)
-
-    def number(self, value: float) -> str:
-        return _number(value + 0.0, self.policy.inputs.precision)
 
     def input(self, point: Sequence[float], also: Collection[int] = ()) -> str:
         """Of many inputs, those that are not zero, and those in `also` if they are few."""
@@ -50,13 +43,8 @@ class Wording:
         text = ", ".join(f"{self.name(index)} = {self.number(point[index])}" for index in shown)
         return text if len(shown) == len(point) else f"{text}; all others 0" if shown else "all 0"
 
-    def action(self, decision: Sequence[float]) -> str:
-        policy = self.policy
-        values = [_number(value, "float32") for value in decision] if policy.outputs else []
-        for head, index in zip(policy.heads, map(int, decision), strict=False):
-            label, value = head.labels[index], str(head.values[index])
-            values.append(label if label == value else f"{label} ({value})")
-        return ", ".join(f"{name} = {value}" for name, value in zip(policy.action_names, values, strict=True))
+    def action(self, point: Sequence[float]) -> str:
+        return ", ".join(self.decision(self.policy.decide(point)))
 
     def path(self, point: Sequence[float]) -> tuple[tuple[str, ...], int | None]:
         """The tests that an input meets on its way, and its leaf. An ensemble has neither."""
@@ -69,10 +57,7 @@ class Wording:
 
     def _new_turn(self, split: int, goes_left: bool, is_nan: bool) -> str:
         tree = self.policy.trees[0]
-        term, threshold, *_ = tree.splits[split]
-        text = self.name(term) if term >= 0 else self._printer.value(tree.term_of(split))
-        limit = self.number(threshold) if term >= 0 else _number(threshold, "float64")
-        return f"isnan({text})" if is_nan else f"{text} {'<=' if goes_left else '>'} {limit}"
+        return f"isnan({self.printer.value(tree.term_of(split))})" if is_nan else self.side(tree, split, goes_left)
 
     def box(self, box: Box) -> str:
         """A box as a condition."""
