@@ -20,7 +20,7 @@ def command(first: os.PathLike[str], second: os.PathLike[str], as_json: bool, **
     """Prove that two policies always act alike, or show where they differ."""
     from dpic.workflows.diff import diff
     from dpic.workflows.sources import load
-    from dpic_verify.wording import Wording
+    from dpic_verify.phrases import Phrases
 
     policies = load(first), load(second)
     comparison = diff(*policies, **options)
@@ -29,12 +29,12 @@ def command(first: os.PathLike[str], second: os.PathLike[str], as_json: bool, **
         return comparison.status
     assuming = f", assuming {'; '.join(comparison.assume)}" if comparison.assume else ""
     click.echo(comparison.verdict + assuming + (f": {comparison.reason}" if comparison.reason else ""))
-    wordings = [Wording(policy) for policy in policies]
+    phrasings = [Phrases(policy) for policy in policies]
     for each in comparison.differences:
         rows = [("where", each.where)] if each.where else []
-        rows.append(("input", wordings[0].input(each.input)))
-        for path, wording in zip((first, second), wordings, strict=True):
-            rows.append((str(path), wording.action(wording.policy.decide(each.input))))
+        rows.append(("input", phrasings[0].input(each.input)))
+        for path, phrases in zip((first, second), phrasings, strict=True):
+            rows.append((str(path), phrases.action(each.input)))
         click.echo()
         print_rows(rows)
     return comparison.status

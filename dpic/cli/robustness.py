@@ -54,20 +54,20 @@ def command(
 
 
 def _one(policy: Policy, state: list[float], result: "Radius") -> list[tuple[str, str]]:
-    from dpic_verify.wording import Wording
+    from dpic_verify.phrases import Phrases
 
-    wording, start = Wording(policy), policy.observations(state, 1).tolist()
+    phrases, start = Phrases(policy), policy.observations(state, 1).tolist()
     radius = f"{result.radius:.7g}" if result.exact else f"from {result.at_least:.7g} to {result.radius:.7g}"
-    rows = [("action", wording.action(policy.decide(start))), ("radius", radius)]
+    rows = [("action", phrases.action(start)), ("radius", radius)]
     if point := result.nearest_input:
         moves = (
-            f"{wording.name(index)} from {old} to {new}"
+            f"{phrases.name(index)} from {old} to {new}"
             for index, (old, new) in enumerate(
-                zip(map(wording.number, start), map(wording.number, point), strict=True)
+                zip(map(phrases.number, start), map(phrases.number, point), strict=True)
             )
             if old != new
         )
-        rows += ("nearest change", ", ".join(moves)), ("action there", wording.action(policy.decide(point)))
+        rows += ("nearest change", ", ".join(moves)), ("action there", phrases.action(point))
     return rows
 
 

@@ -10,7 +10,7 @@ import re
 from keyword import iskeyword
 
 from dpic.policy import expression as ex
-from dpic.policy.floats import representable, shortest
+from dpic.policy.floats import nearest, shortest
 from dpic.policy.names import Names, is_numeric
 
 _LONGEST_PLAIN_SUM = 250  # Python's own parser recurses on the length of `a + b + ...`
@@ -54,9 +54,9 @@ class Printer:
     def _beside(self, value: ex.Value, other: ex.Value) -> str:
         precision = self.names.inputs.precision
         match value, other:
-            case ex.Number(number), ex.Input() if representable(number, precision):
+            case ex.Number(number), ex.Input() if nearest(number, precision) == number:
                 return self._number(shortest(number, precision))
-            case ex.Input(), ex.Number(number) if not representable(number, precision):
+            case ex.Input(), ex.Number(number) if nearest(number, precision) != number:
                 return f"1 * {self.value(value)}"  # or the parser would round the number
             case ex.Number(number), ex.Action(index, tuple()) if not is_numeric(self.names.heads[index]):
                 return repr(self.names.heads[index].labels[int(number)])

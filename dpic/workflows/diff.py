@@ -15,9 +15,9 @@ from dpic.policy.policy import Policy
 from dpic.policy.rules import assumption
 from dpic.workflows.sources import load
 from dpic_verify.differences import can_widen, differences, in_precision
+from dpic_verify.phrases import Phrases
 from dpic_verify.provers import BoxProver
 from dpic_verify.subject import DEFAULT_SECONDS, Clock, Undecided
-from dpic_verify.wording import Wording
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +62,7 @@ def diff(
     _check_fit(*policies, limit)
     (one, other), reason = _in_one_precision(*policies)
     condition = assumption(texts, Parser(Names(one.inputs)))
-    clock, wording, found = Clock(timeout), Wording(one), []
+    clock, phrases, found = Clock(timeout), Phrases(one), []
     verdict: Any = "unknown" if reason else "equal"
     try:
         if not BoxProver(one, condition, clock).find(ex.TRUE):
@@ -70,7 +70,7 @@ def diff(
         for point, box in islice(differences(one, other, condition, clock), limit):
             actions, where = (
                 [policy.act(point) for policy in policies],
-                None if box is None else wording.box(box),
+                None if box is None else phrases.box(box),
             )
             if actions[0] == actions[1]:
                 raise Undecided(f"the input {point} does not replay, which is a fault in dpic")

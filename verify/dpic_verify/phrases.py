@@ -9,10 +9,7 @@ from functools import cache
 from dpic.policy import expression as ex
 from dpic.policy.bodies import Ensemble
 from dpic.policy.boxes import Box
-from dpic.policy.floats import Precision, shortest
-from dpic.policy.names import Names
 from dpic.policy.policy import Policy
-from dpic.policy.printer import Printer
 from dpic.policy.spans import Span, step
 from dpic.policy.wording import Wording, decimal
 
@@ -57,7 +54,11 @@ class Phrases(Wording):
 
     def _new_turn(self, split: int, goes_left: bool, is_nan: bool) -> str:
         tree = self.policy.trees[0]
-        return f"isnan({self.printer.value(tree.term_of(split))})" if is_nan else self.side(tree, split, goes_left)
+        return (
+            f"isnan({self.printer.value(tree.term_of(split))})"
+            if is_nan
+            else self.side(tree, split, goes_left)
+        )
 
     def box(self, box: Box) -> str:
         """A box as a condition."""

@@ -18,10 +18,10 @@ from dpic.policy.spans import Span
 from dpic_verify.formulas import NO, YES, Formula, Within, actions_read, every, lowered, negation, some
 from dpic_verify.guards import Guards
 from dpic_verify.outputs import Clamps
+from dpic_verify.phrases import Phrases, listed
 from dpic_verify.residues import by_residue, joined, separated
 from dpic_verify.solver import Solver
 from dpic_verify.subject import DEFAULT_SECONDS, Clock, Point, Subject, Undecided
-from dpic_verify.wording import Wording, listed
 
 Part = TypeVar("Part", Guard, Clamp)
 
@@ -153,7 +153,7 @@ def _refuse_dead_ends(
     if point := solver.find_finite(every([lowered(assume, precision), some(stuck)]), {}):
         names = listed(list(map(repr, dict.fromkeys(_applying(shielded, hopeless, point)))))
         raise DpicError(
-            f"no action obeys {names} at the input {Wording(policy).input(point)}; "
+            f"no action obeys {names} at the input {Phrases(policy).input(point)}; "
             "loosen a rule, or rule that input out with `assume`"
         )
 

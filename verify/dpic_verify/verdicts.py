@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from dpic.policy import batch, evaluate
+from dpic.policy import batch
 from dpic.policy import expression as ex
 from dpic.policy.rules import Rule
 from dpic_verify.formulas import inputs_read, lowered
+from dpic_verify.phrases import Phrases, counted, listed
 from dpic_verify.provers import Finding, Prover
 from dpic_verify.residues import separated
 from dpic_verify.results import Frequency, RuleResult, Verdict, Violation
 from dpic_verify.sensors import dead_sensors
 from dpic_verify.subject import Point, Undecided
-from dpic_verify.wording import Wording, counted, listed
 
 
 class Judge:
@@ -25,7 +25,7 @@ class Judge:
 
     def __init__(self, prover: Prover, states: batch.Rows | None = None) -> None:
         self.prover, self.policy, self.states = prover, prover.policy, states
-        self.wording = Wording(prover.policy)
+        self.phrases = Phrases(prover.policy)
 
     def result(self, rule: Rule) -> RuleResult:
         self.prover.clock.restart()
@@ -67,15 +67,15 @@ class Judge:
             return "unknown", None, str(error)
 
     def _violation(self, point: Point) -> Violation:
-        path, leaf = self.wording.path(point)
+        path, leaf = self.phrases.path(point)
         return Violation(input=tuple(point), action=self.policy.act(point), path=path, leaf=leaf)
 
     def _violation_lines(self, rule: Rule, finding: Finding, violation: Violation) -> Iterator[str]:
         policy, point = self.policy, finding.point
-        yield f"input   {self.wording.input(point, set(inputs_read(rule.violation)))}"
+        yield f"input   {self.phrases.input(point, set(inputs_read(rule.violation)))}"
         if violation.path:
             yield f"path    {', '.join(violation.path)}"
-        yield f"action  {self.wording.action(evaluate.decide(policy, point))}"
+        yield f"action  {self.phrases.action(point)}"
         if acting := [part.rule for part in (*policy.guards, *policy.clamps) if ex.holds(part.when, point)]:
             yield f"shield  {listed(list(map(repr, dict.fromkeys(acting))))}"
         if finding.leaves:
@@ -84,7 +84,7 @@ class Judge:
 
     def _dead_sensors(self, rule: Rule) -> tuple[str, ...]:
         when = lowered(separated(rule.when)[0], self.policy.inputs.precision)
-        return tuple(map(self.wording.name, dead_sensors(when, self.prover.assumed)))
+        return tuple(map(self.phrases.name, dead_sensors(when, self.prover.assumed)))
 
     @cached_property
     def _on_states(self) -> tuple[Any, Any]:
