@@ -16,6 +16,7 @@ from dpic.policy.floats import Precision, floor_to
 from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree
 from dpic_verify.choices import Choices, TooEntangled
+from dpic_verify.cubes import meet
 from dpic_verify.formulas import NO, YES, Formula, Test, every, lowered, some
 from dpic_verify.leaves import turns_of
 from dpic_verify.outputs import last_rounding_to
@@ -72,7 +73,9 @@ def _questions(solver: Solver, assumed: Formula) -> Iterator[tuple[Formula, Box]
                     turns_of(region, policy.trees[0], subject.precision)
                     for region, policy in ((one, first), (other, second))
                 )
-                yield every([formula, rest, *turns]), other.box
+                needed, formula = box_and_rest(every([formula, rest, *turns]))
+                if (box := meet(other.box, needed)) is not None:
+                    yield formula, box
 
 
 def _regions(policy: Policy, within: Box) -> Iterator[Region]:
