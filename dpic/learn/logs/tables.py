@@ -15,8 +15,6 @@ from dpic.policy.actions import Head
 from dpic.policy.errors import DpicError
 from dpic.policy.storage import PathLike
 
-CHUNK_CELLS = 200_000
-
 _WORDS = {"true": 1.0, "false": 0.0}
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null")
 _SWAP_COMMA = str.maketrans(",.", ".,")

@@ -4,17 +4,19 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import chain, islice
 from statistics import mode
 
 import numpy as np
 
-from dpic.learn.logs.tables import CHUNK_CELLS, Chunk, Table, number
+from dpic.learn.logs.tables import Chunk, Table, number
 from dpic.policy.errors import DpicError
 from dpic.policy.naming import entry_names
 from dpic.policy.storage import PathLike
 
 MAX_LINE = 1 << 22
+CHUNK_CELLS = 30_000
 
 _SEPARATORS = "\t;|, "  # the comma comes late, since beside the others it is a decimal mark
 _OPENING_LINES = 200
@@ -25,21 +27,28 @@ Row = tuple[int, list[str]]
 """A row's number, which a spreadsheet would show beside it, and its cells."""
 
 
+@dataclass(frozen=True)
+class _Layout:
+    """What the opening lines say about the rest. `header` is empty if there is none."""
+
+    separator: str
+    header: list[str]
+    width: int
+    first_row: int
+    decimal_comma: bool
+    plain: np.dtype | None  # of a row, for NumPy's reader, if the rows are such as it reads
+
+
 @contextmanager
 def open_text(path: PathLike) -> Iterator[Table]:
     try:
         with open(path, encoding="utf-8-sig", newline="") as file:
             lines = map(_bounded, iter(lambda: file.readline(MAX_LINE), ""))
             opening = list(islice(lines, _OPENING_LINES))
-            separator = _separator(opening)
-            sample = list(_rows(opening, separator))
-            if not sample:
-                raise DpicError(f"{path} has no rows of data")
-            first, header = _header(sample)
-            rows = (row for row in _rows(chain(opening, lines), separator) if row[0] >= first)
-            names = [cell.strip() for cell in header or entry_names("x", len(sample[-1][1]))]
+            layout = _layout(opening, path)
+            names = [cell.strip() for cell in layout.header or entry_names("x", layout.width)]
             names[0] = names[0].lstrip("# ")  # as numpy.savetxt writes a header
-            yield Table(path, names, _chunks(rows, header, len(names), path), _has_decimal_commas(sample))
+            yield Table(path, names, _chunks(chain(opening, lines), layout, path), layout.decimal_comma)
     except UnicodeDecodeError as error:
         raise DpicError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
     except csv.Error as error:
@@ -52,18 +61,33 @@ def _bounded(line: str) -> str:
     return line
 
 
-def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
-    """The rows that have anything in them."""
+def _rows(lines: Iterable[str], separator: str, first: int = 1, count: int | None = None) -> list[Row]:
+    """Of the next `count` rows, those that have anything in them."""
     if separator == " ":
-        lines = (line.strip().removeprefix("#") for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return ((row, cells) for row, cells in enumerate(reader, 1) if any(map(str.strip, cells)))
+        lines = (line.strip().removeprefix("#").strip() for line in lines)
+    reader = islice(csv.reader(lines, delimiter=separator, skipinitialspace=True), count)
+    return [(row, cells) for row, cells in enumerate(reader, first) if any(map(str.strip, cells))]
+
+
+def _layout(opening: list[str], path: PathLike) -> _Layout:
+    separator = _separator(opening)
+    sample = _rows(opening, separator)
+    if not sample:
+        raise DpicError(f"{path} has no rows of data")
+    first_row, header = _header(sample)
+    first = next((cells for row, cells in sample if row >= first_row), header)
+    decimal_comma = _has_decimal_commas(sample)
+    kinds = ["f8" if re.search(r"\d", cell) and number(cell) is not None else "O" for cell in first]
+    width = len(header or first)
+    is_plain = "f8" in kinds and len(kinds) == width and not decimal_comma
+    plain = np.dtype([("", kind) for kind in kinds]) if is_plain else None
+    return _Layout(separator, header, width, first_row, decimal_comma, plain)
 
 
 def _separator(opening: list[str]) -> str:
     """The first that divides the usual row."""
     for separator in _SEPARATORS:
-        if mode([len(cells) for _, cells in _rows(opening, separator)][::-1] or [1]) > 1:
+        if mode([len(cells) for _, cells in reversed(_rows(opening, separator))] or [1]) > 1:
             return separator
     return ","
 
@@ -79,12 +103,8 @@ def _header(sample: list[Row]) -> tuple[int, list[str]]:
     """
     full = mode([sum(bool(cell.strip()) for cell in cells) for _, cells in reversed(sample)])
     candidates = [
-        (row, cells)
-        for row, cells in sample
-        if sum(bool(cell.strip()) for cell in cells[1:]) >= full - 1 and not _is_note(cells)
+        (row, cells) for row, cells in sample if sum(bool(c.strip()) for c in cells[1:]) >= full - 1
     ]
-    if not candidates:
-        return sample[0][0] + 1, sample[0][1]
     # In a narrow table a note can be as full as the header, which is then the last row without a number.
     worded = 0
     while full <= 3 and worded + 2 < len(candidates) and not any(map(_is_number, candidates[worded + 1][1])):
@@ -93,36 +113,48 @@ def _header(sample: list[Row]) -> tuple[int, list[str]]:
     return (row, []) if all(_is_number(cell) for cell in cells if cell.strip()) else (row + 1, cells)
 
 
-def _is_note(cells: list[str]) -> bool:
-    """Excel's line that names the separator."""
-    return cells[0].lower().startswith("sep=")
-
-
-def _is_comment(cells: list[str], width: int) -> bool:
-    """A full row that starts with a spreadsheet's #DIV/0! or #N/A is no comment."""
-    return cells[0].startswith("# " if len(cells) == width else "#")
-
-
 def _has_decimal_commas(sample: list[Row]) -> bool:
     """Whether some number has a comma that cannot be a thousands separator."""
     cells = (cell.strip() for _, row in sample for cell in row)
     return any(_DECIMAL_COMMA.fullmatch(cell) and not _THOUSANDS.fullmatch(cell) for cell in cells)
 
 
-def _chunks(rows: Iterator[Row], header: list[str], width: int, path: PathLike) -> Iterator[Chunk]:
-    """Rows in chunks, less comments, and the header where an appended run has written it again."""
+def _chunks(lines: Iterator[str], layout: _Layout, path: PathLike) -> Iterator[Chunk]:
+    _rows(lines, layout.separator, count=layout.first_row - 1)
+    row = layout.first_row
+    while batch := list(islice(lines, CHUNK_CELLS // layout.width + 1)):
+        if columns := _plain_columns(batch, layout):
+            yield Chunk(range(row, row + len(batch)), columns)
+        # A quoted cell may hold line ends, so as many rows may take more lines.
+        elif rows := _data(_rows(chain(batch, lines), layout.separator, row, len(batch)), layout, path):
+            numbers, cells = zip(*rows, strict=True)
+            yield Chunk(numbers, list(np.array(cells, dtype=object).T))
+        row += len(batch)
+
+
+def _plain_columns(lines: list[str], layout: _Layout) -> list[np.ndarray] | None:
+    """The columns of lines that hold nothing odd, three times as fast as by the csv module."""
+    if layout.plain is None or not lines[0].strip() or any('"' in line or "#" in line for line in lines):
+        return None
+    separator = None if layout.separator == " " else layout.separator
+    try:
+        rows = np.loadtxt(lines, layout.plain, comments=None, delimiter=separator, ndmin=1)
+    except ValueError:
+        return None
+    return [rows[name] for name in layout.plain.names or ()] if len(rows) == len(lines) else None
+
+
+def _data(rows: list[Row], layout: _Layout, path: PathLike) -> list[Row]:
+    """Rows of the right width, less comments, and the header where an appended run has written it again."""
+    header, width = layout.header, layout.width
     named = max((index + 1 for index, cell in enumerate(header) if cell.strip()), default=width)
-    data = (row for row in rows if row[1] != header and not _is_comment(row[1], width))
-    while batch := list(islice(data, CHUNK_CELLS // width + 1)):
-        for row, cells in batch:
-            if len(cells) != width:
-                if len(cells) < named or any(map(str.strip, cells[width:])):
-                    fault = (
-                        f"ends before column {header[len(cells)]!r}"
-                        if len(cells) < len(header)
-                        else "is ragged"
-                    )
-                    raise DpicError(f"{path}, row {row} {fault}: it has {len(cells)} cells, not {named}")
-                cells[:] = (cells + [""] * width)[:width]  # separators at the end of a line mean nothing
-        numbers, table = zip(*batch, strict=True)
-        yield Chunk(numbers, list(np.array(table, dtype=object).T))
+    kept = []
+    for row, cells in rows:
+        # A full row that starts with a spreadsheet's #DIV/0! is no comment.
+        if cells == header or cells[0].startswith("# " if len(cells) == width else "#"):
+            continue
+        if len(cells) < named or any(map(str.strip, cells[width:])):
+            fault = f"ends before column {header[len(cells)]!r}" if len(cells) < len(header) else "is ragged"
+            raise DpicError(f"{path}, row {row} {fault}: it has {len(cells)} cells, not {named}")
+        kept.append((row, cells[:width] + [""] * (width - len(cells))))  # separators may end a line
+    return kept

@@ -215,3 +215,33 @@ def test_a_truncated_parquet_file_is_refused(parquet):
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(DpicError, match="not a usable Parquet file"):
         read_log(path)
+
+
+cells = st.sampled_from(["1", "-2.5", " 3e2 ", "inf", "1_0", "0x1", "nan", "", "true", '"4"', '"5\n"', "1 2"])
+
+
+@given(
+    st.lists(st.lists(cells, max_size=3), max_size=3),
+    st.sampled_from(",;\t "),
+    st.sampled_from(["\n", "\r\n"]),
+)
+def test_numpys_reader_and_the_csv_module_give_the_same(read, odd_rows, separator, end):
+    rows = [
+        ["x", "y", "action"],
+        *[["0.5", "7", "go"]] * 6,
+        *([*row, "stop"] for row in odd_rows),
+        ["1", "2", "go"],
+    ]
+
+    def outcome():
+        try:
+            log = read(end.join(map(separator.join, rows)))
+        except DpicError as error:
+            return str(error)
+        return log.obs.tolist(), log.actions.tolist(), log.heads
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(text, "CHUNK_CELLS", 3)
+        fast = outcome()
+        patch.setattr(text, "_plain_columns", lambda *_: None)
+        assert outcome() == fast
