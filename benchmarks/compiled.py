@@ -98,7 +98,7 @@ def c_times(case: Case) -> Times:
             name: partial(run, typed[real].ctypes, ctypes.c_size_t(len(rows)), outs[name].ctypes)
             for name, (run, real) in contestants.items()
         }
-        # Each runs three times in a row, since a rival's copy of the inputs has just pushed its own out of the cache.
+        # Three times in a row, since a rival's copy of the inputs has pushed its own out of the cache.
         turns = [
             {name: best_seconds({name: run}, 3, time.thread_time)[name] for name, run in runs.items()}
             for _ in range(4)
@@ -178,7 +178,7 @@ def python_calls() -> str:
         own, peer = {}, {}
         exec(dpic.compile(case.folder / "model.pkl", "python"), own)
         exec((case.folder / "m2cgen.py.txt").read_text(), peer)
-        some = np.random.default_rng(0).permutation(case.rows)[: 4000 if case.splits else 400]
+        some = np.random.default_rng(0).permutation(case.rows)[:400]
         times = [python_times(own["act"], peer["score"], inputs) for inputs in (some.tolist(), list(some))]
         m2cgen, ours = np.transpose(times)
         rows.append([case, pair(m2cgen, 0), pair(ours, 0), pair(m2cgen / ours, 2)])
@@ -190,7 +190,7 @@ def python_times(act: Callable, score: Callable, inputs: list) -> list[float]:
         "m2cgen": lambda: [(scores := score(obs)).index(max(scores)) for obs in inputs],
         "dpic": lambda: [act(obs) for obs in inputs],
     }
-    return [best * 1e9 / len(inputs) for best in best_seconds(contestants, clock=time.thread_time).values()]
+    return [best * 1e9 / len(inputs) for best in best_seconds(contestants, 15, time.thread_time).values()]
 
 
 def flash() -> str:

@@ -1,6 +1,6 @@
 """The layout that reads like the tree: an `if` for each split."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from dpic.policy.expression import Input, Sum
 from dpic.policy.floats import shortest
@@ -12,7 +12,15 @@ MOST_NESTED = 16
 _MOST_NOTED = 1024
 
 
-def split_tests(w: Writer, graph: Graph) -> Callable[[int], str]:
+def unpacking(w: Writer, graphs: Sequence[Graph]) -> Lines:
+    """Puts each input in a variable, if that pays in this language. Pass on whether it did as `unpacked`."""
+    count, steps = len(w.policy.inputs), sum(graph.mean_depth for graph in graphs)
+    if not w.syntax["unpack"] or steps < max(5, count / 2):
+        return []
+    return [w.syntax("unpack", names=", ".join(f"x{index}" for index in range(count)), array="obs")]
+
+
+def split_tests(w: Writer, graph: Graph, unpacked: bool = False) -> Callable[[int], str]:
     """Gives, for a split's index, the comparison that selects the first of its `sides`."""
     bounds = expressions.input_bounds(w, [split.threshold for split in graph.splits])
 
@@ -21,7 +29,8 @@ def split_tests(w: Writer, graph: Graph) -> Callable[[int], str]:
         operator = ">" if nan_left else "<="
         if isinstance(term, Sum):
             return f"{expressions.value(w, term)} {operator} {w.number(threshold)}"
-        return f"{w.at('obs', term)} {operator} {w.number(bounds[node], w.real, 'bound')}"
+        value = f"x{term}" if unpacked else w.at("obs", term)
+        return f"{value} {operator} {w.number(bounds[node], w.real, 'bound')}"
 
     return test
 
@@ -32,6 +41,7 @@ def branches(
     leaf: Callable[[int], Lines],
     *,
     returns: bool = True,
+    unpacked: bool = False,
     ends: Mapping[int, Lines] = {},
     test: Callable[[int], str] | None = None,
 ) -> Lines:
@@ -40,7 +50,7 @@ def branches(
     Where those return, a tall tree nests only its smaller side, which keeps the nesting logarithmic.
     """
     syntax, lines = w.syntax, []
-    test = test or split_tests(w, graph)
+    test = test or split_tests(w, graph, unpacked)
     noted = len(graph.splits) <= _MOST_NOTED
     pending: list[tuple[int | str, str, str]] = [
         (graph.root, "", "if")

@@ -123,6 +123,8 @@ def _result(w: Writer, head: int, indices: Sequence[int], code: str) -> str:
     values = [_literal(w, w.policy.heads[head], index) for index in indices]
     if values == list(map(str, range(len(values)))):
         return w.syntax("as_value", index=code)
+    if all(value.isdigit() and int(value) < 256 for value in values):
+        return w.syntax("as_value", index=w.index_at(w.table(f"actions_{head}", "u8", values), code))
     return w.at(w.table(f"actions_{head}", "value", values), code)
 
 

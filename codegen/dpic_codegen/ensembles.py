@@ -1,12 +1,14 @@
 """An ensemble's scores, summed in its own order and precision."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dpic.policy.bodies import Ensemble, Member
-from dpic_codegen.branches import branches
+from dpic_codegen.branches import branches, unpacking
 from dpic_codegen.graph import Graph
 from dpic_codegen.writer import REAL, Lines, Writer, scaled
 
@@ -20,33 +22,38 @@ def scorer(w: Writer, ensemble: Ensemble, adding: Lines) -> str:
     body += adding
     for column, divisor in enumerate(ensemble.divisor.tolist()):
         if divisor != 1:
-            body.append(_update(w, kind, column, "/", w.number(divisor, kind)))
+            body.append(_update(w, kind, w.at("scores", column), "/", w.number(divisor, kind)))
     return w.function("add_trees", None, _parameters(w, ensemble), body)
 
 
 def by_branches(w: Writer, ensemble: Ensemble, graphs: Sequence[Graph]) -> Lines:
     """Each tree's branches in turn, in procedures of a size that every compiler takes."""
-    kind = REAL[ensemble.precision]
+    kind, opening, closing = REAL[ensemble.precision], unpacking(w, graphs), []
+    places = [w.at("scores", column) for column in range(len(ensemble.base))]
+    if opening and kind == "double":  # a float32 is rounded by being stored in its array
+        totals = [f"total{column}" for column in range(len(places))]
+        opening.append(w.syntax("unpack", names=", ".join(totals), array="scores"))
+        places, closing = totals, list(map(w.assign, places, totals))
+
     parts: list[Lines] = [[]]
     for member, graph in zip(ensemble.members, graphs, strict=True):
         if len(parts[-1]) > w.syntax["most_branches"]:
             parts.append([])
-        parts[-1] += branches(w, graph, _adder(w, kind, member), returns=False)
-    if len(parts) == 1:
-        return parts[0]
-    parameters = _parameters(w, ensemble)
-    return [
-        w.do(w.function(f"add_{k}", None, parameters, part) + "(obs, scores)") for k, part in enumerate(parts)
-    ]
+        add = partial(_leaf_adding, w, kind, member.score, places[member.columns])
+        parts[-1] += branches(w, graph, add, returns=False, unpacked=bool(opening))
+    bodies = [opening + part + closing for part in parts]
+    if len(bodies) == 1:
+        return bodies[0]
+    names = (w.function(f"add_{k}", None, _parameters(w, ensemble), body) for k, body in enumerate(bodies))
+    return [w.do(f"{name}(obs, scores)") for name in names]
 
 
-def _adder(w: Writer, kind: str, member: Member) -> Callable[[int], Lines]:
-    def add(leaf: int) -> Lines:
-        row = list(enumerate(member.score[leaf].tolist(), member.column))
-        added = [(column, score) for column, score in row if score] or row[:1]
-        return [_update(w, kind, column, "+", w.number(score, kind)) for column, score in added]
-
-    return add
+def _leaf_adding(
+    w: Writer, kind: str, scores: NDArray[np.float64], places: Sequence[str], leaf: int
+) -> Lines:
+    row = list(zip(places, scores[leaf].tolist(), strict=True))
+    added = [(place, score) for place, score in row if score] or row[:1]
+    return [_update(w, kind, place, "+", w.number(score, kind)) for place, score in added]
 
 
 def in_a_loop(
@@ -81,7 +88,10 @@ def _score_table(w: Writer, ensemble: Ensemble, orders: Sequence[list[int]]) -> 
 
 def _adding(w: Writer, ensemble: Ensemble, member: Member, table: str, leaf: str, start: int | str) -> Lines:
     kind, width = REAL[ensemble.precision], member.score.shape[1]
-    added = [_update(w, kind, member.column + k, "+", w.at(table, scaled("row", 1, k))) for k in range(width)]
+    added = [
+        _update(w, kind, w.at("scores", member.column + k), "+", w.at(table, scaled("row", 1, k)))
+        for k in range(width)
+    ]
     return [w.assign("row", scaled(leaf, width, start)), *added]
 
 
@@ -91,8 +101,8 @@ def _period(items: list[slice]) -> int:
     return next(n for n in range(1, count + 1) if count % n == 0 and items[n:] == items[: count - n])
 
 
-def _update(w: Writer, kind: str, column: int, operator: str, operand: str) -> str:
-    return w.do(w.syntax("update", kind, place=w.at("scores", column), operator=operator, value=operand))
+def _update(w: Writer, kind: str, place: str, operator: str, operand: str) -> str:
+    return w.do(w.syntax("update", kind, place=place, operator=operator, value=operand))
 
 
 def _parameters(w: Writer, ensemble: Ensemble) -> list[str]:

@@ -63,6 +63,10 @@ class Graph:
         return self.heights[node] if node >= 0 and self.splits else 0
 
     @property
+    def mean_depth(self) -> float:
+        return sum(split.left_share + split.right_share for split in self.splits)
+
+    @property
     def has_sums(self) -> bool:
         return any(isinstance(split.term, Sum) for split in self.splits)
 
@@ -112,7 +116,7 @@ def joined(graphs: Sequence[Graph]) -> tuple[list[Split], list[int]]:
 
 
 def by_levels(graph: Graph) -> tuple[list[Split], list[int]]:
-    """The splits of a graph that shares none, level after level, and where each level starts and the last ends."""
+    """The splits of a graph that shares none, level after level, and the bounds of the levels."""
     splits: list[Split] = []
     order, levels = [0], [0]
     while levels[-1] < len(order):

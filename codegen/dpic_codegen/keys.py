@@ -43,7 +43,10 @@ def fragment(w: Writer, name: str, **context: object) -> None:
 def packed_walker(w: Writer, splits: Sequence[Split]) -> str:
     """Define `walk(obs, root)` over the smallest tables: a key, and one word for all else of a split."""
     links, widths, leaves = _links(splits)
-    kind = unsigned((1 << sum(widths)) - 1)
+    kind, *apart = (unsigned((1 << sum(bits)) - 1) for bits in (widths, widths[:1], widths[1:]))
+    if BYTES[apart[0]] + BYTES[apart[1]] < BYTES[kind]:
+        w.table("inputs_read", apart[0], [split.term for split in splits])
+        links, widths, kind = [link >> widths[0] for link in links], [0, *widths[1:]], apart[1]
     w.table("thresholds", key_kind(w), hexadecimal(keys_of(w, [split.threshold for split in splits])))
     w.table("links", kind, hexadecimal(links))
     fragment(w, "packed", link=w.type(kind), widths=widths, leaves=leaves)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble
 from dpic.policy.errors import DpicError
 from dpic_codegen import blocks, continuous, discrete, ensembles, keys, masks, tables
-from dpic_codegen.branches import MOST_NESTED, branches
+from dpic_codegen.branches import MOST_NESTED, branches, unpacking
 from dpic_codegen.graph import Graph, graph_of, joined, numbered
 from dpic_codegen.writer import REAL, Lines, Writer, scaled
 
@@ -64,7 +64,10 @@ def _tree(w: Writer, body: DiscreteTree | ContinuousTree, optimize: str, with_sc
     graph = graph_of(body.tree, outcomes.codes)
     layout = _layout(w, [graph], optimize, tallest=float("inf"))
     if layout == "branches" and (direct := outcomes.direct) and not merits:
-        return Program(layout, branches(w, graph, lambda code: direct(code, graph.height() <= MOST_NESTED)))
+        opening, last = unpacking(w, [graph]), graph.height() <= MOST_NESTED
+        return Program(
+            layout, opening + branches(w, graph, lambda code: direct(code, last), unpacked=bool(opening))
+        )
 
     finding, finish = [w.declare("index", "leaf", _leaf(w, graph, layout))], outcomes.finish()
     program = Program(layout, finding + finish)
@@ -122,8 +125,7 @@ def _ensemble(w: Writer, ensemble: Ensemble, optimize: str) -> Program:
 
 def _quickest_adding(w: Writer, ensemble: Ensemble, graphs: Sequence[Graph]) -> Lines:
     """Bit-vector tables if they are less work than branches, and steps for what is too large for either."""
-    steps = sum(split.left_share + split.right_share for graph in graphs for split in graph.splits)
-    if masks.work(graphs) < _WORK_A_BRANCH * steps:
+    if masks.work(graphs) < _WORK_A_BRANCH * sum(graph.mean_depth for graph in graphs):
         return masks.adding(w, ensemble, graphs)
     if _fit_branches(w, graphs):
         leaves = [blocks.finder(w, graph, f"_{k}") + "(obs)" for k, graph in enumerate(graphs)]

@@ -84,8 +84,8 @@ def test_each_layout_of_ensembles_is_chosen_for_its_shape_and_agrees():
     large = search_tree(np.arange(5000))
     stepped = [Member(tree, np.eye(3)[np.arange(tree.n_leaves) % 3]) for tree in (*large.trees, STUMP)]
     shapes = {
-        "typedef uint32_t policy_lanes": forest(0, 9, n_splits=20, shared=False),
-        "typedef uint64_t policy_lanes": forest(20, 9, n_splits=25, shared=True, precision="float64"),
+        "typedef uint32_t policy_lanes": forest(0, 9, n_splits=8, shared=True),
+        "typedef uint64_t policy_lanes": forest(20, 9, n_splits=60, precision="float64"),
         "policy_find_leaf_1(obs)": forest(40, 2, n_splits=30, n_inputs=60),
         "policy_walk_eight(obs": replace(large, body=Ensemble(stepped, np.zeros(3), np.ones(3))),
     }

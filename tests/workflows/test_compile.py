@@ -10,7 +10,7 @@ import dpic
 from dpic.policy.actions import Head
 from dpic_codegen import targets
 from tests.codegen.running import search_tree
-from tests.strategies import random_policy
+from tests.strategies import edge_rows, random_policy
 
 GOLDEN = Path(__file__).parents[1] / "codegen" / "golden"
 
@@ -88,6 +88,14 @@ def test_generated_python_takes_numpy_rows_of_any_type(precision, dtype):
     act = python_act(policy)
     for row in np.array([[0.1], [0.671], [0.6709], [2.5], [3]]).astype(dtype):
         assert act(row) == act(tuple(row)) == policy.act(row)
+
+
+@pytest.mark.parametrize("n_inputs", [3, 40])
+def test_generated_python_agrees_on_numpy_rows_however_they_lie_in_memory(n_inputs):
+    policy = random_policy(2, "heads", n_inputs=n_inputs, n_splits=200)
+    act, rows = python_act(policy), edge_rows(policy)
+    for laid_out in (rows, np.asfortranarray(rows), rows.astype(np.float64)):
+        assert list(map(act, laid_out)) == list(map(policy.act, rows))
 
 
 def test_generated_python_refuses_a_row_of_another_length():
