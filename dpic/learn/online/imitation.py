@@ -23,18 +23,18 @@ _RACE_SHARE = 0.4
 def imitate(
     arena: Arena,
     judge: Judge,
-    first: Lesson,
+    lessons: list[Lesson],
     shape: Shape,
     steps: float,
     winners: int,
     most_rounds: int = _ROUNDS,
 ) -> list[Body]:
-    """The best few trees of all rounds, best first. Each round fits a tree for each α."""
-    rows = min(max(_ROWS_A_LEAF * shape.max_leaves, _LEAST_ROWS), _MOST_CELLS // first.obs.shape[1])
+    """The best few trees of all rounds, best first. A round fits one for each α, and adds to `lessons`."""
+    rows = min(max(_ROWS_A_LEAF * shape.max_leaves, _LEAST_ROWS), _MOST_CELLS // lessons[0].obs.shape[1])
     rounds = min(most_rounds, _ROUNDS_WITH_WEIGHTS if shape.has_weights else _ROUNDS)
     rounds = arena.affordable((1 - _RACE_SHARE) * steps / len(ALPHAS) / 2, most=rounds)
     end = arena.spent + steps
-    alphas, lessons, trees, means = list(ALPHAS), [first], [], []
+    alphas, trees, means = list(ALPHAS), [], []
     for done in range(rounds):
         seen = Lesson.joined(lessons)
         # Each tree gets another sample, so that the race has several structures to pick from.

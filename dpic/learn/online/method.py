@@ -18,7 +18,8 @@ _SHOWN_A_LEAF = 400
 _IMITATION_EPISODES = 300  # imitation gains the most from an episode, so a small budget goes to it first
 _PRUNING_SHARE = 0.3
 _EPISODES_A_PRUNED_LEAF = 120
-_FAR_AHEAD = 0.25  # standard deviations of the return
+_LARGE_ROUNDS = 6
+_FAR_BEHIND = 0.6  # standard deviations of the return
 _EPISODES_A_LINEAGE = 12_000
 _MOST_LINEAGES = 8
 _EPISODES_A_CYCLE = 4000
@@ -70,27 +71,27 @@ def _first_trees(arena: Arena, judge: Judge, first: Lesson, budget: float, stage
     steps = max(0.1 * budget, min(0.9 * budget, arena.cost(_IMITATION_EPISODES)))
     count = min(max(arena.affordable(budget) // _EPISODES_A_LINEAGE, 1), _MOST_LINEAGES)
     arena.announce("imitating the teacher")
-    trees = imitate(arena, judge, first, shape, steps, count, *(() if stages.rounds else (1,)))
+    lessons = [first]
+    trees = imitate(arena, judge, lessons, shape, steps, count, *(() if stages.rounds else (1,)))
     arena.best = trees[0]
     affordable = arena.affordable(_PRUNING_SHARE * budget) >= _EPISODES_A_PRUNED_LEAF * shape.max_leaves
-    if stages.pruning and affordable and not shape.has_weights:
+    if stages.pruning and affordable and not shape.has_weights and _is_far_behind(arena, judge, trees[0]):
         arena.announce("growing a large tree")
-        [large] = imitate(
-            arena, judge, first, replace(shape, max_leaves=3 * shape.max_leaves), steps / 2, 1, 10
+        larger = replace(shape, max_leaves=3 * shape.max_leaves)
+        [large] = imitate(arena, judge, lessons, larger, steps / 2, 1, _LARGE_ROUNDS)
+        arena.announce("pruning it by return")
+        arena.best = arena.challenge(
+            trees[0], [prune(arena, judge, large, _PRUNING_SHARE * budget)], steps / 3
         )
-        if _is_far_ahead(arena, large, trees[0], steps / 10):
-            arena.announce("pruning it by return")
-            trees = arena.race([prune(arena, judge, large, _PRUNING_SHARE * budget), trees[0]], steps / 5)
-            arena.best = trees[0]
+        return [arena.best]
     return trees
 
 
-def _is_far_ahead(arena: Arena, large: Body, small: Body, steps: float) -> bool:
-    """Whether a large tree knows something worth keeping. If not, the steps do more in the other stages."""
-    ahead, behind = (
-        part.returns for part in arena.play([large, small], arena.affordable(steps / 2, most=500))
-    )
-    return bool(ahead.mean() - behind.mean() > _FAR_AHEAD * ahead.std())
+def _is_far_behind(arena: Arena, judge: Judge, body: Body) -> bool:
+    """Whether a larger tree may know something worth keeping. If not, the steps do more in other stages."""
+    [played] = arena.play([body], arena.affordable(0.005 * arena.budget, most=200))
+    spread = min(judge.teacher_returns.std(), played.returns.std())
+    return bool(judge.teacher_returns.mean() - played.returns.mean() > _FAR_BEHIND * spread > 0)
 
 
 def _last_one_standing(

@@ -31,11 +31,11 @@ class Review:
 
 @dataclass(frozen=True, eq=False)
 class Judge:
-    """`ceiling` is the teacher's best return. A tree that never varies and never falls below it is done."""
+    """A tree is done if it reaches the target or, without one, the teacher's best return in every episode."""
 
     tutor: Tutor
     shape: Shape
-    ceiling: float
+    teacher_returns: np.ndarray
     target: float | None = None
 
     def review(self, arena: Arena, body: Body, count: int) -> Review:
@@ -64,7 +64,7 @@ class Judge:
             return False
         if self.target is not None:
             return bool(returns.mean() >= self.target)
-        return bool(returns.min() == returns.max() >= self.ceiling)
+        return bool(returns.min() == returns.max() >= self.teacher_returns.max())
 
     def _sure(self, returns: np.ndarray, most: int) -> bool:
         if self.target is None or returns.min() == returns.max() == self.target:

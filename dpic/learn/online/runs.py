@@ -161,7 +161,7 @@ def _run_at(
 
 def _by_default(arena: Arena, school: School, plan: Plan) -> dict[str, Any]:
     shown = watch(arena, school.tutor, plan.shape)
-    judge = Judge(school.tutor, plan.shape, float(shown.returns.max()), plan.target)
+    judge = Judge(school.tutor, plan.shape, shown.returns, plan.target)
     if school.examiner is not None:
         enough, proved = search_until_proved(arena, judge, shown, school.examiner, plan.stages)
         return {"enough": enough, "proved": proved}
