@@ -42,7 +42,8 @@ def interpreted(
     own_heads: tuple[int, ...] = (),
 ) -> Teacher:
     """A teacher from a function of rows, tried on `probes`. `hint` is what its source takes outputs to be."""
-    sample = forward(probes)
+    with np.errstate(all="ignore"):  # made-up observations may overflow where real ones do not
+        sample = forward(probes)
     width = sample.shape[1]
     heads = setting.options.heads or own_heads or (setting.actions.heads if setting.actions else ())
     meaning = setting.options.outputs or _meaning(name, sample, heads, hint, setting)
