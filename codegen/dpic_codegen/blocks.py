@@ -10,14 +10,13 @@ from dpic_codegen.branches import branches, split_tests
 from dpic_codegen.graph import Graph
 from dpic_codegen.writer import Lines, Writer
 
-_BLOCK = 6
 _LIKELY = 0.75
 
 
-def finder(w: Writer, graph: Graph, suffix: str = "") -> str:
-    """Define `find_leaf(obs)`. Past the branches it goes on with `step`, which must be defined."""
+def finder(w: Writer, graph: Graph, suffix: str = "", block: int = 6) -> str:
+    """Define `find_leaf(obs)`, with up to `block` splits a block. A large tree needs `step` to be defined."""
     test = split_tests(w, graph)
-    blocks, cold = _frontier(graph, w.syntax["most_branches"])
+    blocks, cold = _frontier(graph, w.syntax["most_branches"], block)
     ends: dict[int, Lines] = {node: [w.returning(f"{w.private('walk')}(obs, {node})")] for node in cold}
     if cold:
         count, step = len(graph.splits), w.assign("node", f"{w.private('step')}(obs, node)")
@@ -50,7 +49,7 @@ def finder(w: Writer, graph: Graph, suffix: str = "") -> str:
     return w.function(f"find_leaf{suffix}", "index", [w.obs], body)
 
 
-def _frontier(graph: Graph, budget: int) -> tuple[list[int], list[int]]:
+def _frontier(graph: Graph, budget: int, block: int) -> tuple[list[int], list[int]]:
     """The splits where blocks start, and those where the budget of branches ends. The busiest come first."""
     blocks, cold, pending = set(), set(), [(-1.0, 0)] * bool(graph.splits)
     shared = graph.size() > budget and graph.size() > len(graph.splits)
@@ -59,7 +58,7 @@ def _frontier(graph: Graph, budget: int) -> tuple[list[int], list[int]]:
         split = graph.splits[node]
         if budget <= 0 or shared:
             cold.add(node)
-        elif graph.size(node) <= _BLOCK:
+        elif graph.size(node) <= block:
             blocks.add(node)
             budget -= graph.size(node)
         else:

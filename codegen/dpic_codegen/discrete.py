@@ -23,6 +23,7 @@ def outcomes(w: Writer, body: DiscreteTree, told_apart: Sequence[int] | None) ->
     policy = w.policy
     if policy.guards:
         return _shielded_outcomes(w, body, told_apart)
+    choices: list[Choice]
     if len(policy.heads) == 1 and told_apart is None:
         codes, choices = body.action[:, 0].tolist(), [(index,) for index in range(len(policy.heads[0]))]
     else:
@@ -68,9 +69,9 @@ def _shielded_outcomes(w: Writer, body: DiscreteTree, told_apart: Sequence[int] 
 
 def from_scores(w: Writer, kind: str) -> Lines:
     """The rest of `act`, once `scores` of a kind are known."""
-    heads, lines, best = w.policy.heads, [], []
-    for head, columns in zip(heads, w.policy.columns, strict=True):
-        best.append(name := f"best_{len(best)}" if len(heads) > 1 else "best")
+    heads, lines = w.policy.heads, []
+    best = [f"best_{k}" for k in range(len(heads))] if heads[1:] else ["best"]
+    for head, columns, name in zip(heads, w.policy.columns, best, strict=True):
         rival, leader = (w.at("scores", scaled(index, 1, columns.start)) for index in ("k", name))
         lines.append(w.declare("index", name, 0, "variable"))
         lines += w.loop("k", len(head), w.when(f"{rival} > {leader}", [w.assign(name, "k")]))

@@ -66,7 +66,11 @@ def define_vectors(w: Writer, graph: Graph) -> bool:
     if sum(widths) > 32:
         return False
     thresholds = keys_of(w, [split.threshold for split in splits])
-    tables = {"thresholds": hexadecimal(thresholds), "links": hexadecimal(links), "levels": levels}
+    tables: dict[str, Sequence[object]] = {
+        "thresholds": hexadecimal(thresholds),
+        "links": hexadecimal(links),
+        "levels": levels,
+    }
     listed = {name: w.listed(items) for name, items in tables.items()}
     fragment(w, "vectors", **listed, count=len(splits), widths=widths, leaves=leaves)
     return True

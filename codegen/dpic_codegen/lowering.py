@@ -58,7 +58,7 @@ def _fit_branches(w: Writer, graphs: Sequence[Graph]) -> bool:
 def _tree(w: Writer, body: DiscreteTree | ContinuousTree, optimize: str, with_scores: bool) -> Program:
     merits = _merits(w, body) if with_scores else None
     if isinstance(body, DiscreteTree):
-        outcomes = discrete.outcomes(w, body, merits and numbered(merits)[0])
+        outcomes = discrete.outcomes(w, body, numbered(merits)[0] if merits else None)
     else:
         outcomes = continuous.outcomes(w, body)
     graph = graph_of(body.tree, outcomes.codes)
@@ -128,7 +128,8 @@ def _quickest_adding(w: Writer, ensemble: Ensemble, graphs: Sequence[Graph]) -> 
     if masks.work(graphs) < _WORK_A_BRANCH * sum(graph.mean_depth for graph in graphs):
         return masks.adding(w, ensemble, graphs)
     if _fit_branches(w, graphs):
-        leaves = [blocks.finder(w, graph, f"_{k}") + "(obs)" for k, graph in enumerate(graphs)]
+        # Smaller blocks than one tree's, since many trees share the caches.
+        leaves = [blocks.finder(w, graph, f"_{k}", block=4) + "(obs)" for k, graph in enumerate(graphs)]
         return ensembles.one_by_one(w, ensemble, leaves)
     return _by_steps(w, ensemble, graphs)
 

@@ -3,6 +3,7 @@
 import re
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from dpic.policy.bodies import Ensemble
 from dpic.policy.errors import DpicError, suggestion
@@ -76,7 +77,7 @@ def generate(policy: Policy, options: Options, own: Path | None = None) -> tuple
     return code, render("c", "header.j2", own, **context) if options.target == "c" else None
 
 
-def interface(w: Writer, options: Options) -> dict[str, object]:
+def interface(w: Writer, options: Options) -> dict[str, Any]:
     """What a template must know to declare or to call the entry points."""
     policy, body = w.policy, w.policy.body
     if isinstance(body, Ensemble):

@@ -8,9 +8,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,16 +60,16 @@ def wrong_rows(probes: Probes, answers: Rows) -> NDArray[np.int64]:
     return np.flatnonzero((answers != expected).any(axis=1))
 
 
-def _changes(job: Job) -> NDArray[np.void]:
+def _changes(job: Job) -> NDArray[Any]:
     """Pairs of doubles. C gets a float32 as it is: a cast under the user's flags might flush it."""
     is_single = job.options.target == "c" and job.policy.inputs.precision == "float32"
-    layout = {"names": ["index", "value"], "formats": ["<f8", "<f4" if is_single else "<f8"], "itemsize": 16}
-    changes = np.zeros(len(job.probes.changed), dtype=np.dtype(layout))  # type: ignore[call-overload]
+    value = [("value", "<f4"), ("unused", "<f4")] if is_single else [("value", "<f8")]
+    changes = np.zeros(len(job.probes.changed), dtype=[("index", "<f8"), *value])
     changes["index"], changes["value"] = job.probes.changed, job.probes.values
     return changes
 
 
-def _base64_in(folder: Path) -> object:
+def _base64_in(folder: Path) -> Callable[[str], str]:
     return lambda name: base64.b64encode((folder / name).read_bytes()).decode()
 
 

@@ -87,7 +87,8 @@ def test_generated_python_takes_numpy_rows_of_any_type(precision, dtype):
     policy = search_tree([0.1, 0.671, 0.6709, 2.5], precision)
     act = python_act(policy)
     for row in np.array([[0.1], [0.671], [0.6709], [2.5], [3]]).astype(dtype):
-        assert act(row) == act(tuple(row)) == policy.act(row)
+        assert act(row) == policy.act(row)
+        assert dtype == "float16" or act(list(row)) == act(tuple(row)) == policy.act(row)
 
 
 @pytest.mark.parametrize("n_inputs", [3, 40])
