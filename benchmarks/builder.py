@@ -3,7 +3,7 @@
 `DpicTree(max_leaves=64).fit(X, Q)` beside scikit-learn's `DecisionTreeClassifier(max_leaf_nodes=64)`, which
 is given the best actions. Q comes from a random network on normal inputs of unequal importance. Times are
 the best of several runs, but for scikit-learn's one run on the large case. Cost is the mean Q lost against
-the best action on the training samples. The exact search grows by dpic's criterion, but tries every
+the best action on the training samples. The exact search is dpic's own, but tries every
 threshold of every input. Memory is the peak of what NumPy holds during the fit, X and Q included, over the
 size of X and Q.
 """
@@ -17,14 +17,10 @@ import numpy as np
 from numba import config
 
 from benchmarks.harness import best_seconds, table
-from dpic.learn import editing
-from dpic.learn.costs import advantage_costs
 from dpic.learn.criteria import Statistics
-from dpic.learn.cuts import Offer, best_cut
-from dpic.learn.draft import Node, Split
+from dpic.learn.cuts import AxisSearch, Offer, best_cut
+from dpic.learn.draft import Split
 from dpic.learn.estimator import DpicTree
-from dpic.learn.goals import DEFAULT_CRITERION, Costs
-from dpic.learn.splitting import Problem
 from dpic.policy.expression import Input
 
 LEAVES = 64
@@ -50,10 +46,11 @@ def exact_offer(obs: np.ndarray, stats: Statistics, rows: np.ndarray) -> Offer:
 
 
 def exact_cost(obs: np.ndarray, q: np.ndarray) -> float:
-    problem = Problem(obs, Costs(advantage_costs(q), q.shape[1:]))
-    offer, root = partial(exact_offer, obs, problem.goal.statistics(DEFAULT_CRITERION)), Node()
-    editing.grow(root, problem, lambda parts, parent: [offer(rows) for rows in parts], LEAVES)
-    return editing.total_loss(root, problem) / len(obs)
+    def offers(search: AxisSearch, parts: list[np.ndarray], parent: Offer | None) -> list[Offer]:
+        return [exact_offer(search.obs, search.stats, rows) for rows in parts]
+
+    with mock.patch.object(AxisSearch, "offers", offers):
+        return -DpicTree(LEAVES).fit(obs, q).score(obs, q)
 
 
 def memory_ratio(obs: np.ndarray, q: np.ndarray) -> float:

@@ -1,6 +1,7 @@
 """The offline learner as a scikit-learn estimator."""
 
 from collections.abc import Sequence
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -18,6 +19,8 @@ from dpic.policy.actions import Head, Inputs
 from dpic.policy.errors import DpicError
 from dpic.policy.policy import Policy
 
+_VALUES_A_LEAF = 2000
+
 
 class DpicTree(ClassifierMixin, BaseEstimator):
     """A decision tree that chooses actions so as to lose little value.
@@ -33,7 +36,7 @@ class DpicTree(ClassifierMixin, BaseEstimator):
     value : a state's value, from which costs are measured: "max" of Q, or "soft", its log-sum-exp.
     alpha : added to the cost of every action but the best, in the units of Q.
     splits : "axis" tests one input, "linear" a weighted sum of up to four.
-    refine : also grow past the budget, prune and re-optimise each node. Slower, for a lower cost.
+    refine : also re-optimise each node with the rest fixed, in a few cycles. Slower, for a lower cost.
     heads : the number of actions in each head, where Q holds several heads side by side.
     min_samples_leaf : the fewest samples that a new split may leave on either side.
 
@@ -81,7 +84,7 @@ class DpicTree(ClassifierMixin, BaseEstimator):
         weight = None if sample_weight is None else np.asarray(sample_weight)
         goal = Costs(costs, tuple(map(len, classes)), weight)
         options: dict[str, Any] = {"splits": self.splits, "criterion": self.criterion}
-        learn = fitting.fit if self.refine else fitting.grow
+        learn = fitting.fit if self.refine else partial(fitting.grow, spare=self._spare_leaves(obs))
         body = learn(obs, goal, self.max_leaves, min_leaf=self.min_samples_leaf, **options)
 
         names = getattr(self, "feature_names_in_", None)
@@ -113,6 +116,14 @@ class DpicTree(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+    def _spare_leaves(self, obs: np.ndarray) -> int:
+        """Growing past the budget lowers the cost, and beside enough data takes little time.
+
+        The paper's criteria stay greedy, as it has them.
+        """
+        ample = obs.size >= _VALUES_A_LEAF * self.max_leaves
+        return self.max_leaves // 2 if ample and self.criterion == DEFAULT_CRITERION else 0
 
     def _decisions(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self, "policy_")

@@ -70,11 +70,14 @@ def grow(
     splits: str = "axis",
     criterion: str = DEFAULT_CRITERION,
     min_leaf: int = 1,
+    spare: int = 0,
 ) -> Body:
-    """Best-first growth alone. Splits that change no action are then merged."""
+    """Best-first growth, `spare` leaves past the budget and pruned back. Idle splits are then merged."""
     problem = Problem(obs, goal, splits, min_leaf)
     root = _single_leaf(problem)
-    editing.grow(root, problem, problem.finder(criterion), max_leaves)
+    editing.grow(root, problem, problem.finder(criterion), max_leaves + spare)
+    if spare:
+        editing.prune(root, problem, max_leaves)
     editing.tidy(root, problem)
     return _finished(root, problem)
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from dpic.learn.criteria import LANES, kernel
@@ -70,6 +71,22 @@ def _add_lanes(context: Any, sums: Any, to: Any, stats: Any, at: Any) -> Any:
     return types.void(sums, types.intp, stats, types.intp), generate
 
 
+@intrinsic
+def _prefetch(context: Any, values: Any, at: Any) -> Any:
+    """Start loading `values.flat[at]` into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        address = builder.bitcast(builder.gep(array.data, [arguments[1]]), cgutils.voidptr_t)
+        hints = [cgutils.int32_t(hint) for hint in (0, 3, 1)]  # to be read, soon, as data
+        shape = ir.FunctionType(ir.VoidType(), [value.type for value in (address, *hints)])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0"), [address, *hints]
+        )
+
+    return types.void(values, types.intp), generate
+
+
 @kernel
 def add_samples(codes: np.ndarray, stats: np.ndarray, rows: np.ndarray, first: int, sums: np.ndarray) -> None:
     """Add `stats[row]`, for each of `rows`, to `sums[i, codes[row, first + i]]`, for every i.
@@ -78,7 +95,11 @@ def add_samples(codes: np.ndarray, stats: np.ndarray, rows: np.ndarray, first: i
     """
     inputs, bins, width = sums.shape
     for position in range(len(rows)):
-        row = rows[position]
+        row, ahead = rows[position], rows[min(position + 8, len(rows) - 1)]  # a leaf's rows lie far apart
+        _prefetch(codes, ahead * codes.shape[1] + first)
+        _prefetch(codes, ahead * codes.shape[1] + first + inputs - 1)
+        _prefetch(stats, ahead * width)
+        _prefetch(stats, ahead * width + width - 1)
         for lane in range(0, width, LANES):
             for index in range(inputs):
                 code = codes[np.uint64(row), np.uint64(first + index)]

@@ -30,6 +30,12 @@ def test_it_loses_less_value_than_cloning_and_still_less_when_refined():
     assert cloning < greedy < refined < 0
 
 
+def test_with_ample_data_no_leaf_of_the_budget_goes_unused():
+    obs = rng.normal(size=(8000, 8))
+    q = np.tanh(obs @ rng.normal(size=(8, 11)))
+    assert dpic.DpicTree(32).fit(obs, q).policy_.n_leaves == 32
+
+
 def test_a_grid_search_takes_q_values():
     search = GridSearchCV(dpic.DpicTree(), {"max_leaves": [1, 16]}, cv=2).fit(X, Q)
     assert search.best_params_ == {"max_leaves": 16}
