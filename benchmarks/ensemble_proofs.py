@@ -1,13 +1,15 @@
 """Proving rules of ensembles.
 
 LightGBM is fitted to a noisy teacher with 3 actions: 100 trees an action, of 31 leaves. A rule says that an
-action is never taken within a cube of inputs, around a state where the teacher thinks that action the worst.
-For each of three states, five cubes close in on the size at which the rule stops holding, where it is hardest.
+action is never taken within a cube of inputs, around a state where the teacher thinks that action the
+worst. For each of three states, five cubes close in on the size at which the rule stops holding, where it
+is hardest.
 
-The peer is Veritas (`dtai-veritas`), asked to maximise that action's lead over the best other, to drop states
-that cannot lead, and to stop at its first solution. For each rule it gets the better time of two settings, and
-is stopped after 3 s, which then count as its time. Its time is its search alone. dpic's is the rule's part of
-one `dpic.verify` of all 15, with the set-up shared out and the kernel already compiled. Times are CPU time.
+The peer is Veritas (`dtai-veritas`), asked to maximise that action's lead over the best other, to drop
+states that cannot lead, and to stop at its first solution. For each rule it gets the better time of two
+settings, and is stopped after 3 s, which then count as its time. Its time is its search alone. dpic's is
+the rule's part of one `dpic.verify` of all 15, with the set-up shared out and the kernel already compiled.
+Times are CPU time.
 """
 
 import time
@@ -108,6 +110,6 @@ def measure() -> str:
             )
     header = ["Inputs", "Verifier", "Proved", "Violated", "Stopped", "Geometric mean", "Slowest"]
     return (
-        f"{table(header, rows)}\n\nVeritas takes {geometric_mean(ratios):.1f}× dpic's time in the geometric mean, "
-        f"and from {min(ratios):.2g}× to {max(ratios):.0f}× on single rules."
+        f"{table(header, rows)}\n\nVeritas takes {geometric_mean(ratios):.1f}× dpic's time in the "
+        f"geometric mean, and from {min(ratios):.2g}× to {max(ratios):.0f}× on single rules."
     )

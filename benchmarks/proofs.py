@@ -1,13 +1,13 @@
 """Proving rules of trees.
 
-A tree on 200 inputs with 11 actions is fitted to a noisy teacher. There are 64 rules, one for each radar beam:
-never steer toward a beam that reads under 2. The fitted tree breaks them all; they hold once it is shielded,
-or once 64 more splits test the beams first. The linear rules also take off half the speed.
+A tree on 200 inputs with 11 actions is fitted to a noisy teacher. There are 64 rules, one for each radar
+beam: never steer toward a beam that reads under 2. The fitted tree breaks them all; they hold once it is
+shielded, or once 64 more splits test the beams first. The linear rules also take off half the speed.
 
 Each time runs from a loaded policy and a rule file to the verdicts, and is CPU time. dpic's is all of
-`dpic.verify`. The whole-tree baseline is `--engine z3` on every 16th rule, and its time is multiplied by 16.
-The incremental baseline gives one Z3 solver the same encoding once, and checks each rule as an assumption; it
-does not test for vacuity, count leaves, or replay and word its counterexamples.
+`dpic.verify`. The whole-tree baseline is `--engine z3` on every 16th rule, and its time is multiplied by
+16. The incremental baseline gives one Z3 solver the same encoding once, and checks each rule as an
+assumption; it does not test for vacuity, count leaves, or replay and word its counterexamples.
 """
 
 import resource
@@ -136,8 +136,8 @@ def whole_process(policy: Policy, rules: Path) -> str:
     assert runs["verify"]().returncode == 1
     own, other = best_seconds(runs, 5, children_seconds).values()
     return (
-        f"The whole `dpic verify` process on the first row takes {own:.2f} s, which is {own / other:.2f} of the "
-        f"{other:.2f} s that `import sklearn.tree` takes."
+        f"The whole `dpic verify` process on the first row takes {own:.2f} s, which is {own / other:.2f} "
+        f"of the {other:.2f} s that `import sklearn.tree` takes."
     )
 
 

@@ -19,8 +19,8 @@ def read(tmp_path):
 
 def test_loops_give_a_named_rule_a_round(read):
     loop = "for = \"i in BEAMS for side in ['left', 'right'] if i < 2\""
-    text = f'[constants]\nBEAMS = [0, 1, 5]\n\n[[rule]]\nname = "beam {{i}}"\n{loop}\nrequire = "steer != side"\n'
-    rules = bind(read(text), POLICY).rules
+    text = f'[[rule]]\nname = "beam {{i}}"\n{loop}\nrequire = "steer != side"\n'
+    rules = bind(read(f"[constants]\nBEAMS = [0, 1, 5]\n\n{text}"), POLICY).rules
     assert [rule.name for rule in rules] == [
         f"beam {i} (side = {side})" for i in (0, 1) for side in ("left", "right")
     ]

@@ -24,7 +24,7 @@ from dpic_verify.outputs import OutputChoices
 from dpic_verify.solver import Solver
 from dpic_verify.subject import Clock, Point, Subject, Undecided
 
-_SEARCHES_TO_COUNT = 256  # what a prover spends, over all its conditions, on leaves after the first
+_SEARCHES_TO_COUNT = 128  # what a prover spends, over all its conditions, on leaves after the first
 
 
 @dataclass(frozen=True)

@@ -27,8 +27,9 @@ from dpic.policy.policy import Policy
 from dpic.policy.progress import Progress
 from dpic.policy.spans import Span, finite
 from dpic_verify.choices import TooEntangled, grouped
-from dpic_verify.cubes import cubes, meet, point_in
+from dpic_verify.cubes import cubes, meet
 from dpic_verify.formulas import YES
+from dpic_verify.points import point_in
 from dpic_verify.provers import BoxProver
 from dpic_verify.subject import Point, Undecided
 

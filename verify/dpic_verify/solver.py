@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 
 from dpic.policy import expression as ex
 from dpic.policy.boxes import Box
-from dpic_verify.cubes import Cube, cubes, guess, meet
+from dpic_verify.cubes import Cube, cubes, meet
 from dpic_verify.formulas import Every, Formula, Test, Within, actions_read, every, literals
+from dpic_verify.points import guess
 from dpic_verify.subject import Clock, Point, Score, Subject, Undecided
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -33,11 +33,12 @@ class Judge:
         frequency, real = self._frequency(rule)
         if real and not finding:
             verdict, finding, reason = "violated", Finding(real), ""
-        violation = finding and self._violation(finding.point)
         blind = self._dead_sensors(rule) if verdict == "proved" else ()
-        details = [reason] if reason else []
-        if finding and violation:
-            details += self._violation_lines(rule, finding, violation)
+        details, violation = [reason] if reason else [], None
+        if finding:
+            decision = self.policy.decide(finding.point)
+            violation = self._violation(finding.point, decision)
+            details += self._violation_lines(rule, finding, violation.path, decision)
         if blind:
             details.append(f"NaN in {listed(blind)} can switch `when` off; isnan() would cover that")
         if frequency:
@@ -48,7 +49,7 @@ class Judge:
             counterexample=violation,
             details=tuple(details),
             line=rule.line,
-            leaves=finding and finding.leaves,
+            leaves=finding.leaves if finding else None,
             all_leaves_counted=bool(finding and finding.all_counted),
             dead_sensors=blind,
             data=frequency,
@@ -66,16 +67,18 @@ class Judge:
         except Undecided as error:
             return "unknown", None, str(error)
 
-    def _violation(self, point: Point) -> Violation:
+    def _violation(self, point: Point, decision: tuple[Any, ...]) -> Violation:
         path, leaf = self.phrases.path(point)
-        return Violation(input=tuple(point), action=self.policy.act(point), path=path, leaf=leaf)
+        return Violation(input=tuple(point), action=self.policy.action_of(decision), path=path, leaf=leaf)
 
-    def _violation_lines(self, rule: Rule, finding: Finding, violation: Violation) -> Iterator[str]:
+    def _violation_lines(
+        self, rule: Rule, finding: Finding, path: Sequence[str], decision: Any
+    ) -> Iterator[str]:
         policy, point = self.policy, finding.point
         yield f"input   {self.phrases.input(point, set(inputs_read(rule.violation)))}"
-        if violation.path:
-            yield f"path    {', '.join(violation.path)}"
-        yield f"action  {self.phrases.action(point)}"
+        if path:
+            yield f"path    {', '.join(path)}"
+        yield f"action  {', '.join(self.phrases.decision(decision))}"
         if acting := [part.rule for part in (*policy.guards, *policy.clamps) if ex.holds(part.when, point)]:
             yield f"shield  {listed(list(map(repr, dict.fromkeys(acting))))}"
         if finding.leaves:

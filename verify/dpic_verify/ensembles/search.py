@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from dpic_verify.formulas import actions_read, inputs_read
 from dpic_verify.subject import Clock, Point, Subject, Undecided
 
 _SPLITS_BETWEEN_PAUSES = 30_000_000
+_NUMBERS_KEPT = 4_000_000
 
 Contest = tuple[ex.Value, ex.Value, bool]
 """The side that must win, the other, and whether a tie loses. A side is a `Score` or a `Number`."""
@@ -64,6 +65,7 @@ class Ensembles:
         self.cut_input, self.cut = term[order][is_new], threshold[order][is_new]
         self.forest = kernel.Forest(splits, len(self.cut))
         self._side = cache(self._new_side)
+        self._goal = lru_cache(1 + _NUMBERS_KEPT // (self.n_nodes * len(subject.slots)))(self._new_goal)
 
     def find(self, cube: Cube, find_rest: Callable[[Cube], Point | None]) -> Point | None:
         """A point of the cube. `find_rest` gives one of a cube with no scores in it.
@@ -77,7 +79,7 @@ class Ensembles:
             return find_rest(cube)
         if rest and not _may_have_point(find_rest, Cube(cube.box, rest)):
             return None
-        goal, roots = self._goal(contests)
+        goal, roots = self._goal(tuple(contests))
         unseen = {index for atom in rest for index in inputs_read(atom)}
         unseen |= {index for index, span in cube.box.items() if span.gaps}
         pending, doubt = [cube.box], None
@@ -108,7 +110,7 @@ class Ensembles:
         body = policy.body
         return _Side(score, body.base[column], body.divisor[column], body.precision == "float32")
 
-    def _goal(self, contests: Sequence[Contest]) -> tuple[kernel.Contests, Any]:
+    def _new_goal(self, contests: Sequence[Contest]) -> tuple[kernel.Contests, Any]:
         """The contests as arrays, and the roots of the trees that have a say in them."""
         sides = [self._side(side) for contest in contests for side in contest[:2]]
         score, base, divisor, is_float32 = (

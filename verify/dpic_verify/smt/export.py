@@ -9,9 +9,9 @@ from dpic.policy import expression as ex
 from dpic.policy.rules import Rule
 from dpic_verify.provers import Prover
 from dpic_verify.results import Result
+from dpic_verify.smt.encoder import Encoder
 from dpic_verify.smt.floats import Floats
 from dpic_verify.smt.reals import Reals
-from dpic_verify.smt.search import encoded
 from dpic_verify.smt.z3_solver import solve
 from dpic_verify.subject import Undecided
 
@@ -28,11 +28,12 @@ def smt_file(prover: Prover, rules: Sequence[Rule], results: Sequence[Result]) -
 
 def _script(prover: Prover, rule: Rule, result: Result) -> str:
     """Over the reals, unless that leaves open a rule that was not found violated."""
-    question = prover.subject, ex.AllOf((prover.assume, rule.violation)), prover.assumed_box
-    reals = encoded(Reals, *question)
+    goal, subject = ex.AllOf((prover.assume, rule.violation)), prover.subject
+    Encoder(subject, reals := Reals(subject.precision, prover.assumed_box)).require(goal)
     if result.verdict != "violated" and not reals.is_exact:
         prover.clock.restart()
         with suppress(Undecided):
-            if solve(reals.text(), reals.logic, prover.clock) is not None:
-                return encoded(Floats, *question).text()
+            if solve(reals, prover.clock) is not None:
+                Encoder(subject, floats := Floats(subject.precision, {})).require(goal)
+                return floats.text()
     return reals.text()

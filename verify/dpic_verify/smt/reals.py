@@ -19,7 +19,6 @@ from dpic.policy.spans import ANYTHING, finite, step
 from dpic_verify.smt.script import Model, Script, all_of, any_of, negated
 
 _INFINITY = 2**1200  # beyond any product of a double and a float32
-_MARGIN = 2.0**-22  # four times what rounding an input to float32 can move it, relative to its size
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Real:
 
 
 @lru_cache(maxsize=4096)
-def _exactly(number: float | Fraction) -> str:
+def exactly(number: float | Fraction) -> str:
     """Never a printed decimal, which is another number."""
     fraction = Fraction(_INFINITY if abs(number) == math.inf else abs(number))
     text = f"{fraction.numerator}.0"
@@ -49,7 +48,6 @@ class Reals(Script[Real]):
         self.computed_with: dict[int, Real] = {}  # the inputs that are more than compared with constants
         self._limits: dict[int, set[float]] = {}
         self._rounded: dict[tuple[str, Precision], str] = {}
-        self._margins: list[str] = []
 
     @property
     def is_exact(self) -> bool:
@@ -70,20 +68,23 @@ class Reals(Script[Real]):
 
     def input(self, index: int) -> Real:
         if index not in self.computed_with:
-            name, span = self.declare(f"x{index}", "Real"), self.box.get(index, ANYTHING)
-            nan, bound = self.input_is_nan(index), max(abs(span.low), abs(span.high))
+            name, nan, bound = self.declare(f"x{index}", "Real"), self.input_is_nan(index), self._bound(index)
             self.computed_with[index] = Real(name, nan, bound, 1.0, self.precision == "float32")
             self.require(self._within(name, self._constant(bound)))
             for limit in sorted({-math.inf, finite(self.precision).high, *self._limits.get(index, ())}):
                 self._exclude_gap(index, limit)
         return self.computed_with[index]
 
+    def _bound(self, index: int) -> float:
+        span = self.box.get(index, ANYTHING)
+        return max(abs(span.low), abs(span.high))
+
     def _exclude_gap(self, index: int, limit: float) -> None:
         following = self._constant(step(limit, 1, self.precision))
         self.require(f"(or (<= x{index} {self._constant(limit)}) (>= x{index} {following}))")
 
     def _constant(self, number: float | Fraction) -> str:
-        text = _exactly(number)
+        text = exactly(number)
         return text if len(text) < 60 else self.define("Real", text if text[0] == "(" else f"(/ {text} 1.0)")
 
     def _within(self, term: str, size: str) -> str:
@@ -105,18 +106,6 @@ class Reals(Script[Real]):
                     self.require(f"(=> {before} {after})")
         comparison = f"({operator.replace('==', '=')} {left.value} {right.value})"
         return all_of([negated(left.nan), negated(right.nan), comparison])
-
-    def test(self, operator: str, left: Real, right: Real) -> str:
-        if operator != "==" and 0 < (margin := _MARGIN * (left.gain + right.gain)) < math.inf:
-            gap = f"(* {_exactly(2.0 ** math.ceil(math.log2(margin)))} size)"
-            self._margins.append(negated(self._within(f"(- {left.value} {right.value})", gap)))
-        return self.compare(operator, left, right)
-
-    def robustly(self, size: float) -> str:
-        """More text that keeps inputs within a size, and far enough from every test to survive rounding."""
-        small = (all_of([negated(x.nan), self._within(x.value, "size")]) for x in self.computed_with.values())
-        conditions = f"(<= 1.0 size {_exactly(size)})", *small, *self._margins
-        return f"(declare-const size Real)\n(assert {all_of(conditions)})\n"
 
     def choose(self, condition: str, then: Real, otherwise: Real) -> Real:
         if then == otherwise:
@@ -147,12 +136,12 @@ class Reals(Script[Real]):
         up, down = (self._is(term, math.copysign(math.inf, sign * weight)) for sign in (1, -1))
         if weight == 0:
             return replace(self.number(0.0), nan=self.define("Bool", any_of([term.nan, up, down])))
-        exact = self._unless_infinite(up, down, f"(* {_exactly(weight)} {term.value})")
+        exact = self._unless_infinite(up, down, f"(* {exactly(weight)} {term.value})")
         product = Real(exact, term.nan, _raised(abs(weight) * term.bound), abs(weight) * term.gain)
         return product if term.is_float32 else self._round(product, "float64", True)
 
     def divide(self, term: Real, divisor: float) -> Real:
-        exact = f"(* {_exactly(1 / Fraction(divisor))} {term.value})"
+        exact = f"(* {exactly(1 / Fraction(divisor))} {term.value})"
         return self._round(Real(exact, term.nan, term.bound, term.gain), "float64", True)
 
     def to_float32(self, term: Real) -> Real:
@@ -184,7 +173,7 @@ class Reals(Script[Real]):
             Fraction(float(limits.smallest_subnormal)) * may_underflow,
         )
         error = f"(- {result} {exact})"
-        up, down = (f"(+ (* {_exactly(sign * unit)} {exact}) {self._constant(tiny)})" for sign in (1, -1))
+        up, down = (f"(+ (* {exactly(sign * unit)} {exact}) {self._constant(tiny)})" for sign in (1, -1))
         positive = f"(and (>= {result} 0.0) {self._within(error, up)})"
         negative = f"(and (<= {result} 0.0) {self._within(error, down)})"
         near = f"(and (=> (>= {exact} 0.0) {positive}) (=> (<= {exact} 0.0) {negative}))"

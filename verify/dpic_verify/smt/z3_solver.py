@@ -9,16 +9,16 @@ from typing import Any
 
 import z3
 
-from dpic_verify.smt.script import Model
+from dpic_verify.smt.script import Model, Script
 from dpic_verify.subject import Clock, Undecided
 
 _MOST_MILLISECONDS = 2**31
 
 
-def solve(text: str, logic: str, clock: Clock) -> Model | None:
+def solve(script: Script[Any], clock: Clock) -> Model | None:
     """The constants' values in a model of a script, or None if it has none."""
-    solver = z3.SolverFor(logic) if logic == "QF_FP" else z3.SimpleSolver()
-    solver.from_string(text)
+    solver = z3.SolverFor(script.logic) if script.logic == "QF_FP" else z3.SimpleSolver()
+    solver.from_string(script.text())
     solver.set(timeout=math.ceil(min(1000 * clock.left() + 1, _MOST_MILLISECONDS)))
     answer = solver.check()
     if answer == z3.unsat:
