@@ -42,7 +42,7 @@ class Autopilot(gymnasium.Env[np.ndarray, Any]):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": round(1 / world.STEP)}  # noqa: RUF012
     input_names = tuple(INPUTS)
-    action_names = dict.fromkeys(("steer", "throttle"), tuple(map(str, NOTCHES)))  # noqa: RUF012
+    action_names = dict.fromkeys(("steer", "throttle"), tuple(map(str, NOTCHES)))
 
     def __init__(self, render_mode: str | None = None) -> None:
         self.render_mode = render_mode
