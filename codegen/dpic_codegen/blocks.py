@@ -38,12 +38,11 @@ def finder(w: Writer, graph: Graph, suffix: str = "", block: int = 6) -> str:
 
     def hinted(node: int) -> str:
         split = graph.splits[node]
-        shares = (
-            (split.right_share, split.left_share) if split.nan_left else (split.left_share, split.right_share)
-        )
+        shares = split.left_share, split.right_share
         if max(shares) <= _LIKELY * sum(shares):
             return test(node)
-        return w.syntax("expect", PREFIX=w.prefix.upper(), test=test(node), value=int(shares[0] > shares[1]))
+        holds = (split.left_share > split.right_share) != split.nan_left
+        return w.syntax("expect", PREFIX=w.prefix.upper(), test=test(node), value=int(holds))
 
     body = branches(w, graph, lambda code: [w.returning(code)], ends=ends, test=hinted)
     return w.function(f"find_leaf{suffix}", "index", [w.obs], body)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from dpic.policy.expression import Input, Sum
+from dpic.policy.expression import Sum
 from dpic.policy.floats import shortest
 from dpic_codegen import expressions
 from dpic_codegen.graph import Graph, Split
@@ -52,9 +52,8 @@ def branches(
     syntax, lines = w.syntax, []
     test = test or split_tests(w, graph, unpacked)
     noted = len(graph.splits) <= _MOST_NOTED
-    pending: list[tuple[int | str, str, str]] = [
-        (graph.root, "", "if")
-    ]  # a node or a line, its margin, its form
+    # A node or a finished line, its margin, and whether a split opens with "if" or with "elif".
+    pending: list[tuple[int | str, str, str]] = [(graph.root, "", "if")]
     while pending:
         node, margin, form = pending.pop()
         if isinstance(node, str):
@@ -66,12 +65,8 @@ def branches(
             (first, second), note = split.sides, _note(w, split) if noted else ""
             if returns and graph.height(node) > MOST_NESTED:
                 if graph.size(first) > graph.size(second):
-                    first, second, text, note = (
-                        second,
-                        first,
-                        syntax("not", test=text),
-                        note and f"not {note}",
-                    )
+                    first, second = second, first
+                    text, note = syntax("not", test=text), note and f"not {note}"
                 pending += [(second, margin, "if"), (syntax("end"), margin, "")]
             elif second >= 0 and second not in ends:
                 pending.append((second, margin, "elif"))
@@ -87,12 +82,7 @@ def _note(w: Writer, split: Split) -> str:
     names, precision = w.policy.inputs.names, w.policy.inputs.precision
     operator = ">" if split.nan_left else "<="
     if isinstance(split.term, Sum):
-        terms = (
-            f"{shortest(weight, 'float32')} {names[part.index]}"
-            for weight, part in zip(split.term.weights, split.term.parts, strict=True)
-            if isinstance(part, Input)
-        )
-        return f"{' + '.join(terms)} {operator} {split.threshold}"
+        return f"{w.printer.value(split.term)} {operator} {split.threshold}"
     if names[split.term] == f"x[{split.term}]" and (w.syntax["typed"] or precision == "float64"):
         return ""
     return f"{names[split.term]} {operator} {shortest(split.threshold, precision)}"

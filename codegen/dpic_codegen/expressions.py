@@ -47,9 +47,8 @@ def product(w: Writer, weight: str, part: str, is_input: bool = True) -> str:
 
 def input_bounds(w: Writer, thresholds: Sequence[float]) -> list[float]:
     """What `<=` and `>` compare an input with. Where a float32 arrives as a double, it is not yet rounded."""
-    return (
-        upper_edges(thresholds).tolist() if w.real == "float" and not w.syntax["typed"] else list(thresholds)
-    )
+    is_wide = w.real == "float" and not w.syntax["typed"]
+    return upper_edges(thresholds).tolist() if is_wide else list(thresholds)
 
 
 def _value(w: Writer, expression: ex.Value) -> _Text:

@@ -55,11 +55,8 @@ def packed_walker(w: Writer, splits: Sequence[Split]) -> str:
 
 def define_vectors(w: Writer, graph: Graph) -> bool:
     """Define `walk_vectors`, which takes 16 rows at a time through packed tables, if the tree suits it."""
-    fits = (
-        graph.size() == len(graph.splits) <= _MOST_VECTOR_SPLITS
-        and len(w.policy.inputs) <= _MOST_VECTOR_INPUTS
-    )
-    if w.real != "float" or not fits:
+    fits = len(graph.splits) <= _MOST_VECTOR_SPLITS and len(w.policy.inputs) <= _MOST_VECTOR_INPUTS
+    if w.real != "float" or graph.size() > len(graph.splits) or not fits:
         return False
     splits, levels = by_levels(graph)
     links, widths, leaves = _links(splits)

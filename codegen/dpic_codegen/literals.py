@@ -62,9 +62,8 @@ def string(syntax: Syntax, text: str) -> str:
             return "\\\\"
         if syntax["escapes_bytes"]:
             return "".join(syntax["escape"] % byte for byte in character.encode())
-        return (
-            character if _is_letter(character) or character > "\uffff" else syntax["escape"] % ord(character)
-        )
+        is_plain = _is_letter(character) or character > "\uffff"
+        return character if is_plain else syntax["escape"] % ord(character)
 
     return '"' + _ACTIVE.sub(escaped, text).replace('"', '\\"') + '"'
 

@@ -14,6 +14,7 @@ _MOST_PLAIN = 15  # up to here the quickest layout gains too little to give up c
 _TALLEST_INLINE = 3 * MOST_NESTED
 _WORK_A_BRANCH = 6  # in instructions, with its share of mispredictions
 _MOST_TREES_AT_ONCE = 4096  # each takes up to eight bytes of stack
+_WALKERS = {"packed": keys.packed_walker, "table": tables.walker}
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,9 @@ class Program:
 
 def lower(w: Writer, optimize: str, with_scores: bool) -> Program:
     body = w.policy.body
-    return (
-        _ensemble(w, body, optimize) if isinstance(body, Ensemble) else _tree(w, body, optimize, with_scores)
-    )
+    if isinstance(body, Ensemble):
+        return _ensemble(w, body, optimize)
+    return _tree(w, body, optimize, with_scores)
 
 
 def _layout(w: Writer, graphs: Sequence[Graph], optimize: str, tallest: float) -> str:
@@ -65,9 +66,8 @@ def _tree(w: Writer, body: DiscreteTree | ContinuousTree, optimize: str, with_sc
     layout = _layout(w, [graph], optimize, tallest=float("inf"))
     if layout == "branches" and (direct := outcomes.direct) and not merits:
         opening, last = unpacking(w, [graph]), graph.height() <= MOST_NESTED
-        return Program(
-            layout, opening + branches(w, graph, lambda code: direct(code, last), unpacked=bool(opening))
-        )
+        act = branches(w, graph, lambda code: direct(code, last), unpacked=bool(opening))
+        return Program(layout, opening + act)
 
     finding, finish = [w.declare("index", "leaf", _leaf(w, graph, layout))], outcomes.finish()
     program = Program(layout, finding + finish)
@@ -87,7 +87,7 @@ def _leaf(w: Writer, graph: Graph, layout: str) -> str:
     if layout == "fast":
         keys.define_steps(w, graph.splits)
         return blocks.finder(w, graph) + "(obs)"
-    return (keys.packed_walker if layout == "packed" else tables.walker)(w, graph.splits) + "(obs, 0)"
+    return _WALKERS[layout](w, graph.splits) + "(obs, 0)"
 
 
 def _merits(w: Writer, body: DiscreteTree | ContinuousTree) -> list[tuple[float, ...]]:
@@ -111,10 +111,7 @@ def _ensemble(w: Writer, ensemble: Ensemble, optimize: str) -> Program:
         adding = _quickest_adding(w, ensemble, graphs)
     else:
         splits, roots = joined(graphs)
-        walk, starts = (
-            (keys.packed_walker if layout == "packed" else tables.walker)(w, splits),
-            w.indices("roots", roots),
-        )
+        walk, starts = _WALKERS[layout](w, splits), w.indices("roots", roots)
         adding = ensembles.in_a_loop(w, ensemble, lambda tree: f"{walk}(obs, {w.index_at(starts, tree)})")
 
     scoring = [w.do(f"{ensembles.scorer(w, ensemble, adding)}(obs, {w.syntax('lend', name='scores')})")]

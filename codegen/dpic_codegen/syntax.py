@@ -54,6 +54,8 @@ def _checked(entries: dict[str, Any], known: dict[str, Any], path: Path) -> dict
             raise DpicError(f"{path}: {key!r} must be a value like {model!r}")
     if entries.get("decimals", "exact") not in ("exact", "close", "short"):
         raise DpicError(f"{path}: decimals must be 'exact', 'close' or 'short'")
+    if not re.fullmatch(r"[^%]*%\d*[dox][^%]*", entries.get("escape", "%x")):
+        raise DpicError(f"{path}: escape must hold one number's format, such as %04x")
     return entries
 
 

@@ -16,10 +16,8 @@ def walker(w: Writer, splits: Sequence[Split]) -> str:
         terms, sums = numbered(
             s.term if isinstance(s.term, Sum) else Sum((1,), (Input(s.term),)) for s in splits
         )
-        kind, value = (
-            "double",
-            f"{summer(w, 'split', sums)}(obs, {w.index_at(w.indices('terms', terms), 'node')})",
-        )
+        total, term = summer(w, "split", sums), w.index_at(w.indices("terms", terms), "node")
+        kind, value = "double", f"{total}(obs, {term})"
     else:
         inputs = w.indices("inputs_read", [split.term for split in splits])  # type: ignore[misc]
         kind, value = w.real, w.at("obs", w.index_at(inputs, "node"))

@@ -5,9 +5,12 @@ items also "u8", "u16", "u32" or "u64".
 """
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 
+from dpic.policy.names import Names
 from dpic.policy.policy import Policy
+from dpic.policy.printer import Printer
 from dpic_codegen import literals
 from dpic_codegen.syntax import Syntax
 
@@ -32,6 +35,11 @@ class Writer:
         self.real = REAL[policy.inputs.precision]
         self.definitions: dict[str, str] = {}
         self.table_bytes = 0
+
+    @cached_property
+    def printer(self) -> Printer:
+        """Words expressions for comments."""
+        return Printer(Names(self.policy.inputs))
 
     def number(self, value: float, kind: str = "double", variant: str = "") -> str:
         return literals.number(self.syntax, value, kind, variant)
@@ -106,9 +114,9 @@ class Writer:
     def reading(self, body: Lines) -> Lines:
         """The body of a function that takes the inputs, without a compiler's warning if it reads none."""
         unread = self.syntax("unread")
-        return (
-            [unread, *body] if unread and not any("obs[" in line or "(obs" in line for line in body) else body
-        )
+        if unread and not any("obs[" in line or "(obs" in line for line in body):
+            return [unread, *body]
+        return body
 
     def function(self, name: str, kind: str | None, parameters: Sequence[str], body: Lines) -> str:
         """Define a private function that gives a kind, or nothing, and give its full name."""

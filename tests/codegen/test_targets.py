@@ -67,12 +67,13 @@ def test_every_kind_of_policy_agrees_as_branches_and_as_tables(target):
 
 
 @pytest.mark.parametrize("compiler", ["gcc -std=c99 -O2", "clang -std=c99 -O2", "g++ -std=c++11 -O0"])
-def test_the_fast_c_layouts_agree_and_are_clean_of_warnings(compiler, monkeypatch):
+def test_the_c_layouts_agree_and_are_clean_of_warnings(compiler, monkeypatch):
     needs.program(compiler.split()[0])
     monkeypatch.setenv("CC", compiler)
     monkeypatch.setenv("CFLAGS", STRICT)
     policies = [policy for policy in every_kind(40, 100) if not policy.trees[0].sums]
-    assert_agree("c", policies + every_kind()[2::5])
+    assert_agree("c", policies)
+    assert_agree("c", every_kind()[::7], ("readable", "size"))
 
 
 def test_each_layout_of_ensembles_is_chosen_for_its_shape_and_agrees():
