@@ -2,8 +2,9 @@
 
 The default method on the teachers of DLR-RM/rl-trained-agents. Each tree is scored on 1,000 episodes (200 for
 the landers) whose seeds no training uses. A cell is the median over the runs that were made, with their range
-and their number; the seeds count from 0. VIPER gets the same budget of environment steps. CPU seconds are for
-one worker, and the trees do not depend on the number of workers.
+and their number; the seeds count from 0. VIPER may spend the same budget of environment steps, on
+up to 40 rounds of 10,000 new states and 300 episodes to choose by. CPU seconds are for one worker,
+ and the trees do not depend on the number of workers.
 """
 
 import statistics
@@ -55,7 +56,7 @@ TARGETS = {
     CAR: -100.5,
     replace(CAR, leaves=8): -99,
     Case("Acrobot-v1", "ppo", 8, "linear", MILLION): -76,
-    Case("Acrobot-v1", "ppo", 8, "axis", 3 * MILLION): -76,
+    Case("Acrobot-v1", "dqn", 8, "axis", 4 * MILLION): -76,
     Case("Pendulum-v1", "sac", 8, "axis", MILLION): -170,
     Case("LunarLanderContinuous-v3", "ppo", 4, "axis", MILLION): 270,
     Case("LunarLander-v3", "ppo", 4, "linear", 2 * MILLION): 260,
@@ -71,16 +72,16 @@ STAGES = {
     "all but tuning the numbers": Stages(tuning=False),
     "all stages": Stages(),
 }
-ABLATED = (replace(CAR, leaves=8), LANDER)
+ABLATED = (replace(CAR, steps=2 * MILLION), replace(LANDER, steps=4 * MILLION))
 
 
 def measure() -> str:
     versus_viper = [LANDER, *(replace(LANDER, leaves=leaves, method="viper") for leaves in VIPER_LEAVES)]
     vipers = {case: replace(case, method="viper") for case in TARGETS if _suits_viper(case)}
     ablation = [replace(case, stages=name) for case in ABLATED for name in STAGES]
-    # Every case gets its first run before any gets its second, so that a table cut short is still broad.
-    for cases in (list(TARGETS), [*vipers.values(), *versus_viper], ablation):
-        for seed in range(5):
+    # Seed by seed, the targets some seeds ahead of the rest, so that a table cut short is still broad.
+    for turn in range(7):
+        for cases, seed in ((TARGETS, turn), ([*vipers.values(), *versus_viper, *ablation], turn - 2)):
             for case in cases:
                 if seed in case.seeds:
                     _result(case, seed)
@@ -95,9 +96,15 @@ def measure() -> str:
                 ("Method", "Leaves", "Return"),
                 ((c.method or "dpic", c.leaves, _cell(c)) for c in versus_viper),
             ),
-            "What each stage adds, at the budgets above:",
+            "What each stage adds:",
             table(
-                ("Stages", *(f"{case.env}, {case.leaves} leaves" for case in ABLATED)),
+                (
+                    "Stages",
+                    *(
+                        f"{case.env}, {case.leaves} leaves, {case.steps / MILLION:g}M steps"
+                        for case in ABLATED
+                    ),
+                ),
                 ((name, *(_cell(replace(case, stages=name)) for case in ABLATED)) for name in STAGES),
             ),
         )

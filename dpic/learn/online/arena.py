@@ -21,7 +21,7 @@ from dpic.rollout.workers import Workers
 _STEPS_A_JOB = 1000
 _STEPS_A_SAMPLE = 250
 _MOST_RACE_EPISODES = 2000
-_DOUBTS = (2.0, 1.3, 0.7)  # the lead, in standard errors, that wins a match after each of its legs
+_DOUBTS = (2.0, 1.2, 0.4)  # the lead, in standard errors, that wins a match after each of its legs
 _PRICE_OF_A_NUMBER = 0.002  # in standard deviations of the return: all but a tie-break
 
 
@@ -55,7 +55,6 @@ class Arena:
     progress: Progress
     stage: str = ""
     spent: int = 0
-    played: int = 0
     best: Body | None = None
     _recent: np.ndarray = field(default_factory=lambda: np.zeros(2))  # steps and episodes, fading
 
@@ -82,7 +81,6 @@ class Arena:
     def pay(self, played: Sequence[Episodes]) -> None:
         steps, count = sum(part.steps for part in played), sum(len(part.lengths) for part in played)
         self.spent += steps
-        self.played += count
         self._recent = 0.7 * self._recent + (steps, count)
         self.announce(self.stage)
 

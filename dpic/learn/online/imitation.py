@@ -11,7 +11,7 @@ from dpic.learn.online.lessons import Lesson, Shape
 from dpic.learn.online.review import Judge
 
 ALPHAS = (0.0, 0.2, 2.0)  # from the advantage alone to little more than cloning
-_ROUNDS = 20
+ROUNDS = 20
 _ROUNDS_WITH_WEIGHTS = 7  # such trees are slow to fit, and tuning does more for them
 _ROUNDS_TO_JUDGE_ALPHAS = 5
 _ROWS_A_LEAF = 750
@@ -27,11 +27,11 @@ def imitate(
     shape: Shape,
     steps: float,
     winners: int,
-    most_rounds: int = _ROUNDS,
+    most_rounds: int,
 ) -> list[Body]:
     """The best few trees of all rounds, best first. A round fits one for each α, and adds to `lessons`."""
     rows = min(max(_ROWS_A_LEAF * shape.max_leaves, _LEAST_ROWS), _MOST_CELLS // lessons[0].obs.shape[1])
-    rounds = min(most_rounds, _ROUNDS_WITH_WEIGHTS if shape.has_weights else _ROUNDS)
+    rounds = min(most_rounds, _ROUNDS_WITH_WEIGHTS) if shape.has_weights else most_rounds
     rounds = arena.affordable((1 - _RACE_SHARE) * steps / len(ALPHAS) / 2, most=rounds)
     end = arena.spent + steps
     alphas, trees, means = list(ALPHAS), [], []

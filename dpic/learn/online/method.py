@@ -1,11 +1,12 @@
 """The default method, stage by stage."""
 
+import math
 from dataclasses import dataclass, replace
 
 from dpic.learn import fitting
 from dpic.learn.goals import Body
 from dpic.learn.online.arena import Arena
-from dpic.learn.online.imitation import imitate
+from dpic.learn.online.imitation import ROUNDS, imitate
 from dpic.learn.online.lessons import Lesson, Shape
 from dpic.learn.online.reshaping import prune, reshape
 from dpic.learn.online.review import Enough, Judge
@@ -22,7 +23,7 @@ _LARGE_ROUNDS = 6
 _FAR_BEHIND = 0.6  # standard deviations of the return
 _EPISODES_A_LINEAGE = 12_000
 _MOST_LINEAGES = 8
-_EPISODES_A_CYCLE = 4000
+_FIRST_CYCLE_EPISODES = 2500
 _IDLE_CYCLES = 3
 _TIDY_ROWS = 50_000
 
@@ -51,14 +52,15 @@ def search(
 ) -> bool:
     """Leave the best tree that the steps find in `arena.best`. Says whether it was good enough to stop at."""
     end = arena.spent + 0.98 * steps
+    lessons = [first]
     try:
-        lineages = _first_trees(arena, judge, first, steps, stages)
+        lineages = _first_trees(arena, judge, lessons, steps, stages)
         best = _last_one_standing(
             arena, judge, [start, *lineages] if start else lineages, end - arena.spent, stages
         )
         arena.announce("searching on return")
         best = _improve(arena, judge, best, end - arena.spent, stages, keep=True)
-        arena.best = _tidied(arena, judge, best, 0.015 * steps)
+        arena.best = _tidied(arena, judge, best, lessons, 0.015 * steps)
         if judge.target is not None:
             judge.review(arena, arena.best, arena.affordable(0.005 * steps, most=100))
     except Enough:
@@ -66,13 +68,14 @@ def search(
     return False
 
 
-def _first_trees(arena: Arena, judge: Judge, first: Lesson, budget: float, stages: Stages) -> list[Body]:
+def _first_trees(
+    arena: Arena, judge: Judge, lessons: list[Lesson], budget: float, stages: Stages
+) -> list[Body]:
     shape = judge.shape
     steps = max(0.1 * budget, min(0.9 * budget, arena.cost(_IMITATION_EPISODES)))
     count = min(max(arena.affordable(budget) // _EPISODES_A_LINEAGE, 1), _MOST_LINEAGES)
     arena.announce("imitating the teacher")
-    lessons = [first]
-    trees = imitate(arena, judge, lessons, shape, steps, count, *(() if stages.rounds else (1,)))
+    trees = imitate(arena, judge, lessons, shape, steps, count, ROUNDS if stages.rounds else 1)
     arena.best = trees[0]
     affordable = arena.affordable(_PRUNING_SHARE * budget) >= _EPISODES_A_PRUNED_LEAF * shape.max_leaves
     if stages.pruning and affordable and not shape.has_weights and _is_far_behind(arena, judge, trees[0]):
@@ -112,17 +115,18 @@ def _improve(
     arena: Arena, judge: Judge, body: Body, steps: float, stages: Stages, keep: bool = False
 ) -> Body:
     """Tune the numbers and edit the structure by turns, until the steps are spent or nothing changes."""
-    tuning_share = (
-        0.0 if not stages.tuning else 1.0 if not stages.reshaping else 0.7 if judge.shape.has_weights else 0.3
-    )
+    reshaping_share = (0.3 if judge.shape.has_weights else 0.65) if stages.tuning else 1.0
     end, idle = arena.spent + steps, 0
-    for cycles in range(max(arena.affordable(steps) // _EPISODES_A_CYCLE, 1), 0, -1):
-        before, cycle = body, (end - arena.spent) / cycles
+    # Each cycle is longer than the last: the gains that are left take more episodes to tell from luck.
+    cycles = max(math.isqrt(2 * arena.affordable(steps) // _FIRST_CYCLE_EPISODES), 1)
+    for number in range(1, cycles + 1):
+        cycle = (end - arena.spent) * number / sum(range(number, cycles + 1))
+        before, cycle_end = body, arena.spent + cycle
         if stages.reshaping:
-            body = reshape(arena, judge, body, (1 - tuning_share) * cycle)
+            body = reshape(arena, judge, body, reshaping_share * cycle)
             arena.best = body if keep else arena.best
         if stages.tuning:
-            body = tune(arena, judge, body, end - arena.spent - (cycles - 1) * cycle)
+            body = tune(arena, judge, body, cycle_end - arena.spent)
             arena.best = body if keep else arena.best
         idle = idle + 1 if body is before else 0
         if idle == _IDLE_CYCLES:
@@ -130,8 +134,9 @@ def _improve(
     return body
 
 
-def _tidied(arena: Arena, judge: Judge, body: Body, steps: float) -> Body:
-    """The same decisions on many of the tree's own states, with no idle split and the shortest thresholds."""
+def _tidied(arena: Arena, judge: Judge, body: Body, lessons: list[Lesson], steps: float) -> Body:
+    """The same decisions on its own and earlier trees' states, with no idle split and the shortest thresholds."""
     [played] = arena.play([body], arena.affordable(steps, most=1000), _TIDY_ROWS)
-    lesson = Lesson.on(played, judge.tutor, judge.shape)
+    earlier = Lesson.joined(lessons).sampled(_TIDY_ROWS, arena.rng)
+    lesson = Lesson.joined([earlier, Lesson.on(played, judge.tutor, judge.shape)])
     return fitting.tidy(body, lesson.obs, lesson.goal)

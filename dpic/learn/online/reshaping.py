@@ -14,6 +14,7 @@ from dpic.learn.online.weighing import compatible, ranked
 from dpic.rollout.episodes import Episodes
 
 _EDITS = 96
+_MOST_TRIAL_EPISODES = 150
 _FINALISTS = 3
 _MOST_AT_ONCE = 4
 _TIES_FORGIVEN = 6
@@ -23,12 +24,10 @@ _PRUNED_A_ROUND = 0.25  # of the leaves that are too many
 def reshape(arena: Arena, judge: Judge, body: Body, steps: float) -> Body:
     """The tree after as many generations of edits as the steps pay for."""
     end = arena.spent + steps
-    while True:
-        # The gains that are left shrink as the search goes on, and take more episodes to tell from luck.
-        count = max(8, round(0.2 * math.sqrt(arena.played)))
-        room = min(_EDITS, arena.affordable(end - arena.spent, least=0) // 10)
-        if room < count / 2:
-            return body
+    count = min(8 + arena.affordable(steps) // 150, _MOST_TRIAL_EPISODES)
+    while (
+        room := min(_EDITS, arena.affordable(end - arena.spent, least=0) // (8 + count // 6))
+    ) >= count / 2:
         review = judge.review(arena, body, count)
         survey = Survey(body, review.lesson.regularised(arena.rng.choice(ALPHAS)), judge.shape)
         edits = _survivors(arena, survey, review, room)
@@ -38,6 +37,7 @@ def reshape(arena: Arena, judge: Judge, body: Body, steps: float) -> Body:
                 arena, survey, edits, 1.5 * len(edits) * share, min(len(edits) // 2, _MOST_AT_ONCE)
             )
         body = arena.challenge(body, _finalists(survey, edits, arena.rng), 8 * share)
+    return body
 
 
 def prune(arena: Arena, judge: Judge, body: Body, steps: float) -> Body:

@@ -25,7 +25,9 @@ BUDGETS = ((1e-4, 6_000_000), (1e-3, 1_000_000), (1e-2, 100_000), (math.inf, 20_
 """The default steps, by the most seconds that one takes. Wide tiers keep load from moving it."""
 
 _TIMED_STEPS = 100
-_PAPER_ROWS = 50_000
+_PAPER_ROWS = 400_000
+_PAPER_EPISODES = 300
+_STEPS_A_VIPER_ROUND = 100_000
 
 
 @dataclass(frozen=True)
@@ -171,15 +173,16 @@ def _by_default(arena: Arena, school: School, plan: Plan) -> dict[str, Any]:
 
 
 def _by_the_paper(arena: Arena, school: School, plan: Plan) -> dict[str, Any]:
-    """Half of the budget goes to states and half to choosing among the trees, on common seeds."""
+    """Up to half of the budget goes to states, and up to half to choosing among trees on common seeds."""
     assert plan.method is not None
     tutor = school.tutor
-    samples, scorings = paper.calls(plan.method)
+    rounds = min(max(plan.steps // _STEPS_A_VIPER_ROUND, 10), 40)
+    samples, scorings = paper.calls(plan.method, rounds)
     seeds: list[int] = []
     best_mean = -math.inf
 
     def sample(body: Body | None) -> tuple[np.ndarray, np.ndarray]:
-        steps = int(min(plan.steps / 2 / samples, _PAPER_ROWS))
+        steps = int(min(plan.steps / 2, _PAPER_ROWS) / samples)
         if body is None:
             played = visit(tutor.task, tutor.act, steps, arena.seeds)
         else:
@@ -191,7 +194,9 @@ def _by_the_paper(arena: Arena, school: School, plan: Plan) -> dict[str, Any]:
 
     def score(body: Body) -> float:
         nonlocal best_mean
-        seeds.extend(() if seeds else arena.fresh(arena.affordable(plan.steps / 2 / scorings, most=1000)))
+        seeds.extend(
+            () if seeds else arena.fresh(arena.affordable(plan.steps / 2 / scorings, most=_PAPER_EPISODES))
+        )
         mean = float(arena.replay([body], seeds)[0].returns.mean())
         if mean > best_mean:
             arena.best, best_mean = body, mean
@@ -199,6 +204,12 @@ def _by_the_paper(arena: Arena, school: School, plan: Plan) -> dict[str, Any]:
 
     arena.announce(f"learning by {plan.method}")
     arena.best, settings = paper.paper_tree(
-        plan.method, plan.shape.max_leaves, sample=sample, score=score, heads=tutor.heads, seed=plan.seed
+        plan.method,
+        plan.shape.max_leaves,
+        sample=sample,
+        score=score,
+        heads=tutor.heads,
+        rounds=rounds,
+        seed=plan.seed,
     )
     return {"settings": settings}
