@@ -93,7 +93,7 @@ def _returns(
 ) -> dict[str, Any]:
     from dpic.workflows.eval import eval
 
-    figures = {}
+    figures: dict[str, Any] = {}
     for name, policy in {"before": before, "after": after}.items():
         played = eval(policy, task, episodes=episodes, seed=seed, progress=progress)
         figures |= {f"return_{name}": played.mean_return, f"interval_{name}": played.interval}

@@ -86,7 +86,7 @@ class _Discrete(Choices):
 
     def _unguarded(self, shared: Formula, acting: ex.Condition) -> dict[int, Formula]:
         """The residue of each joint action that may meet the condition at an input where it is allowed."""
-        guards, kept = self.guards, {}
+        guards, kept = self.guards, dict[int, Formula]()
         assert guards
         for left, joints in self._joint_residues(acting):
             met = every([shared, left])

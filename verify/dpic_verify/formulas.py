@@ -173,8 +173,10 @@ def _compared(name: str, limit: float, sign: int, precision: Precision) -> tuple
 def _unfolded(atom: Atom) -> ex.Condition | None:
     """The same condition with an outer `abs`, `min` or `max` turned into logic, if it has one."""
     match atom:
-        case ex.IsNan(ex.Abs() | ex.Min() | ex.Max() as value):
-            return ex.AnyOf(tuple(map(ex.IsNan, ex.children(value))))
+        case ex.IsNan(ex.Abs(part)):
+            return ex.IsNan(part)
+        case ex.IsNan(ex.Min(parts) | ex.Max(parts)):
+            return ex.AnyOf(tuple(map(ex.IsNan, parts)))
         case ex.Compare("<" | "<=" as name, left, right):
             return _unfolded_order(name, left, right)
     return None

@@ -43,6 +43,10 @@ class Phrases(Wording):
     def action(self, point: Sequence[float]) -> str:
         return ", ".join(self.decision(self.policy.decide(point)))
 
+    def rules_acting(self, point: Sequence[float]) -> list[str]:
+        """The rules for which the shield forbids something at an input."""
+        return list(dict.fromkeys(part.rule for part in self.shield if ex.holds(part.when, point)))
+
     def path(self, point: Sequence[float]) -> tuple[tuple[str, ...], int | None]:
         """The tests that an input meets on its way, and its leaf. An ensemble has neither."""
         if isinstance(self.policy.body, Ensemble):

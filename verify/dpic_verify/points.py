@@ -1,4 +1,4 @@
-"""Picking a point of a cube without a solver. A point is checked before it is given; a miss proves nothing."""
+"""Picking a point of a cube without a solver. Each point is checked, and a miss proves nothing."""
 
 from __future__ import annotations
 

@@ -34,6 +34,8 @@ from dpic_verify.provers import BoxProver
 from dpic_verify.subject import Point, Undecided
 
 Floats = NDArray[np.float64]
+Nearest = tuple[Point | None, float | None]
+"""The nearest point found, and unless it is known to be the nearest, the distance proved free."""
 
 _CLOSE = 1 - 2.0**-40  # bounds this near to each other differ only by the rounding of distances
 _STEPS_TO_LIST_BOXES = 100_000
@@ -57,7 +59,7 @@ class Radius:
 
 def radii(prover: BoxProver, states: Rows, scale: Floats, progress: Progress) -> list[Radius]:
     """States that get the same action are measured together."""
-    policy, found = prover.policy, dict[int, tuple[Point | None, float | None]]()
+    policy, found = prover.policy, dict[int, Nearest]()
     exact_states = states.astype(np.float64)
     for decision, rows in grouped(map(tuple, policy.decisions(states).tolist())).items():
         other = _other_than(policy, decision)
@@ -116,9 +118,7 @@ def _boxes(prover: BoxProver, condition: ex.Condition) -> list[Box]:
     return boxes
 
 
-def _by_boxes(
-    prover: BoxProver, boxes: Sequence[Box], states: Floats, scale: Floats
-) -> Iterator[tuple[Point | None, None]]:
+def _by_boxes(prover: BoxProver, boxes: Sequence[Box], states: Floats, scale: Floats) -> Iterator[Nearest]:
     """The nearest point of the nearest box; of equals, the one that changes least in all."""
     if not boxes:
         yield from [(None, None)] * len(states)
@@ -142,10 +142,7 @@ def _by_boxes(
             yield point_in(boxes[box], prover.subject, state) if distance < math.inf else None, None
 
 
-def _by_bisection(
-    prover: BoxProver, other: ex.Condition, state: Floats, scale: Floats
-) -> tuple[Point | None, float | None]:
-    """The nearest point found, and unless it is known to be the nearest, the distance proved free."""
+def _by_bisection(prover: BoxProver, other: ex.Condition, state: Floats, scale: Floats) -> Nearest:
     prover.clock.restart()
     point, proved, floor, upper = None, 0.0, 0.0, math.inf  # up to `floor`, no point could be found
 

@@ -41,7 +41,7 @@ class Verification:
             raise AssertionError(f"not everything is proved:\n{self}")
 
     def __str__(self) -> str:
-        lines = []
+        lines: list[str] = []
         for result in self.results:
             lines += f"{result.verdict:9} {result.name}", *(" " * 10 + line for line in self._details(result))
         counts = Counter(result.verdict for result in self.results)

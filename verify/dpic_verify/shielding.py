@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
@@ -21,9 +21,9 @@ from dpic_verify.outputs import Clamps
 from dpic_verify.phrases import Phrases, listed
 from dpic_verify.residues import by_residue, joined, separated
 from dpic_verify.solver import Solver
-from dpic_verify.subject import DEFAULT_SECONDS, Clock, Point, Subject, Undecided
+from dpic_verify.subject import DEFAULT_SECONDS, Clock, Subject, Undecided
 
-Part = TypeVar("Part", Guard, Clamp)
+Part = TypeVar("Part", bound=Guard | Clamp)
 
 _MOST_ALTERNATIVES = 1024
 
@@ -148,19 +148,15 @@ def _refuse_dead_ends(
     stuck = [lowered(when, precision) for _, when in hopeless]
     for index, dead_end in enumerate(_dead_ends(shielded)):
         if dead_end is not NO:  # where the policy's own shield was stuck and no rule applies, nothing is lost
-            parts = (*shield.guards, *(clamp for clamp in shield.clamps if clamp.output == index))
+            parts = shield.guards or [clamp for clamp in shield.clamps if clamp.output == index]
             stuck.append(every([dead_end, some(lowered(part.when, precision) for part in parts)]))
     if point := solver.find_finite(every([lowered(assume, precision), some(stuck)]), {}):
-        names = listed(list(map(repr, dict.fromkeys(_applying(shielded, hopeless, point)))))
+        phrases = Phrases(shielded)
+        names = [name for name, when in hopeless if ex.holds(when, point)] or phrases.rules_acting(point)
         raise DpicError(
-            f"no action obeys {names} at the input {Phrases(policy).input(point)}; "
+            f"no action obeys {listed(list(map(repr, names)))} at the input {phrases.input(point)}; "
             "loosen a rule, or rule that input out with `assume`"
         )
-
-
-def _applying(policy: Policy, hopeless: Hopeless, point: Point) -> Iterator[str]:
-    parts = [(part.rule, part.when) for part in (*policy.guards, *policy.clamps)]
-    return (name for name, when in (*hopeless, *parts) if ex.holds(when, point))
 
 
 def _may_undo(policy: Policy, shield: Shield, solver: Solver) -> bool:

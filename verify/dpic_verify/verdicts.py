@@ -79,8 +79,8 @@ class Judge:
         if path:
             yield f"path    {', '.join(path)}"
         yield f"action  {', '.join(self.phrases.decision(decision))}"
-        if acting := [part.rule for part in (*policy.guards, *policy.clamps) if ex.holds(part.when, point)]:
-            yield f"shield  {listed(list(map(repr, dict.fromkeys(acting))))}"
+        if acting := self.phrases.rules_acting(point):
+            yield f"shield  {listed(list(map(repr, acting)))}"
         if finding.leaves:
             share = f"{finding.leaves:,} of {counted(policy.n_leaves, 'leaf', 'leaves')}"
             yield f"{'' if finding.all_counted else 'at least '}{share} can break the rule"

@@ -38,7 +38,7 @@ class Scratch(NamedTuple):
     """`blame[r]` is the first open test on which register r depends, or the number of tests.
 
     `boxes` and `cases` are a stack: the box of states and disturbances, and (depth, step, test, outcome).
-    `trail` has the entries that lead to the present case, and `outcome[t]` what they say of this step's test t.
+    `trail` has the entries that lead to the present case, and `outcome[t]` their word on this step's test t.
     """
 
     forms: Floats

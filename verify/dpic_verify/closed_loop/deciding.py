@@ -21,7 +21,7 @@ from dpic_verify.closed_loop.racing import race
 from dpic_verify.closed_loop.replay import trajectory_of
 from dpic_verify.closed_loop.results import ClaimResult
 
-_TIGHTENING_SECONDS = 2.0
+_TIGHTENING_WORK = 2.0
 
 
 def decide_claims(claims: Claims, seconds: float, progress: Progress = quiet) -> tuple[ClaimResult, ...]:
@@ -43,13 +43,12 @@ def _decide(loop: Loop, seconds: float, progress: Progress) -> ClaimResult:
         name = system.states[(system.start[0] > system.start[1]).argmax()]
         return result(verdict="vacuous", details=(f"there is no start, since the range of {name} is empty",))
     began = time.monotonic()
-    finding = race(loop, seconds, progress)
+    finding = race(loop, seconds, progress=progress)
     if isinstance(finding, Failure):
         return result(verdict="violated", **_violation(loop, finding))
     if not finding.proved:
         return result(verdict="unknown", reach=finding, **_shortcoming(loop, finding, seconds))
-    left = min(seconds - (time.monotonic() - began), _TIGHTENING_SECONDS)
-    return result(verdict="proved", **_proof(loop, finding, left))
+    return result(verdict="proved", **_proof(loop, finding, began + seconds))
 
 
 def _violation(loop: Loop, failure: Failure) -> dict[str, Any]:
@@ -76,12 +75,12 @@ def _violation(loop: Loop, failure: Failure) -> dict[str, Any]:
     return {"counterexample": episode, "details": tuple(details)}
 
 
-def _proof(loop: Loop, proof: Reach, seconds: float) -> dict[str, Any]:
+def _proof(loop: Loop, proof: Reach, deadline: float) -> dict[str, Any]:
     claim, steps = loop.claim, loop.claim.within
     if claim.always:
         what = "holds for ever" if steps is None else f"holds from step 0 to step {steps}"
     else:
-        proof, slowest = _tightened(loop, proof, seconds)
+        proof, slowest = _tightened(loop, proof, deadline)
         steps = proof.steps
         what = f"holds by step {steps}" + (", the least bound," if slowest == steps else "")
     starts = ", ".join(map(_range, loop.system.states, *loop.system.start))
@@ -95,11 +94,13 @@ def _proof(loop: Loop, proof: Reach, seconds: float) -> dict[str, Any]:
     return {"steps": steps, "details": tuple(details), "trusts": trusts, "reach": proof}
 
 
-def _tightened(loop: Loop, proof: Reach, seconds: float) -> tuple[Reach, int]:
+def _tightened(loop: Loop, proof: Reach, deadline: float) -> tuple[Reach, int]:
     """The least bound that a little more time proves, and a number of steps that some episode needs."""
-    deadline, slowest = time.monotonic() + seconds, _slowest(loop)
-    while slowest < proof.steps and (left := deadline - time.monotonic()) > 0:
-        finding = race(Loop(loop.policy, loop.system, replace(loop.claim, within=slowest)), left)
+    work, slowest = _TIGHTENING_WORK, _slowest(loop)
+    while slowest < proof.steps and work > 0 and (left := deadline - time.monotonic()) > 0:
+        tighter = Loop(loop.policy, loop.system, replace(loop.claim, within=slowest))
+        finding = race(tighter, left, work)
+        work -= tighter.work
         if isinstance(finding, Failure):
             slowest = _slowest(loop, finding)
         elif finding.proved:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -29,7 +28,7 @@ _PIXELS = 500
 _CELLS = 250_000
 _MOST_PANELS = 4
 _MOST_BOXES_KEPT = 1 << 21
-_SEARCH_SECONDS = 1.0
+_SEARCH_WORK = 1.0
 _EPISODES, _HORIZON = 12, 500
 _SETS, _SAMPLES, _FAILURE = "#9ecae1", "#3b6a8c", "#d62728"
 
@@ -98,14 +97,14 @@ def _timed(track: Floats) -> Floats:
 
 
 def _drawable(loop: Loop, reach: Reach | None) -> Reach:
-    """The verdict's own sets. If it has none to draw, those of the grid that gets furthest in a short time."""
+    """The verdict's own sets. If it has none to draw, those of the grid that soon gets furthest."""
     if reach and (reach.grid or (reach.parts is not None and loop.n_states > 1)):
         return reach
-    deadline, best = time.monotonic() + _SEARCH_SECONDS, NOTHING_YET
+    best = NOTHING_YET
     for finding in refine(loop, frames.plain_layout(frames.sample(loop))):
         if isinstance(finding, Reach) and (finding.proved or finding.steps >= best.steps):
             best = finding
-        if best.proved or time.monotonic() > deadline:
+        if best.proved or loop.work > _SEARCH_WORK:
             break
     return best
 

@@ -86,6 +86,9 @@ class EquationParser(Parser):
         self._reads.append(self.reads(*operands))
         return ex.Input(len(self._reads) - 1)
 
+    def negate(self, part: Any) -> Any:
+        return self._formula(op.NEGATE, part)
+
     def multiply(self, left: Any, right: Any) -> Any:
         return self._formula(op.MULTIPLY, left, right)
 

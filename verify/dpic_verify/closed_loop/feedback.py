@@ -74,7 +74,7 @@ class Feedback:
         """Try to prove each claim. `shortfall` tries the failing episodes from now on."""
         proved, starts = True, []
         for loop in self._loops(policy):
-            finding = race(loop, seconds)
+            finding = race(loop, work=seconds)
             proved &= not isinstance(finding, Failure) and finding.proved
             if isinstance(finding, Failure):
                 self._failures.append((loop.claim, finding))

@@ -69,17 +69,17 @@ def advance(
     leg: Leg,
     cells: Cells,
     work: Scratch,
-) -> tuple[int, int, int]:
+) -> tuple[int, int, int, int]:
     """Follow the boxes `sources` for a few milliseconds, under the (low, high) rows of `disturbances`.
 
-    Gives why it stopped, how many boxes are done, and the most steps that any part of them took.
+    Gives why it stopped, how many boxes are done, the most steps that any part of them took, and its effort.
     STUCK means that the next box may break the claim.
     """
     boxes, cases, n_states = work.boxes, work.cases, len(frame.plain)
     effort = longest = 0
     for source in range(len(sources)):
         if effort > _EFFORT_AT_ONCE:
-            return PAUSED, source, longest
+            return PAUSED, source, longest, effort
         for side in range(2):
             for axis in range(n_states):
                 boxes[0, side, axis] = sources[source, side, axis]
@@ -100,19 +100,19 @@ def advance(
                     break
                 longest = max(longest, step)
                 if may_break or effort > _MAX_EFFORT or (may_go_on and leg.must_end and step == leg.steps):
-                    return STUCK, source, longest
+                    return STUCK, source, longest, effort
                 if not may_go_on:
                     break
                 if step >= leg.kept_from:
                     if not _project(frame, program.results[NEXT:], work.forms, work.image):
-                        return STUCK, source, longest
+                        return STUCK, source, longest, effort
                     pieces = insert(cells, work.image, work.span)
                     if not pieces:
-                        return FULL, source, longest
+                        return FULL, source, longest, effort
                     effort += pieces
                 if step < leg.steps:
                     _carry(program.results[NEXT:], disturbances, work.forms)
-    return FINISHED, len(sources), longest
+    return FINISHED, len(sources), longest, effort
 
 
 @inner

@@ -23,26 +23,29 @@ GIVEN = MARGIN = EXTRA
 
 
 class Loop:
-    """Simulation and proofs run the same operations, so they cannot disagree on what the loop is."""
+    """Simulation and proofs run the same operations, so they cannot disagree on what the loop is.
+
+    `work` counts what has been done on the loop, in seconds of a usual machine. Unlike a clock, it repeats.
+    """
 
     def __init__(self, policy: Policy, system: System, claim: Claim) -> None:
-        self.policy, self.system, self.claim = policy, system, claim
+        self.policy, self.system, self.claim, self.work = policy, system, claim, 0.0
         self.n_states, self.n_variables = len(system.states), len(system.states) + len(system.disturbances)
         self._tape = tape = Tape(self.n_variables)
-        self._state, variables = range(self.n_states), range(self.n_variables)
-        self._undecided = [tape.number(math.nan)] * len(policy.action_names)
+        self._state, named = range(self.n_states), range(self.n_variables - len(system.noisy))
+        undecided = [tape.number(math.nan)] * len(policy.action_names)
 
-        self._now = computed(tape, system.formulas, variables, self._undecided)
+        self._now = computed(tape, system.formulas, named, undecided)
         self._holds = written(tape, claim.condition, self._now)
         self._obs = [written(tape, observation, self._now) for observation in system.observations]
+        for noise, index in enumerate(system.noisy, len(named)):
+            self._obs[index] = tape.apply(op.ADD, self._obs[index], noise)
         if policy.inputs.precision == "float32":
             self._obs = [tape.apply(op.FLOAT32, value) for value in self._obs]
         self._decision = decision(tape, policy, self._obs)
-        inputs = computed(tape, system.formulas, variables, self._decision)
+        inputs = computed(tape, system.formulas, named, self._decision)
         self._next = [written(tape, equation, inputs, self._decision) for equation in system.step]
-        self._then = computed(
-            tape, system.formulas, [*self._next, *variables[self.n_states :]], self._undecided
-        )
+        self._then = computed(tape, system.formulas, [*self._next, *named[self.n_states :]], undecided)
 
     def _outcome(self, holds: int, ends: int) -> tuple[int, int]:
         """Whether a state breaks the claim, and whether the episode must be followed beyond it."""

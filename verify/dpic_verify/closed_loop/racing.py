@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ from dpic_verify.closed_loop.proving import divide, refine
 from dpic_verify.closed_loop.tape import Floats, is_piecewise_linear
 
 _LEADER_SHARE = 4.0
-_Z3_HANDICAP = 0.1  # seconds that each other method gets first, since most claims need no more
+_Z3_HANDICAP = 0.1  # the work that each other method gets first, since most claims need no more
 
 
 @dataclass
@@ -23,23 +24,27 @@ class _Runner:
     spent: float = 0.0
 
 
-def race(loop: Loop, seconds: float, progress: Progress = quiet) -> Failure | Reach:
-    """A failing episode, a proof, or the attempt that got furthest."""
+def race(
+    loop: Loop, seconds: float = math.inf, work: float = math.inf, progress: Progress = quiet
+) -> Failure | Reach:
+    """A failing episode, a proof, or the attempt that got furthest within the seconds and the `Loop.work`.
+
+    Turns go by work, so the answer is the same on every run that the clock does not cut short.
+    """
     deadline, best, leader = time.monotonic() + seconds, NOTHING_YET, None
     falsifier = falsify(loop)
     if failure := next(falsifier):
         return failure
     runners = [*_provers(loop), _Runner(falsifier)]
-    while (left := deadline - time.monotonic()) > 0:
+    while (left := deadline - time.monotonic()) > 0 and loop.work < work:
         progress(f"{loop.claim.name}: followed to step {max(best.steps, 0)}", 1 - left / seconds)
-        runner = min(runners, key=lambda runner: runner.spent)
-        began = time.thread_time()
+        runner, before = min(runners, key=lambda runner: runner.spent), loop.work
         try:
             finding = next(runner.method)
         except StopIteration:
             runners.remove(runner)
             continue
-        runner.spent += (time.thread_time() - began) / (_LEADER_SHARE if runner is leader else 1.0)
+        runner.spent += (loop.work - before) / (_LEADER_SHARE if runner is leader else 1.0)
         if isinstance(finding, Failure) or (finding and finding.proved):
             return finding
         if finding and (

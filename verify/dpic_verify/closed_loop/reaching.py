@@ -16,11 +16,12 @@ from dpic_verify.closed_loop.loops import NEXT, Loop
 from dpic_verify.closed_loop.tape import Floats, Program, Tape
 
 MAX_COORDINATES = 1 << 22  # cells times state variables, in one grid: about 130 MB
+_WORK_OF_A_CALL, _WORK_OF_A_SLOPE = 1e-4, 3e-9
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """Each step gets fresh cells until step `gathering`. From then on they gather all, and may come to rest.
+    """Each step gets fresh cells until step `gathering`. Then they gather all, and may come to rest.
 
     A box that keeps growing moves by whole multiples of `notch`.
     """
@@ -88,7 +89,10 @@ class Attempt:
         frame, disturbances = self.grid.frame, self.loop.system.bounds
         work = scratch_for(program, self.loop.n_states, self.loop.n_variables)
         while True:
-            status, done, _ = images.advance(program, frame, sources, disturbances, leg, self.cells, work)
+            status, done, _, effort = images.advance(
+                program, frame, sources, disturbances, leg, self.cells, work
+            )
+            _charge(self.loop, effort)
             sources = sources[done:]
             if status == images.FINISHED:
                 return True
@@ -112,26 +116,29 @@ def bounds(matrix: Floats, boxes: Floats) -> Floats:
 
 def follow(loop: Loop, program: Program, box: Floats, steps: int, must_end: bool) -> int | None:
     """Follow one box of states with no grid: the most steps that it takes, or None if it may fail."""
-    work, leg = scratch_for(program, loop.n_states, loop.n_variables), Leg(steps, steps + 1, must_end)
-    status, _, longest = _ungridded(program, box, loop.system.bounds, leg, work)
+    status, longest, _ = _ungridded(loop, program, box, Leg(steps, steps + 1, must_end))
     return longest if status == images.FINISHED else None
 
 
-def enclosure(program: Program, box: Floats, disturbances: Floats) -> Floats:
+def enclosure(loop: Loop, program: Program, box: Floats) -> Floats:
     """The form of each register, over a box of states."""
-    n_states, zero = box.shape[1], len(program.constants)
-    # Nothing is GIVEN, so the tape runs once, with no cases.
+    zero = len(program.constants)  # nothing is GIVEN, so the tape runs once, with no cases
     program = program._replace(constants=np.append(program.constants, 0.0), results=np.full(NEXT, zero))
-    work = scratch_for(program, n_states, n_states + disturbances.shape[1])
-    _ungridded(program, box, disturbances, ONE_STEP, work)
-    return work.forms[:zero]
+    return _ungridded(loop, program, box, ONE_STEP)[2].forms[:zero]
 
 
-def _ungridded(
-    program: Program, box: Floats, disturbances: Floats, leg: Leg, work: Scratch
-) -> tuple[int, int, int]:
-    unused = empty_cells(box[0], box[0], box[0], 0)
-    return images.advance(program, plain_frame(box.shape[1]), box[None], disturbances, leg, unused, work)
+def _ungridded(loop: Loop, program: Program, box: Floats, leg: Leg) -> tuple[int, int, Scratch]:
+    frame, unused = plain_frame(loop.n_states), empty_cells(box[0], box[0], box[0], 0)
+    work = scratch_for(program, loop.n_states, loop.n_variables)
+    status, _, longest, effort = images.advance(
+        program, frame, box[None], loop.system.bounds, leg, unused, work
+    )
+    _charge(loop, effort)
+    return status, longest, work
+
+
+def _charge(loop: Loop, effort: int) -> None:
+    loop.work += _WORK_OF_A_CALL + _WORK_OF_A_SLOPE * effort * (8 + loop.n_variables)
 
 
 def plain_frame(n_states: int) -> Frame:

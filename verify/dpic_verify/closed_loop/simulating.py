@@ -11,6 +11,8 @@ from dpic_verify.closed_loop.compiling import inner, kernel
 from dpic_verify.closed_loop.loops import BROKEN, GOING, MARGIN, NEXT, Loop
 from dpic_verify.closed_loop.tape import Floats, Integers, Program
 
+_WORK_OF_A_CALL, _WORK_OF_AN_OPERATION = 3e-4, 3e-9
+
 
 @inner
 def _run(program: Program, values: Floats) -> None:
@@ -129,6 +131,7 @@ def simulate(loop: Loop, starts: Floats, disturbances: Floats, horizon: int, rec
     _play(program, program.constants.copy(), states, np.array(disturbances, order="C"), steps, margins, track)
 
     failed, steps = (steps < 0) | (first[:, BROKEN] != 0), np.abs(steps)
+    loop.work += _WORK_OF_A_CALL + _WORK_OF_AN_OPERATION * float(steps.sum()) * (len(program.ops) + 1)
     if loop.claim.always:
         slack = margins[:, 0]
     else:

@@ -25,7 +25,8 @@ from dpic_verify.closed_loop.loops import BROKEN, GIVEN, GOING, NEXT, Loop
 from dpic_verify.closed_loop.reaching import enclosure
 from dpic_verify.closed_loop.tape import Floats, Program
 
-_SHORTEST_CHECK, _LONGEST_CHECK = 250, 4000  # milliseconds
+_SHORTEST_CHECK, _LONGEST_CHECK = 1_000_000, 32_000_000  # in Z3's own count of its work, which repeats
+_WORK_OF_A_COUNT, _WORK_OF_A_TERM = 8e-8, 1e-4
 _LONG_HORIZON = 2000
 _EXACT = {
     op.MINIMUM: lambda a, b: z3.If(a <= b, a, b),
@@ -79,7 +80,8 @@ class _Path:
     """Steps from any state of a box."""
 
     def __init__(self, loop: Loop, envelope: Floats, box: Floats) -> None:
-        self.loop, self.envelope, self.solver = loop, envelope, z3.SolverFor("QF_LRA")
+        self.loop, self.envelope, self.solver = loop, envelope, z3.SimpleSolver()
+        self.solver.set("arith.solver", 2)  # the plain simplex, which is the quicker on these
         self.start = self.state = self._fresh(box)
         self.disturbances: list[list[Any]] = []
 
@@ -90,6 +92,7 @@ class _Path:
 
     def extend(self, encoding: _Encoding) -> tuple[Any, Any]:
         """Add a step. Gives whether it breaks the claim or leaves the envelope, and whether more follow."""
+        self.loop.work += _WORK_OF_A_TERM * (len(encoding.program.ops) + len(encoding.program.nodes))
         self.disturbances.append(self._fresh(self.loop.system.bounds))
         results = encoding.results([*self.state, *self.disturbances[-1]], self.solver)
         self.state = [z3.FreshReal() for _ in self.state]
@@ -104,12 +107,17 @@ class _Path:
         switch = z3.FreshBool()
         self.solver.add(z3.Implies(switch, condition))
         for tries in itertools.count():
-            self.solver.set(timeout=min(_SHORTEST_CHECK << tries, _LONGEST_CHECK))
-            answer = self.solver.check(switch)
+            self.solver.set(rlimit=min(_SHORTEST_CHECK << tries, _LONGEST_CHECK))
+            before, answer = self._count(), self.solver.check(switch)
+            self.loop.work += _WORK_OF_A_COUNT * ((self._count() - before) % 2**32)
             yield
             if answer != z3.unknown or not patient:
                 break
         return bool(answer != z3.unsat)
+
+    def _count(self) -> int:
+        statistics = self.solver.statistics()
+        return int(statistics.get_key_value("rlimit count")) if "rlimit count" in statistics.keys() else 0  # noqa: SIM118
 
     def failure(self) -> Failure | None:
         """Z3's episode lies on an edge and may lean on a rounding error, so its neighbours play too."""
@@ -137,7 +145,7 @@ class _Encoding:
     @classmethod
     def of(cls, program: Program, loop: Loop, envelope: Floats) -> _Encoding | None:
         """None if a value may overflow or be NaN. An infinite constant may only be compared."""
-        sizes = np.abs(enclosure(program, envelope, loop.system.bounds)[:, [LOW, HIGH]]).max(axis=1)
+        sizes = np.abs(enclosure(loop, program, envelope)[:, [LOW, HIGH]]).max(axis=1)
         return None if np.isnan(sizes).any() else cls(program, sizes.tolist())
 
     def results(self, variables: Sequence[Any], solver: Any) -> list[Any]:

@@ -6,7 +6,7 @@ import graphlib
 import keyword
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,11 +32,11 @@ _KEYS = ("ends", "actions", *_TABLES)
 
 @dataclass(frozen=True, eq=False)
 class System:
-    """Expressions read the state, then the disturbances, then the values of `formulas`.
+    """Expressions read the state, then the disturbances that are not noise, then the values of `formulas`.
 
-    `start` and `bounds` are (low, high) rows, for the state and for the disturbances, which include sensor
-    noise. `observations` has an entry for each of the policy's inputs. `environment` is the Gymnasium id that
-    has these very equations, if one does.
+    `start` and `bounds` are (low, high) rows, for the state and for the disturbances. `observations` has an
+    entry for each of the policy's inputs. The last disturbances are noise, each added to the input that
+    `noisy` names. `environment` is the Gymnasium id that has these very equations, if one does.
     """
 
     states: tuple[str, ...]
@@ -45,6 +45,7 @@ class System:
     bounds: Floats
     formulas: list[Formula]
     observations: tuple[ex.Value, ...]
+    noisy: tuple[int, ...]
     step: tuple[ex.Value, ...]
     ends: ex.Condition
     environment: str | None
@@ -53,14 +54,21 @@ class System:
     def is_empty(self) -> bool:
         return bool((self.start[0] > self.start[1]).any())
 
+    def with_noise(self, index: int, name: str, low: float, high: float) -> System:
+        return replace(
+            self,
+            disturbances=(*self.disturbances, f"noise on {name}"),
+            bounds=np.hstack([self.bounds, [[low], [high]]]),
+            noisy=(*self.noisy, index),
+        )
+
 
 def read_system(
     own: Table, constants: Mapping[str, Meaning], policy: Policy, folder: Path
 ) -> tuple[System, EquationParser]:
     """The system around a policy's inputs and actions, and the parser that knows its names."""
     table, model = _with_model(own, folder)
-    states, noisy = tuple(table["start"]), [f"noise on {name}" for name in table["noise"]]
-    disturbances = (*table["disturbance"], *noisy)
+    states, disturbances = tuple(table["start"]), tuple(table["disturbance"])
     _check_names(table, constants)
     _check_actions(table.get("actions"), policy)
 
@@ -70,7 +78,7 @@ def read_system(
         with place(f"define.{name}"):
             parser.define(name, table["define"][name])
     start = [_range(parser, "start", *entry) for entry in table["start"].items()]
-    bounds = [_range(parser, key, *entry) for key in ("disturbance", "noise") for entry in table[key].items()]
+    bounds = [_range(parser, "disturbance", *entry) for entry in table["disturbance"].items()]
     observations, step = _observations(parser, table, policy.inputs), _step(parser, table)
     with place("ends"):
         ends = state_condition(parser, table.get("ends", False))
@@ -82,11 +90,16 @@ def read_system(
         disturbances,
         np.array(bounds).reshape(-1, 2).T.copy(),
         parser.formulas,
-        observations,
+        tuple(observations.values()),
+        (),
         step,
         ends,
         model if unchanged else None,
     )
+    for name, entry in table["noise"].items():
+        noise = _range(parser, "noise", name, entry)
+        if name in observations:
+            system = system.with_noise(list(observations).index(name), name, *noise)
     return system, parser
 
 
@@ -190,7 +203,8 @@ def _step(parser: EquationParser, table: Table) -> tuple[ex.Value, ...]:
     return tuple(step)
 
 
-def _observations(parser: EquationParser, table: Table, inputs: Inputs) -> tuple[ex.Value, ...]:
+def _observations(parser: EquationParser, table: Table, inputs: Inputs) -> dict[str, ex.Value]:
+    """The observations that the policy takes, in its order."""
     observed = {}
     for name, text in (table["observe"] or {name: name for name in table["start"]}).items():
         with place(f"observe.{name}"):
@@ -201,9 +215,7 @@ def _observations(parser: EquationParser, table: Table, inputs: Inputs) -> tuple
                 )
     with place("noise"):
         check_keys(table["noise"], observed)
-    for index, name in enumerate(table["noise"], len(table["start"]) + len(table["disturbance"])):
-        observed[name] = ex.Sum((1, 1), (observed[name], ex.Input(index)))
-    return tuple(observed[name] for name in _matched(inputs.names, list(observed)))
+    return {name: observed[name] for name in _matched(inputs.names, list(observed))}
 
 
 def _matched(inputs: tuple[str, ...], observed: list[str]) -> list[str]:

@@ -34,7 +34,7 @@ class Real:
 @lru_cache(maxsize=4096)
 def exactly(number: float | Fraction) -> str:
     """Never a printed decimal, which is another number."""
-    fraction = Fraction(_INFINITY if abs(number) == math.inf else abs(number))
+    fraction = Fraction(_INFINITY) if number in (math.inf, -math.inf) else abs(Fraction(number))
     text = f"{fraction.numerator}.0"
     text = text if fraction.denominator == 1 else f"(/ {text} {fraction.denominator}.0)"
     return f"(- {text})" if number < 0 else text

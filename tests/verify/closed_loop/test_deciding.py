@@ -1,0 +1,171 @@
+from dataclasses import replace
+
+import gymnasium
+import numpy as np
+import pytest
+
+from dpic.policy import expression as ex
+from dpic.policy.actions import Output
+from dpic.policy.bodies import ContinuousTree, Ensemble, Member
+from dpic.policy.rules import read_rules
+from dpic.policy.shield import Clamp, Guard
+from dpic_verify.closed_loop.claims import read_claims
+from dpic_verify.closed_loop.deciding import decide_claims
+from dpic_verify.closed_loop.replay import place
+from tests.verify.closed_loop.test_models import SWING
+from tests.verify.closed_loop.worlds import WITH_THE_VELOCITY, decided, example, line, switch
+
+FLAG = {"eventually": "position >= 0.5", "within": 200}
+COUNTER = line("s + 1", (0, 0))
+HEATER = line("s + (0.1 if action == 0 else -0.1) + 0.01 * sin(s)", (-1, 1))
+
+
+@pytest.mark.parametrize(
+    ("system", "claim", "verdict", "steps"),
+    [
+        (COUNTER, {"always": "s <= 5", "within": 5}, "proved", 5),
+        (COUNTER, {"always": "s <= 5", "within": 6}, "violated", 6),
+        (COUNTER, {"always": "s <= 5"}, "violated", 6),
+        (COUNTER, {"always": "s < 3000"}, "violated", 3000),
+        (COUNTER, {"always": "s > 0", "within": 3}, "violated", 0),
+        (COUNTER, {"always": "s == 0", "within": 0}, "proved", 0),
+        (COUNTER, {"eventually": "s == 0", "within": 3}, "proved", 0),
+        (COUNTER, {"eventually": "s == 1", "within": 0}, "violated", 0),
+        (COUNTER, {"eventually": "s == 5", "within": 5}, "proved", 5),
+        (COUNTER, {"eventually": "s == 5", "within": 50}, "proved", 5),
+        (COUNTER, {"eventually": "s == 5", "within": 4}, "violated", 4),
+        (COUNTER | {"ends": "s >= 3"}, {"eventually": "s == 5", "within": 9}, "violated", 3),
+        (COUNTER | {"ends": "s >= 3"}, {"eventually": "s == 3", "within": 9}, "proved", 3),
+        (COUNTER | {"ends": "s >= 3"}, {"always": "s <= 3"}, "proved", None),
+        (COUNTER | {"ends": "s >= 3"}, {"always": "s < 3"}, "violated", 3),
+        (COUNTER | {"ends": "s <= 1"}, {"always": "s == 0"}, "violated", 1),  # no episode ends at step 0
+        (line("s", (1, 0)), {"always": "False"}, "vacuous", None),
+        (line("clip(s + 0.3, 0, 1)"), {"always": "0 <= s <= 1"}, "proved", None),
+        (line("s / s"), {"always": "s <= 1"}, "violated", 1),
+        (line("1 / s"), {"always": "isfinite(s)"}, "violated", 1),
+        (line("sqrt(s - 0.001)"), {"always": "not isnan(s)", "within": 1}, "violated", 1),
+        (line("1 / s if s > 0.5 else 1"), {"always": "s <= 2"}, "proved", None),
+    ],
+)
+def test_a_claim_means_what_it_says(system, claim, verdict, steps):
+    result = decided(switch(), system, **claim)
+    taken = len(result.counterexample.actions) if result.counterexample else result.steps
+    assert (result.verdict, taken) == (verdict, steps)
+
+
+def test_an_assumption_prunes_no_trajectory():
+    rules = read_rules({"assume": ["x[0] < 2"], "system": COUNTER, "claim": [{"always": "s <= 5"}]})
+    assert decide_claims(read_claims(rules, switch()), 60)[0].verdict == "violated"
+
+
+def test_a_division_by_zero_that_no_start_is_found_for_is_not_proved_away():
+    result = decided(switch(), line("min(0 / (s - 0.3712345678901), 1)"), 0.3, always="s <= 1")
+    assert result.verdict != "proved"
+
+
+def test_unknown_says_how_far_the_proof_got():
+    result = decided(switch(), line("s + 1e-9 * (2 + sin(s))"), 0.5, always="s < 2")
+    assert result.verdict == "unknown"
+    assert result.steps > 0
+    assert f"holds from step 0 to step {result.steps}" in result.details[1]
+
+
+@pytest.mark.parametrize(
+    ("more", "safe", "unsafe"),
+    [
+        ({"noise": {"s": [-0.5, 0.5]}}, 0.62, 0.58),
+        (
+            {"disturbance": {"wind": [-0.05, 0.05]}, "step": {"s": "s + 0.1 - 0.2 * action + wind"}},
+            0.16,
+            0.14,
+        ),
+    ],
+)
+def test_disturbances_and_noise_take_their_worst_values(more, safe, unsafe):
+    system = HEATER | {"start": {"s": [-0.1, 0.1]}} | more
+    assert decided(switch(), system, always=f"abs(s) <= {safe}").verdict == "proved"
+    episode = decided(switch(), system, always=f"abs(s) <= {unsafe}").counterexample
+    assert abs(episode.trajectory[-1][0]) > unsafe
+    assert [len(values) for values in episode.disturbances.values()] == [len(episode.actions)]
+
+
+def _kinds():
+    base, never = switch(), switch(at=np.inf)
+    tree, high = base.body.tree, ex.Compare("<", ex.Number(0), ex.Input(0))
+    votes = [Member(switch(at=at).body.tree, [[1, 0], [0, 1]]) for at in (-0.25, 0, 0.25)]
+    yield replace(never, guards=[Guard("cool", high, [0])]), never, HEATER
+    yield (
+        replace(base, body=Ensemble(votes, [0, 0], [3, 3], "float32")),
+        replace(base, body=Ensemble(votes, [9, 0], [1, 1])),
+        HEATER,
+    )
+
+    def continuous(body, **shield):
+        return replace(base, heads=(), outputs=[Output("power", -1, 1)], body=body, **shield)
+
+    system = line("1.05 * s + 0.2 * power + 0.01 * sin(s)", (-1, 1))
+    leaves = ContinuousTree(tree, [[0], [0]], [[ex.Sum([-2], [ex.Input(0)])], [None]])
+    yield continuous(leaves, clamps=[Clamp("cool", high, 0, high=-0.5)]), continuous(leaves), system
+    forests = [Ensemble([Member(tree, [[0.5], [push]])] * 2, [0], [1]) for push in (-0.5, 0)]
+    yield *map(continuous, forests), system
+
+
+@pytest.mark.parametrize(("good", "bad", "system"), list(_kinds()))
+def test_shields_ensembles_and_continuous_leaves_are_proved_and_refuted(good, bad, system):
+    assert decided(good, system, always="abs(s) <= 1.5").verdict == "proved"
+    assert decided(bad, system, always="abs(s) <= 1.5").verdict == "violated"
+
+
+def test_pushing_with_the_velocity_fails_in_gymnasium_from_the_start_that_is_given():
+    episode = decided(WITH_THE_VELOCITY, "MountainCar-v0", **FLAG).counterexample
+    assert episode.replayed_in == "MountainCar-v0"
+    assert -0.6 <= episode.start[0] <= -0.4
+    env = gymnasium.make("MountainCar-v0")
+    env.reset(seed=0)
+    place(env, episode.start)
+    obs = episode.input
+    for action, state in zip(episode.actions, episode.trajectory[1:], strict=True):
+        assert WITH_THE_VELOCITY.act(obs) == action
+        obs, _, ended, cut, _ = env.step(action)
+        assert not ended
+        np.testing.assert_allclose(env.unwrapped.state, state, atol=1e-9)
+    assert cut
+
+
+def test_a_changed_model_is_not_said_to_be_gymnasiums():
+    result = decided(WITH_THE_VELOCITY, {"model": "MountainCar-v0", "define": {"force": 0.0001}}, **FLAG)
+    assert result.counterexample.replayed_in is None
+    assert "Gymnasium" not in " ".join(result.details)
+
+
+def test_a_continuous_policy_is_replayed_in_gymnasium():
+    assert (
+        decided(SWING, "Pendulum", always="abs(angular_velocity) < 5").counterexample.replayed_in
+        == "Pendulum-v1"
+    )
+
+
+def test_the_distilled_mountain_car_tree_arrives_and_not_a_step_sooner_than_is_proved():
+    policy, file = example("mountain-car")
+    [result] = decide_claims(read_claims(file, policy), 120)
+    assert result.verdict == "proved"
+    assert result.trusts == ("the equations of MountainCar-v0, run in double", "cos to within 1e-14")
+    if "the least bound" in result.details[0]:
+        assert decided(policy, "MountainCar-v0", **FLAG | {"within": result.steps - 1}).verdict == "violated"
+    assert decided(policy, "MountainCar-v0", **FLAG | {"within": 100}).verdict == "violated"
+
+
+@pytest.mark.parametrize("name", ["cart-pole", "pong"])
+def test_the_other_examples_hold_for_ever(name):
+    policy, file = example(name)
+    [result] = decide_claims(read_claims(file, policy), 300)
+    assert (result.verdict, result.steps) == ("proved", None)
+    assert result.details[0].startswith("holds for ever")
+
+
+def test_a_slower_paddle_misses():
+    policy, file = example("pong")
+    system = file.system | {"define": file.system["define"] | {"paddle_speed": 1.5}}
+    ball_x, ball_y, _, _, paddle = decided(policy, system, **file.claims[0]).counterexample.trajectory[-1]
+    assert ball_y == 0
+    assert abs(ball_x - paddle) > 4

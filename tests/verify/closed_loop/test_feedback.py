@@ -1,0 +1,36 @@
+import pickle
+
+import numpy as np
+
+from dpic.policy.rules import read_rules
+from dpic_verify.closed_loop.feedback import Feedback
+from tests.verify.closed_loop.worlds import WITH_THE_VELOCITY, example, line, switch
+
+
+def test_the_shortfall_ranks_policies_by_how_easily_they_fail():
+    proved, file = example("mountain-car")
+    feedback = Feedback(file)
+    feedback.examine(WITH_THE_VELOCITY, 60)
+    feedback = pickle.loads(pickle.dumps(feedback))  # as for a worker
+    never = switch(2, at=np.inf, values=(0, 1, 2))
+    assert (
+        1
+        >= feedback.shortfall(never)
+        > feedback.shortfall(WITH_THE_VELOCITY)
+        > feedback.shortfall(proved)
+        == 0
+    )
+
+
+def test_a_failing_start_is_remembered_and_its_inputs_are_given():
+    system = line("9 if abs(s - 0.3) < 1e-9 and action == 0 else s")
+    feedback = Feedback(read_rules({"system": system, "claim": [{"always": "s < 2", "within": 1}]}))
+    bad, good = switch(at=0.5), switch(at=0.25)
+    assert feedback.shortfall(bad) == 0
+    examined = feedback.examine(bad, 60)
+    assert not examined.proved
+    assert feedback.shortfall(bad) > feedback.shortfall(good) == 0
+    assert feedback.observations(bad, examined.starts)[:2, 0].tolist() == [np.float32(0.3), 9]
+    examined = feedback.examine(good, 60)
+    assert examined.proved
+    assert feedback.observations(good, examined.starts).shape == (0, 1)

@@ -1,0 +1,204 @@
+"""Whatever can be simulated must be inside what was computed, and what fails must never be proved."""
+
+import itertools
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dpic_verify.closed_loop import frames
+from dpic_verify.closed_loop.falsifying import random_trials
+from dpic_verify.closed_loop.findings import Failure, Reach
+from dpic_verify.closed_loop.forms import CENTRE, ERROR, HIGH, LOW, SLOPES
+from dpic_verify.closed_loop.images import Leg
+from dpic_verify.closed_loop.loops import GOING
+from dpic_verify.closed_loop.proving import divide, refine
+from dpic_verify.closed_loop.reaching import Attempt, Grid, enclosure, plain_frame
+from dpic_verify.closed_loop.simulating import evaluate, simulate
+from dpic_verify.closed_loop.solving import solve
+from tests.strategies import policies
+from tests.verify.closed_loop.worlds import (
+    answer,
+    example,
+    line,
+    loop_of,
+    random_equation,
+    random_system,
+    switch,
+)
+
+SEEDS = st.integers(0, 2**32)
+MANY = settings(max_examples=settings.default.max_examples * 4)
+
+
+@MANY
+@given(SEEDS)
+def test_each_register_lies_in_its_interval_and_near_its_affine_form(seed):
+    rng = np.random.default_rng(seed)
+    system = {"start": {"a": 0, "b": 0}, "step": {name: random_equation(rng, ["a", "b"], 3) for name in "ab"}}
+    loop = loop_of(switch(2), system, always="True")
+    program = loop.step
+    low = rng.normal(size=2) * rng.choice([0, 1e-30, 1, 1, 1, 1e9, 1e40], 2)
+    box = np.array(
+        [low, low + rng.choice([0, 1e-15, 1e-9, 0.01, 1, 10], 2) * (np.abs(low) + rng.integers(2))]
+    )
+    rows = random_trials(loop, box, 12, rng).starts
+    values = evaluate(program._replace(results=np.arange(len(program.constants))), rows)
+
+    forms = enclosure(loop, program, box)
+    # The forms of the two variables say how they are scaled.
+    scales = [(Fraction(form[CENTRE]), Fraction(form[SLOPES + axis])) for axis, form in enumerate(forms[:2])]
+    for row, registers in zip(rows, values, strict=True):
+        scaled = [
+            (Fraction(x) - middle) / radius if radius else 0
+            for x, (middle, radius) in zip(row, scales, strict=True)
+        ]
+        for value, form in zip(registers, forms, strict=False):
+            assert math.isnan(form[LOW]) or form[LOW] <= value <= form[HIGH], system
+            if np.isfinite(form).all():
+                affine = Fraction(form[CENTRE]) + sum(
+                    Fraction(s) * e for s, e in zip(form[SLOPES:], scaled, strict=True)
+                )
+                assert abs(Fraction(value) - affine) <= form[ERROR], system
+
+
+def inside(points, boxes):
+    return ((boxes[:, 0] <= points[:, None]) & (points[:, None] <= boxes[:, 1])).all(axis=2).any(axis=1).all()
+
+
+def check_containment(loop, grid, rng, horizon):
+    """Gives the number of states that were checked."""
+    trials = random_trials(loop, loop.system.start, 40, rng)
+    runs = simulate(loop, trials.starts, trials.disturbances, horizon, recorded=horizon)
+    going = evaluate(loop.simulated_start, runs.track[np.arange(40), runs.steps])[:, GOING] != 0
+    followed = runs.steps + (going & (runs.steps == 0))  # the last state of an episode needs no box
+
+    def check(step):
+        states = runs.track[followed > step, step]
+        exact = np.where(grid.frame.plain, states, states.astype(np.longdouble) @ grid.frame.into.T)
+        assert inside(exact, attempt.boxes)
+        return len(states)
+
+    attempt, done, count = Attempt(loop, grid), -1, 0
+    for _ in attempt.run():
+        if len(attempt.boxes) > 20_000 or done == horizon:
+            break
+        if attempt.steps > done:
+            done, count = attempt.steps, count + check(attempt.steps)
+    if attempt.proved:
+        assert not runs.failed.any()
+        count += sum(map(check, range(done, horizon)))
+    assert not (runs.failed & (runs.steps <= done) & (runs.steps != loop.claim.within)).any()
+    return count
+
+
+@MANY
+@given(policies(), SEEDS)
+def test_every_simulated_state_is_inside_the_computed_sets(policy, seed):
+    rng, n = np.random.default_rng(seed), len(policy.inputs)
+    claim = [{"always": "True"}, {"always": "abs(s0) < 3"}, {"eventually": "s0 > 1", "within": 12}][
+        rng.integers(3)
+    ]
+    loop = loop_of(policy, random_system(rng, policy), **claim)
+    into = np.eye(n) + rng.normal(size=(n, n)) * (rng.random((n, 1)) < 0.5) * rng.integers(2) / 2
+    width = rng.choice([0.25, 0.3, 1, 100], n)
+    gathering = rng.choice([0, 3, math.inf]) if loop.claim.always else math.inf
+    grid = Grid(frames.framed(into) or plain_frame(n), rng.choice([0, 0.1], n), width, width / 16, gathering)
+    check_containment(loop, grid, rng, 12)
+
+
+@MANY
+@given(policies(), SEEDS)
+def test_every_simulated_state_is_inside_the_forms_carried_from_step_to_step(policy, seed):
+    rng, n = np.random.default_rng(seed), len(policy.inputs)
+    loop = loop_of(policy, random_system(rng, policy), always="True")
+    attempt = Attempt(loop, Grid(plain_frame(n), np.zeros(n), np.full(n, 0.5), np.ones(n), 0))
+    work = attempt.advance(loop.step, loop.system.start[None], Leg(4, 4, False))
+    if all(len(attempt.boxes) < 5000 for _ in work) and attempt.stuck is None and not attempt.exhausted:
+        trials = random_trials(loop, loop.system.start, 60, rng)
+        runs = simulate(loop, trials.starts, trials.disturbances, 5, recorded=4)
+        assert inside(runs.track[runs.steps == 5, 4], attempt.boxes)
+
+
+@pytest.mark.parametrize("name", ["mountain-car", "cart-pole", "pong"])
+def test_the_examples_stay_inside_their_sets_in_every_frame(name):
+    policy, file = example(name)
+    loop = loop_of(policy, file.system, **file.claims[0])
+    steps = frames.sample(loop)
+    for layout in (frames.plain_layout(steps), *frames.derived_layouts(loop, steps)):
+        grid = layout.grid(3 if loop.claim.always else 40, 5 if loop.claim.always else math.inf)
+        assert check_containment(loop, grid, np.random.default_rng(0), 30) >= 40
+
+
+def provers(loop):
+    steps = frames.sample(loop)
+    plain = frames.plain_layout(steps)
+    yield from (refine(loop, layout) for layout in (plain, *frames.derived_layouts(loop, steps)))
+    yield divide(loop)
+
+
+@given(policies(), SEEDS, st.booleans())
+def test_a_bound_that_one_episode_just_reaches_is_never_proved(policy, seed, linear):
+    rng = np.random.default_rng(seed)
+    system = random_system(rng, policy, linear)
+    free = loop_of(policy, system, always="True", within=3)
+    trials = random_trials(free, free.system.start, 100, rng)
+    track = simulate(free, trials.starts, trials.disturbances, 3, recorded=3).track[..., 0]
+    loop = loop_of(policy, system, always=f"s0 < {float(track[np.isfinite(track)].max())!r}", within=3)
+    methods = list(provers(loop))
+    if linear:
+        methods.append(solve(loop, frames.plain_layout(frames.sample(loop)).span))
+    assert not any(isinstance(answer(method, 12), Reach) for method in methods)
+
+
+@given(
+    st.floats(0.01, 0.99), st.sampled_from([0, 1e-15, 1e-9, 1e-5]), st.sampled_from(["s", "s * s", "sin(s)"])
+)
+@settings(max_examples=15)
+def test_a_claim_that_fails_on_a_sliver_of_starts_is_never_proved(start, width, bend):
+    system = line(f"0.5 * {bend}")
+    second = float(
+        simulate(
+            loop_of(switch(), system, always="True"), np.array([[start]]), np.zeros((1, 1, 0)), 2, 2
+        ).track[0, 2, 0]
+    )
+    system = {
+        "start": {"s": [0, 1], "t": 0},
+        "step": {
+            "s": f"9 if t == 2 and abs(s - {second!r}) <= {width} else 0.5 * {bend}",
+            "t": "min(t + 1, 3)",
+        },
+    }
+    for claim in ({"always": "s < 2"}, {"eventually": "t == 3 and s < 2", "within": 3}):
+        loop = loop_of(switch(2), system, **claim)
+        plain = frames.plain_layout(frames.sample(loop))
+        methods = [refine(loop, plain), *([divide(loop)] if loop.claim.within else [])]
+        methods += [solve(loop, plain.span)] if bend == "s" else []
+        assert not any(isinstance(answer(method, 25), Reach) for method in methods)
+
+
+def test_halving_the_starts_finds_a_sliver_that_sampling_cannot():
+    loop = loop_of(switch(), line("9 if abs(sin(s) - 0.3) < 1e-11 else s"), always="s < 2", within=2)
+    failure = answer(divide(loop))
+    assert isinstance(failure, Failure)
+    assert abs(math.sin(failure.trial.starts[0, 0]) - 0.3) < 1e-11
+
+
+@pytest.mark.parametrize(
+    ("step", "start", "condition"),
+    [
+        ("(s + 1e17) - 1e17", (1, 2), "s >= 1"),  # 0 in double
+        ("s + 1e-17 - s", (1, 2), "s > 0"),
+        ("float32(s)", (0.1, 0.1), "s <= 0.1"),
+        ("action - 0.5", (1e-50, 1e-49), "s > 0"),  # the policy sees 0
+        ("s * 1e-200 * 1e-200", (1, 2), "s > 0"),
+    ],
+)
+def test_what_holds_only_in_real_arithmetic_is_never_proved(step, start, condition):
+    loop = loop_of(switch(), line(step, start), always=condition, within=1)
+    assert simulate(loop, loop.system.start, np.zeros((2, 1, 0)), 1).failed.all()
+    methods = itertools.chain(provers(loop), [solve(loop, np.array([[-1.0], [3.0]]))])
+    assert not any(isinstance(answer(method, 12), Reach) for method in methods)
