@@ -135,7 +135,7 @@ def _improve(
 
 
 def _tidied(arena: Arena, judge: Judge, body: Body, lessons: list[Lesson], steps: float) -> Body:
-    """The same decisions on its own and earlier trees' states, with no idle split and the shortest thresholds."""
+    """The same decisions on its own and earlier trees' states, with no idle split and short thresholds."""
     [played] = arena.play([body], arena.affordable(steps, most=1000), _TIDY_ROWS)
     earlier = Lesson.joined(lessons).sampled(_TIDY_ROWS, arena.rng)
     lesson = Lesson.joined([earlier, Lesson.on(played, judge.tutor, judge.shape)])
