@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,6 +22,7 @@ from dpic.rollout.workers import Workers
 _STEPS_A_JOB = 1000
 _STEPS_A_SAMPLE = 250
 _MOST_RACE_EPISODES = 2000
+_HARD_SEEDS = 40
 _DOUBTS = (2.0, 1.2, 0.4)  # the lead, in standard errors, that wins a match after each of its legs
 _PRICE_OF_A_NUMBER = 0.002  # in standard deviations of the return: all but a tie-break
 
@@ -45,7 +47,10 @@ class Pitch:
 
 @dataclass
 class Arena:
-    """`best` is the tree to keep if the work is stopped now."""
+    """`best` is the tree to keep if the work is stopped now.
+
+    `hard` are the seeds on which trees that nearly always score the top return have fallen short.
+    """
 
     pitch: Pitch
     workers: Workers
@@ -56,6 +61,7 @@ class Arena:
     stage: str = ""
     spent: int = 0
     best: Body | None = None
+    hard: deque[int] = field(default_factory=partial(deque, maxlen=_HARD_SEEDS))
     _recent: np.ndarray = field(default_factory=lambda: np.zeros(2))  # steps and episodes, fading
 
     @property
@@ -123,9 +129,11 @@ class Arena:
             return holder
         [challenger] = self.race(challengers, steps / 2)
         count = self.affordable(steps / 4, least=2, most=_MOST_RACE_EPISODES)
-        returns = np.empty((2, 0))
+        rivals, returns = [challenger, holder], np.empty((2, 0))
         for doubt in _DOUBTS:
-            returns = np.hstack([returns, [part.returns for part in self.play([challenger, holder], count)]])
+            returns = np.hstack([returns, [part.returns for part in self.play(rivals, count)]])
+            if self.hard and not np.ptp(returns):  # they have had a say in the choice, so only break a tie
+                returns = np.hstack([returns, [part.returns for part in self.replay(rivals, [*self.hard])]])
             leads = returns[0] - returns[1] - price(returns) * (size(challenger) - size(holder))
             if leads.mean() > doubt * leads.std() / math.sqrt(len(leads)):
                 return challenger

@@ -32,6 +32,7 @@ def reshape(arena: Arena, judge: Judge, body: Body, steps: float) -> Body:
         survey = Survey(body, review.lesson.regularised(arena.rng.choice(ALPHAS)), judge.shape)
         edits = _survivors(arena, survey, review, room)
         share = arena.cost(len(review.seeds)) * room / _EDITS
+        share = min(share, max(arena.left, 0) / (1.5 * len(edits) + 12))
         if len(edits) > _FINALISTS:
             edits = ranked(
                 arena, survey, edits, 1.5 * len(edits) * share, min(len(edits) // 2, _MOST_AT_ONCE)
@@ -63,7 +64,7 @@ def _batches(excess: int) -> list[int]:
 def _survivors(arena: Arena, survey: Survey, review: Review, count: int) -> list[Edit]:
     """Of some random edits, those that lead the tree through all of its review's episodes, the best first."""
     seeds = arena.rng.integers(1 << 62, size=count).tolist()
-    trials = arena.workers.map(partial(_trial, arena.pitch, survey, review.seeds, review.returns), seeds)
+    trials = arena.workers.map(partial(_trial, arena.pitch, survey, review), seeds)
     arena.pay([played for played, _ in trials])
     leads = sorted(
         ((lead, seed) for (_, lead), seed in zip(trials, seeds, strict=True) if lead > 0), reverse=True
@@ -72,9 +73,7 @@ def _survivors(arena: Arena, survey: Survey, review: Review, count: int) -> list
     return [proposal[0] for _, seed in leads if (proposal := survey.propose(seed))]
 
 
-def _trial(
-    pitch: Pitch, survey: Survey, seeds: np.ndarray, rival: np.ndarray, seed: int
-) -> tuple[Episodes, float]:
+def _trial(pitch: Pitch, survey: Survey, review: Review, seed: int) -> tuple[Episodes, float]:
     """Play an edit against the tree's own returns for as long as it leads. Gives its lead if it lasts.
 
     Edits are plenty and episodes dear, so it pays to lose a good edit now and then to bad luck.
@@ -82,10 +81,10 @@ def _trial(
     proposal = survey.propose(seed)
     if proposal is None:
         return pitch.play(survey.body, ()), 0.0
-    body = proposal[1]
+    body, seeds, rival = proposal[1], review.seeds, review.returns
     # Where most episodes reach the same top return, only the others can be improved on, so they go first.
     at_top = (rival == rival.max()) & (np.median(rival) == rival.max() > rival.min())
-    order = np.lexsort((np.random.default_rng(seed).random(len(seeds)), at_top))
+    order = np.lexsort((np.random.default_rng(seed).random(len(seeds)), ~review.hard, at_top))
     bar = (rival[order] + price(rival) * (size(body) - size(survey.body))).cumsum()
     patience = min(_TIES_FORGIVEN, np.count_nonzero(~at_top))
 

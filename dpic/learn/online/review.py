@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -26,6 +27,7 @@ class Enough(Exception):
 class Review:
     seeds: np.ndarray
     returns: np.ndarray
+    hard: np.ndarray  # whether each seed is one of the arena's hard ones
     lesson: Lesson
 
 
@@ -44,6 +46,11 @@ class Judge:
         [played] = arena.replay([body], seeds, _ROWS)
         returns = played.returns
         most = arena.affordable(_SHARE_OF_BUDGET * arena.budget, count, _SURE_EPISODES)
+        flawless = self.target is None and self._promising(body, returns)
+        if flawless and arena.hard:
+            seeds += arena.hard
+            returns = np.append(returns, arena.replay([body], seeds[count:])[0].returns)
+        usual = len(seeds)
         while self._promising(body, returns):
             if self._sure(returns, most):
                 arena.best = body
@@ -53,7 +60,14 @@ class Judge:
             more = arena.fresh(min(len(seeds), most - len(seeds)))
             seeds += more
             returns = np.append(returns, arena.replay([body], more)[0].returns)
-        return Review(np.array(seeds), returns, Lesson.on(played, self.tutor, self.shape))
+        # Of the further episodes, only the rare failures are worth trying edits on.
+        further = np.arange(len(seeds)) >= usual
+        failures = further & (returns < returns.max()) & flawless
+        arena.hard.extend(compress(seeds, failures))
+        kept = ~further | failures
+        tried = np.array(seeds)[kept]
+        lesson = Lesson.on(played, self.tutor, self.shape)
+        return Review(tried, returns[kept], np.isin(tried, arena.hard), lesson)
 
     def stop_if_enough(self, arena: Arena, body: Body, played: Episodes) -> None:
         if self._promising(body, played.returns):
