@@ -26,13 +26,20 @@ def split_tests(w: Writer, graph: Graph, unpacked: bool = False) -> Callable[[in
 
     def test(node: int) -> str:
         term, threshold, nan_left, *_ = graph.splits[node]
-        operator = ">" if nan_left else "<="
         if isinstance(term, Sum):
-            return f"{expressions.value(w, term)} {operator} {w.number(threshold)}"
-        value = f"x{term}" if unpacked else w.at("obs", term)
-        return f"{value} {operator} {w.number(bounds[node], w.real, 'bound')}"
+            value, kind, bound = expressions.value(w, term), "double", threshold
+        else:
+            value, kind, bound = f"x{term}" if unpacked else w.at("obs", term), w.real, bounds[node]
+        operator, bound = _comparison(nan_left, bound, kind)
+        return f"{value} {operator} {w.number(bound, kind, 'bound')}"
 
     return test
+
+
+def _comparison(nan_left: bool, bound: float, kind: str) -> tuple[str, float]:
+    if bound == expressions.JUST_BELOW_ZERO[kind]:
+        return ">=" if nan_left else "<", 0.0
+    return ">" if nan_left else "<=", bound
 
 
 def branches(
@@ -80,9 +87,10 @@ def branches(
 def _note(w: Writer, split: Split) -> str:
     """The test in the inputs' names and the shortest numbers, unless the code says as much."""
     names, precision = w.policy.inputs.names, w.policy.inputs.precision
-    operator = ">" if split.nan_left else "<="
+    kind = "double" if isinstance(split.term, Sum) else w.real
+    operator, threshold = _comparison(split.nan_left, split.threshold, kind)
     if isinstance(split.term, Sum):
-        return f"{w.printer.value(split.term)} {operator} {split.threshold}"
+        return f"{w.printer.value(split.term)} {operator} {threshold}"
     if names[split.term] == f"x[{split.term}]" and (w.syntax["typed"] or precision == "float64"):
         return ""
-    return f"{names[split.term]} {operator} {shortest(split.threshold, precision)}"
+    return f"{names[split.term]} {operator} {shortest(threshold, precision)}"

@@ -3,14 +3,31 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dpic.policy.bodies import Ensemble, Member
+from dpic.policy.bodies import Ensemble
 from dpic_codegen.branches import branches, unpacking
-from dpic_codegen.graph import Graph
+from dpic_codegen.graph import Graph, graph_of, numbered
 from dpic_codegen.writer import REAL, Lines, Writer, scaled
+
+
+class Addend(NamedTuple):
+    """A tree that adds `rows[code]` to some columns. A forest's pure leaves have few rows among them."""
+
+    graph: Graph
+    rows: NDArray[np.float64]
+    columns: slice
+
+
+def addends_of(ensemble: Ensemble) -> list[Addend]:
+    addends = []
+    for member in ensemble.members:
+        codes, rows = numbered(map(tuple, member.score.tolist()))
+        addends.append(Addend(graph_of(member.tree, codes), np.array(rows), member.columns))
+    return addends
 
 
 def scorer(w: Writer, ensemble: Ensemble, adding: Lines) -> str:
@@ -26,9 +43,9 @@ def scorer(w: Writer, ensemble: Ensemble, adding: Lines) -> str:
     return w.function("add_trees", None, _parameters(w, ensemble), body)
 
 
-def by_branches(w: Writer, ensemble: Ensemble, graphs: Sequence[Graph]) -> Lines:
+def by_branches(w: Writer, ensemble: Ensemble, addends: Sequence[Addend]) -> Lines:
     """Each tree's branches in turn, in procedures of a size that every compiler takes."""
-    kind, opening, closing = REAL[ensemble.precision], unpacking(w, graphs), []
+    kind, opening, closing = REAL[ensemble.precision], unpacking(w, [one.graph for one in addends]), []
     places = [w.at("scores", column) for column in range(len(ensemble.base))]
     if opening and kind == "double":  # a float32 is rounded by being stored in its array
         totals = [f"total{column}" for column in range(len(places))]
@@ -36,10 +53,10 @@ def by_branches(w: Writer, ensemble: Ensemble, graphs: Sequence[Graph]) -> Lines
         places, closing = totals, list(map(w.assign, places, totals))
 
     parts: list[Lines] = [[]]
-    for member, graph in zip(ensemble.members, graphs, strict=True):
+    for graph, rows, columns in addends:
         if len(parts[-1]) > w.syntax["most_branches"]:
             parts.append([])
-        add = partial(_leaf_adding, w, kind, member.score, places[member.columns])
+        add = partial(_leaf_adding, w, kind, rows, places[columns])
         parts[-1] += branches(w, graph, add, returns=False, unpacked=bool(opening))
     bodies = [opening + part + closing for part in parts]
     if len(bodies) == 1:
@@ -57,39 +74,38 @@ def _leaf_adding(
 
 
 def in_a_loop(
-    w: Writer, ensemble: Ensemble, leaf_of: Callable[[str], str], orders: Sequence[list[int]] = ()
+    w: Writer, ensemble: Ensemble, addends: Sequence[Addend], leaf_of: Callable[[str], str]
 ) -> Lines:
-    """Add each tree's scores. `leaf_of(tree)` finds its leaf, or the leaf's place in the tree's order."""
-    members = ensemble.members
-    scores, starts = _score_table(w, ensemble, orders)
-    first, period = w.indices("first_score", starts), _period([member.columns for member in members])
+    """Add each tree's scores. `leaf_of(tree)` finds the place of its row."""
+    scores, starts = _score_table(w, ensemble, addends)
+    first, period = w.indices("first_score", starts), _period([addend.columns for addend in addends])
     body = []
-    for place, member in enumerate(members[:period]):
+    for place, addend in enumerate(addends[:period]):
         tree = scaled("k", period, place)
-        body += _adding(w, ensemble, member, scores, leaf_of(tree), w.index_at(first, tree))
-    return [w.declare("index", "row", 0, "variable"), *w.loop("k", len(members) // period, body)]
+        body += _adding(w, ensemble, addend, scores, leaf_of(tree), w.index_at(first, tree))
+    return [w.declare("index", "row", 0, "variable"), *w.loop("k", len(addends) // period, body)]
 
 
-def one_by_one(w: Writer, ensemble: Ensemble, leaves: Sequence[str]) -> Lines:
-    """Add each tree's scores, given an expression for its leaf."""
-    scores, starts = _score_table(w, ensemble, ())
+def one_by_one(w: Writer, ensemble: Ensemble, addends: Sequence[Addend], leaves: Sequence[str]) -> Lines:
+    """Add each tree's scores, given an expression for its leaf's code."""
+    scores, starts = _score_table(w, ensemble, addends)
     lines = [w.declare("index", "row", 0, "variable")]
-    for member, leaf, start in zip(ensemble.members, leaves, starts, strict=True):
-        lines += _adding(w, ensemble, member, scores, leaf, start)
+    for addend, leaf, start in zip(addends, leaves, starts, strict=True):
+        lines += _adding(w, ensemble, addend, scores, leaf, start)
     return lines
 
 
-def _score_table(w: Writer, ensemble: Ensemble, orders: Sequence[list[int]]) -> tuple[str, list[int]]:
+def _score_table(w: Writer, ensemble: Ensemble, addends: Sequence[Addend]) -> tuple[str, list[int]]:
     """The table of all trees' rows of scores, and where each tree's begin."""
-    rows = [member.score[orders[k]] if orders else member.score for k, member in enumerate(ensemble.members)]
+    rows = [addend.rows for addend in addends]
     table = w.table("leaf_scores", REAL[ensemble.precision], np.concatenate(rows, axis=None).tolist())
     return table, [0, *accumulate(tree.size for tree in rows[:-1])]
 
 
-def _adding(w: Writer, ensemble: Ensemble, member: Member, table: str, leaf: str, start: int | str) -> Lines:
-    kind, width = REAL[ensemble.precision], member.score.shape[1]
+def _adding(w: Writer, ensemble: Ensemble, addend: Addend, table: str, leaf: str, start: int | str) -> Lines:
+    kind, width = REAL[ensemble.precision], addend.rows.shape[1]
     added = [
-        _update(w, kind, w.at("scores", member.column + k), "+", w.at(table, scaled("row", 1, k)))
+        _update(w, kind, w.at("scores", addend.columns.start + k), "+", w.at(table, scaled("row", 1, k)))
         for k in range(width)
     ]
     return [w.assign("row", scaled(leaf, width, start)), *added]

@@ -12,6 +12,10 @@ from dpic_codegen.writer import Writer
 _MOST_NESTED = 20
 _LONGEST_CHAIN = 100
 
+# `x < 0` is stored as `x <= JUST_BELOW_ZERO`. Code must not say so: where a game or a board has set its
+# processor to read subnormal numbers as zero, that would hold for an input of 0.
+JUST_BELOW_ZERO = {"float": -(2.0**-149), "double": -(2.0**-1074)}
+
 _MIRRORED = {"<": ">", "<=": ">=", "==": "=="}
 
 

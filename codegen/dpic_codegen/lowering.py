@@ -103,16 +103,19 @@ def _leaf_scores(w: Writer, merits: dict[int, tuple[float, ...]]) -> Lines:
 
 
 def _ensemble(w: Writer, ensemble: Ensemble, optimize: str) -> Program:
-    graphs = [graph_of(member.tree, range(member.tree.n_leaves)) for member in ensemble.members]
+    addends = ensembles.addends_of(ensemble)
+    graphs = [addend.graph for addend in addends]
     layout, kind = _layout(w, graphs, optimize, _TALLEST_INLINE), REAL[ensemble.precision]
     if layout == "branches":
-        adding = ensembles.by_branches(w, ensemble, graphs)
+        adding = ensembles.by_branches(w, ensemble, addends)
     elif layout == "fast":
-        adding = _quickest_adding(w, ensemble, graphs)
+        adding = _quickest_adding(w, ensemble, addends)
     else:
         splits, roots = joined(graphs)
         walk, starts = _WALKERS[layout](w, splits), w.indices("roots", roots)
-        adding = ensembles.in_a_loop(w, ensemble, lambda tree: f"{walk}(obs, {w.index_at(starts, tree)})")
+        adding = ensembles.in_a_loop(
+            w, ensemble, addends, lambda tree: f"{walk}(obs, {w.index_at(starts, tree)})"
+        )
 
     scoring = [w.do(f"{ensembles.scorer(w, ensemble, adding)}(obs, {w.syntax('lend', name='scores')})")]
     choosing = (discrete if w.policy.heads else continuous).from_scores(w, kind)
@@ -120,20 +123,21 @@ def _ensemble(w: Writer, ensemble: Ensemble, optimize: str) -> Program:
     return Program(layout, new_scores + scoring + choosing, new_scores, scoring)
 
 
-def _quickest_adding(w: Writer, ensemble: Ensemble, graphs: Sequence[Graph]) -> Lines:
+def _quickest_adding(w: Writer, ensemble: Ensemble, addends: Sequence[ensembles.Addend]) -> Lines:
     """Bit-vector tables if they are less work than branches, and steps for what is too large for either."""
+    graphs = [addend.graph for addend in addends]
     if masks.work(graphs) < _WORK_A_BRANCH * sum(graph.mean_depth for graph in graphs):
-        return masks.adding(w, ensemble, graphs)
+        return masks.adding(w, ensemble, addends)
     if _fit_branches(w, graphs):
         # Smaller blocks than one tree's, since many trees share the caches.
         leaves = [blocks.finder(w, graph, f"_{k}", block=4) + "(obs)" for k, graph in enumerate(graphs)]
-        return ensembles.one_by_one(w, ensemble, leaves)
-    return _by_steps(w, ensemble, graphs)
+        return ensembles.one_by_one(w, ensemble, addends, leaves)
+    return _by_steps(w, ensemble, addends)
 
 
-def _by_steps(w: Writer, ensemble: Ensemble, graphs: Sequence[Graph]) -> Lines:
-    count = len(graphs)
-    splits, roots = joined(graphs)
+def _by_steps(w: Writer, ensemble: Ensemble, addends: Sequence[ensembles.Addend]) -> Lines:
+    count = len(addends)
+    splits, roots = joined([addend.graph for addend in addends])
     keys.define_steps(w, splits)
     rounds = -(-count // 8)
     starts = w.indices("roots", roots + [len(splits)] * (8 * rounds - count))
@@ -143,4 +147,4 @@ def _by_steps(w: Writer, ensemble: Ensemble, graphs: Sequence[Graph]) -> Lines:
         *w.loop("k", 8 * rounds, [f"leaves[k] = {starts}[k];"]),
         *w.loop("k", rounds, [walk]),
     ]
-    return finding + ensembles.in_a_loop(w, ensemble, lambda tree: f"(int)leaves[{tree}]")
+    return finding + ensembles.in_a_loop(w, ensemble, addends, lambda tree: f"(int)leaves[{tree}]")

@@ -44,14 +44,16 @@ def _thresholds(graphs: Sequence[Graph]) -> dict[int, list[float]]:
     return {index: sorted(found[index]) for index in sorted(found)}
 
 
-def adding(w: Writer, ensemble: Ensemble, graphs: Sequence[Graph]) -> Lines:
+def adding(w: Writer, ensemble: Ensemble, addends: Sequence[ensembles.Addend]) -> Lines:
     """Statements that find all leaves, and then add each tree's scores."""
+    graphs = [addend.graph for addend in addends]
     tests, orders = zip(*map(_unfolded, graphs), strict=True)
     groups = [tests[start : start + _GROUP] for start in range(0, len(tests), _GROUP)]
     _define_find_leaves(w, groups, _thresholds(graphs), 32 if max(map(len, orders)) <= 32 else 64)
     finding = [f"{w.private('all')} left;", f"{w.private('find_leaves')}(obs, &left);"]
     lowest_bit = w.private("lowest_bit")
-    return finding + ensembles.in_a_loop(w, ensemble, lambda tree: f"{lowest_bit}(left.tree[{tree}])", orders)
+    by_bit = [one._replace(rows=one.rows[order]) for one, order in zip(addends, orders, strict=True)]
+    return finding + ensembles.in_a_loop(w, ensemble, by_bit, lambda tree: f"{lowest_bit}(left.tree[{tree}])")
 
 
 def _define_find_leaves(
@@ -74,9 +76,8 @@ def _define_find_leaves(
     w.table("thresholds", keys.key_kind(w), keys.hexadecimal(ordered))
     w.indices("rows", np.take(codes, np.concatenate(rows)).ravel().tolist())
     listed = [", ".join(keys.hexadecimal(row)) for row in distinct]
-    steps = [
-        step for turn in zip_longest(*searches) for step in turn if step
-    ]  # in turn, so that they overlap
+    # The searches take their steps in turn, so that they overlap.
+    steps = [step for turn in zip_longest(*searches) for step in turn if step]
     sizes = {"groups": len(groups), "group": _GROUP}
     keys.fragment(w, "masks", mask=w.type(f"u{bits}"), masks=listed, starts=starts, steps=steps, **sizes)
 

@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 
 from dpic.policy import batch, floats
 from dpic.policy import expression as ex
-from dpic.policy.bodies import Ensemble
+from dpic.policy.bodies import DiscreteTree, Ensemble
 from dpic.policy.boxes import Box, Region, regions, turn_condition
 from dpic.policy.policy import Policy
 from dpic.policy.spans import Span
 from dpic.policy.tree import Tree
-from dpic_codegen.graph import upper_edges
+from dpic_codegen.crossings import crossings
+from dpic_codegen.ensembles import addends_of
+from dpic_codegen.graph import Graph, graph_of, numbered, upper_edges
 
 Rows = NDArray[np.float64]
 Solver = Callable[[Box, Sequence[ex.Condition]], Sequence[float] | None]
@@ -47,12 +49,23 @@ class Probes:
         return [row[index] for index in range(self.n_inputs)]
 
 
-def probes(policy: Policy, *, wide: bool, scores: bool, n_random: int, solve: Solver | None = None) -> Probes:
-    """With `wide`, code takes doubles for float32 inputs, and also gets some that only just round."""
+def probes(
+    policy: Policy,
+    *,
+    wide: bool,
+    scores: bool,
+    n_random: int,
+    crossed: bool = True,
+    solve: Solver | None = None,
+) -> Probes:
+    """With `wide`, code takes doubles for float32 inputs, and also gets some that only just round.
+
+    Rows reach each leaf, and with `crossed` also each place where one split decides.
+    """
     reached = [np.zeros(tree.n_leaves, dtype=bool) for tree in policy.trees]
     wide = wide and policy.inputs.precision == "float32"
     changes, answers = [], []
-    for rows in chain(_chosen_rows(policy, wide, n_random), _solved_rows(policy, reached, solve)):
+    for rows in chain(_chosen_rows(policy, wide, n_random, crossed), _solved_rows(policy, reached, solve)):
         exact = policy.observations(rows, 2)
         for tree, seen in zip(policy.trees, reached, strict=True):
             seen[batch.leaves(tree, exact)] = True
@@ -81,7 +94,7 @@ def _changes(rows: Rows) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     return np.nonzero(differs)[1], ended[differs]
 
 
-def _chosen_rows(policy: Policy, wide: bool, n_random: int) -> Iterator[Rows]:
+def _chosen_rows(policy: Policy, wide: bool, n_random: int, crossed: bool) -> Iterator[Rows]:
     rng, marks = np.random.default_rng(0), _marks(policy)
     ordinary = _ordinary_rows(rng, marks, n_random)
     edges = [_around(values, policy.inputs.precision, wide) for values in marks]
@@ -95,6 +108,8 @@ def _chosen_rows(policy: Policy, wide: bool, n_random: int) -> Iterator[Rows]:
     all_regions = (region for tree in policy.trees for region in _regions(policy, tree))
     while boxes := [r.box for r in islice(all_regions, max(1, _CELLS_AT_ONCE // (8 * len(marks))))]:
         yield np.concatenate(list(_corner_rows(boxes, ordinary[0], wide)))
+    if crossed:
+        yield from _crossing_rows(policy, ordinary[0], wide)
 
 
 def _regions(policy: Policy, tree: Tree) -> Iterator[Region]:
@@ -180,13 +195,41 @@ def _corner_rows(boxes: list[Box], base: Rows, wide: bool) -> Iterator[Rows]:
     cells = [(row, index, *span[:3]) for row, box in enumerate(boxes) for index, span in box.items()]
     row, index, low, high, nan = np.array(cells, dtype=np.float64).reshape(-1, 5).T
     has_number, has_zero = low <= high, (low <= 0) & (high >= 0)
-    corners = [low, high, np.where(nan, math.nan, low), np.where(has_zero, -0.0, high)]
+    corners = [(low, None), (high, None), (np.where(nan, math.nan, low), nan != 0)]
+    corners.append((np.where(has_zero, -0.0, high), has_zero))
     if wide:
-        corners += [upper_edges(high), -upper_edges(-low)]
-    for values in corners:
+        corners += [(upper_edges(high), None), (-upper_edges(-low), None)]
+    for values, is_new in corners:
         rows = np.tile(base, (len(boxes), 1))
         rows[row.astype(np.int64), index.astype(np.int64)] = np.where(has_number, values, math.nan)
+        yield rows if is_new is None else rows[np.unique(row[is_new]).astype(np.int64)]
+
+
+def _crossing_rows(policy: Policy, base: Rows, wide: bool) -> Iterator[Rows]:
+    """A row for each crossing, as near to the base as its box allows."""
+    precision, start = policy.inputs.precision, policy.observations(base, 1).tolist()
+    found = (crossing for graph in _graphs(policy) for crossing in crossings(graph, precision))
+    while some := list(islice(found, max(1, _CELLS_AT_ONCE // len(base)))):
+        boxes, inputs, is_above = zip(*some, strict=True)
+        rows = np.tile(base, (len(some), 1))
+        for row, box in zip(rows, boxes, strict=True):
+            row[list(box)] = [span.nearest(start[index]) for index, span in box.items()]
+        if wide:
+            sign, at = np.where(is_above, -1, 1), (np.arange(len(some)), list(inputs))
+            rows[at] = sign * upper_edges(sign * rows[at])
         yield rows
+
+
+def _graphs(policy: Policy) -> list[Graph]:
+    """The trees, with one code for leaves that act alike."""
+    body = policy.body
+    if isinstance(body, Ensemble):
+        return [addend.graph for addend in addends_of(body)]
+    if isinstance(body, DiscreteTree):
+        return [graph_of(body.tree, numbered(map(tuple, body.action.tolist()))[0])]
+    return [
+        graph_of(body.tree, numbered(zip(map(tuple, body.constant.tolist()), body.formula, strict=True))[0])
+    ]
 
 
 def _gapless(box: Box) -> list[Box]:

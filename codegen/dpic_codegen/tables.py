@@ -30,6 +30,11 @@ def walker(w: Writer, splits: Sequence[Split]) -> str:
         return [w.assign("node", w.index_at(table, "node"))]
 
     within = f"value <= {w.at(w.table('thresholds', kind, thresholds), 'node')}"
+    if any(strict := [int(threshold == expressions.JUST_BELOW_ZERO[kind]) for threshold in thresholds]):
+        below_zero = w.at(w.indices("below_zero", strict, "The splits that test for less than 0."), "node")
+        within = (
+            f"({within} {syntax('and')} (value < {w.number(0.0, kind)} {syntax('or')} {below_zero} == 0))"
+        )
     nan_left = w.at(w.indices("nan_left", [int(split.nan_left) for split in splits]), "node")
     test = f"{within} {syntax('or')} ({syntax('isnan', value='value')} {syntax('and')} {nan_left} == 1)"
     step = [w.declare(kind, "value", value), *w.when(test, go("left"), go("right"))]

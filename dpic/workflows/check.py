@@ -90,7 +90,8 @@ def self_test(policy: object, file: storage.PathLike, *, output: storage.PathLik
     loaded, (options, _) = load(policy), _options(Path(file), storage.read_bytes(file))
     if options.target != "c":
         raise DpicError(f"a self-test is for C, but {file} is {options.target}")
-    chosen = probes(loaded, wide=False, scores=False, n_random=_RANDOM_ROWS_ON_A_BOARD, solve=_solver(loaded))
+    few = _RANDOM_ROWS_ON_A_BOARD
+    chosen = probes(loaded, wide=False, scores=False, n_random=few, crossed=False, solve=_solver(loaded))
     text = self_test_text(loaded, options, chosen)
     if output is not None:
         storage.write(output, text)
@@ -142,7 +143,7 @@ def _compared(policy: Policy, path: Path, chosen: Probes, answers: Rows, note: s
     wrong = toolchains.wrong_rows(chosen, answers)
     reach = f"{count:,} inputs, which reach {chosen.leaves_reached:,} of {policy.n_leaves:,} leaves"
     if not len(wrong):
-        summary, first = f"{path} agrees with the policy on {reach}", None
+        summary, first = f"{path} agrees with the policy on {reach}{note}", None
     else:
         summary = f"{path} disagrees with the policy on {len(wrong):,} of {reach}{note}"
         row = wrong[0]

@@ -30,10 +30,10 @@ STRICT = "-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wdouble-promotion -Wer
 _probes = cache(probes)
 
 
-def job(policy, target, number=0, optimize="speed", scores=False, n_random=100):
+def job(policy, target, number=0, optimize="speed", scores=False, n_random=100, crossed=True):
     options = Options(target, f"p{number}", optimize, scores)
     has_scores, wide = scores or isinstance(policy.body, Ensemble), not Syntax(target)["typed"]
-    chosen = _probes(policy, wide=wide, scores=has_scores, n_random=n_random)
+    chosen = _probes(policy, wide=wide, scores=has_scores, n_random=n_random, crossed=crossed)
     return toolchains.Job(targets.generate(policy, options)[0].encode(), policy, options, chosen)
 
 

@@ -1,14 +1,21 @@
 """Generated code under the flags, compilers and boards that firmware and games really use."""
 
+import itertools
+import platform
 import subprocess
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
 import pytest
 
 import dpic
+from dpic.importers.rule_text import read
+from dpic.policy import floats
+from dpic.policy.bodies import Ensemble, Member
 from dpic.policy.errors import DpicError
 from dpic.workflows.check import self_test
+from dpic_codegen import toolchains
 from dpic_codegen.cost import cost
 from tests import needs
 from tests.codegen.running import STRICT, assert_agree, disagreements, job, search_tree
@@ -75,8 +82,9 @@ def outcome(monkeypatch, compiler, flags, group):
 
 
 @pytest.mark.parametrize(
-    ("compiler", "flags", "floats", "sums"),
+    ("compiler", "flags", "comparing", "computing"),
     [
+        ("g++", "-std=gnu++98 -mfpmath=387", "agrees", "refuses"),
         ("gcc", "-ffast-math", "refuses", "refuses"),
         ("gcc", "-ffinite-math-only", "refuses", "refuses"),
         ("gcc", "-fassociative-math -fno-signed-zeros -fno-trapping-math", "refuses", "refuses"),
@@ -96,13 +104,43 @@ def outcome(monkeypatch, compiler, flags, group):
         ("clang", "-march=native -ffp-contract=fast", "agrees", "agrees"),
     ],
 )
-def test_a_flag_gives_the_same_answers_or_an_error_that_says_why(monkeypatch, compiler, flags, floats, sums):
-    assert [outcome(monkeypatch, compiler, flags, group) for group in ("floats", "sums")] == [floats, sums]
+def test_a_flag_gives_the_same_answers_or_an_error_that_says_why(
+    monkeypatch, compiler, flags, comparing, computing
+):
+    assert [outcome(monkeypatch, compiler, flags, group) for group in ("floats", "sums")] == [
+        comparing,
+        computing,
+    ]
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_packed_trees_are_exact_even_under_fast_math(monkeypatch, compiler):
     assert outcome(monkeypatch, compiler, "-ffast-math", "integers") == "agrees"
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_zero_is_not_below_zero_where_subnormal_numbers_are_flushed(monkeypatch, tmp_path, precision):
+    if platform.machine() != "x86_64":
+        pytest.skip("the flags are set as on x86")
+    (tmp_path / "flush.h").write_text(
+        "__attribute__((constructor)) static void flush(void) { __builtin_ia32_ldmxcsr(0x9fc0); }"
+    )
+    monkeypatch.setenv("CFLAGS", f"-O2 -include {tmp_path / 'flush.h'}")
+    tests = "if a < 0: x\nelif b >= 0: y\nelif a - c < 0: z\nelse: x"
+    linear = read(f"precision: {precision}\ninputs: a, b, c\naction: x, y, z\n{tests}", "text")
+    plain = search_tree([*range(-20, 20), floats.below(0, precision)], precision)
+    cases = itertools.product((linear, plain), ("speed", "size", "readable"))
+    made = [job(policy, "c", k, goal) for k, (policy, goal) in enumerate(cases)]
+    for one, answers in zip(made, toolchains.run("c", made), strict=True):
+        wrong = np.abs([one.probes.row(row) for row in toolchains.wrong_rows(one.probes, answers)])
+        assert all(((row > 0) & (row < np.finfo(precision).tiny)).any() for row in wrong)
+
+
+def test_a_forest_of_pure_leaves_stores_each_row_of_scores_once():
+    tree = search_tree(np.arange(100)).body
+    member = Member(tree.tree, np.eye(3)[tree.action[:, 0]])
+    forest = replace(search_tree([0]), body=Ensemble([member] * 4, np.zeros(3), np.full(3, 4)))
+    assert cost(forest).table_bytes < 4 * (100 * 6 + 9 * 8) + 20
 
 
 def test_the_probes_would_catch_a_fused_product(monkeypatch, tmp_path):

@@ -182,7 +182,7 @@ def test_a_chain_of_depth_1000_agrees(target):
 @every_target
 def test_100000_leaves_agree(target, monkeypatch):
     monkeypatch.setenv("CFLAGS", "-O0")
-    assert_agree(target, [huge()])
+    assert_agree(target, [huge()], crossed=False)
 
 
 @cache

@@ -1,4 +1,5 @@
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +11,16 @@ from dpic.policy import batch
 from dpic.policy import expression as ex
 from dpic.policy.actions import Head, Inputs
 from dpic.policy.bodies import DiscreteTree
+from dpic.policy.floats import above, below
 from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree
+from dpic_codegen.keys import keys_of
 from dpic_codegen.probes import probes
+from dpic_codegen.syntax import Syntax
+from dpic_codegen.writer import Writer
 from tests import needs
-from tests.codegen.running import search_tree
-from tests.strategies import edge_rows, policies
+from tests.codegen.running import PROGRAMS, TARGETS, search_tree
+from tests.strategies import edge_rows, policies, random_policy
 
 
 @pytest.fixture
@@ -126,3 +131,54 @@ def test_a_thin_leaf_between_two_sums_is_reached(tmp_path):
     dpic.compile(policy, output=tmp_path / "x.py")
     result = dpic.check(policy, tmp_path / "x.py")
     assert (result.agrees, result.leaves_reached) == (True, 5)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_code_that_gives_other_labels_at_the_same_places_disagrees(tmp_path, target):
+    for program in PROGRAMS[target]:
+        needs.program(program)
+    policy, other = (search_tree([1], head=Head("action", labels)) for labels in ("ab", "ba"))
+    dpic.compile(other, target, output=tmp_path / "code")
+    first = dpic.check(policy, tmp_path / "code").first_disagreement
+    assert {*first.policy, *first.code} == {"a", "b"}
+
+
+@pytest.mark.parametrize(("file", "program"), [("x.js", "node"), ("x.lua", "lua5.4")])
+def test_text_that_looks_like_the_number_is_not_the_number(tmp_path, file, program):
+    needs.program(program)
+    dpic.compile(search_tree([1], head=Head("action", "01")), output=tmp_path / file)
+    assert not dpic.check(search_tree([1], head=Head.numbered(2)), tmp_path / file).agrees
+
+
+def test_a_fault_in_the_portable_batch_is_found_on_any_processor(tmp_path):
+    needs.program("cc")
+    dpic.compile(policy := search_tree(np.arange(400)), output=tmp_path / "x.c")
+    low, span = keys_of(Writer(policy, Syntax("c"), "policy"), [-np.inf, 199])
+    edit(tmp_path / "x.c", f"0x{low:x}, 0x{span - low:x},", f"0x{low:x}, 0x{span - low + 1:x},")
+    assert dpic.check(policy, tmp_path / "x.c").first_disagreement.input == [199 + 2**-16]
+
+
+def slips(policy):
+    """The policy with each threshold a step up, a step down, and with NaN going the other way."""
+    tree, precision = policy.body.tree, policy.inputs.precision
+    for changed in np.eye(tree.n_splits, dtype=bool):
+        moved = (
+            np.where(changed, step(tree.threshold, precision), tree.threshold) for step in (above, below)
+        )
+        for slip in (*({"threshold": values} for values in moved), {"nan_left": tree.nan_left ^ changed}):
+            yield replace(policy, body=replace(policy.body, tree=replace(tree, **slip)))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_probes_find_every_slip_in_one_split_that_changes_an_action(seed):
+    policy = random_policy(seed, n_inputs=3, n_splits=30, shared=seed % 2)
+    chosen = probes(policy, wide=False, scores=False, n_random=2)
+    rows = np.array([chosen.row(number) for number in range(len(chosen.answers))])
+    tree, axes = policy.body.tree, []
+    for index in range(3):
+        own = tree.threshold[tree.term == index]
+        axes.append(np.unique([*own, *above(own, "float32"), *below(own, "float32"), np.nan]))
+    everywhere = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 3)
+    right = [(inputs, policy.decisions(inputs)) for inputs in (rows, everywhere)]
+    found = [[(slip.decisions(inputs) != acts).any() for inputs, acts in right] for slip in slips(policy)]
+    assert [by_probes for by_probes, _ in found] == [at_all for _, at_all in found]
