@@ -63,21 +63,32 @@ class Actions:
             raise leaf.lines[0].error(f"this does not set {self.names.names[min(missing)]!r}")
         return found
 
+    def decision(self, leaf: Leaf) -> list[int]:
+        """An index for each head."""
+        indices = []
+        for line, head, label in self.complete_settings(leaf):
+            with line:
+                indices.append(self.labels[head][label])
+        return indices
+
 
 def read_statistics(lines: Sequence[Line], width: int) -> Statistics:
     found: dict[str, dict[str, list[float]]] = {}
+    counts = {"share": 1, "cost": width, "score": width}
     for line in lines:
         with line:
             if line.name in found:
                 raise DpicError(f"there is already a leaf {line.name}")
             row = found[line.name] = {}
             for key, *texts in map(str.split, items(line.text.lower())):
-                count = {"share": 1, "cost": width, "score": width}.get(key)
-                if len(texts) != count:
+                if len(texts) != counts.get(key):
                     raise DpicError(f"write 'share' and a number, then 'cost' or 'score' and {width} numbers")
                 row[key] = list(map(number, texts))
                 if not all(map(math.isfinite, row[key])) or (key == "share" and row[key][0] < 0):
                     raise DpicError(f"the {key} is out of range")
+            # A shield would rank the actions of a leaf whose line was cut short by zeros.
+            if missing := found[lines[0].name].keys() - row.keys():
+                raise DpicError(f"this gives no {min(missing)}, as line {lines[0].number} does")
     return found
 
 
@@ -104,14 +115,12 @@ def _column(key: str, leaves: Sequence[Leaf], statistics: Statistics) -> NDArray
 
 
 def discrete(tree: Tree, leaves: Sequence[Leaf], actions: Actions, statistics: Statistics) -> DiscreteTree:
-    chosen = np.zeros((len(leaves), len(actions.heads)), dtype=np.int64)
-    for row, leaf in enumerate(leaves):
-        for line, head, label in actions.complete_settings(leaf):
-            with line:
-                chosen[row, head] = actions.labels[head][label]
-    return DiscreteTree(
-        tree, chosen, _column("cost", leaves, statistics), _column("score", leaves, statistics)
-    )
+    decisions: dict[tuple[str, ...], list[int]] = {}
+    for leaf in leaves:
+        if leaf.words not in decisions:
+            decisions[leaf.words] = actions.decision(leaf)
+    chosen = np.array([decisions[leaf.words] for leaf in leaves])
+    return DiscreteTree(tree, chosen, *(_column(key, leaves, statistics) for key in ("cost", "score")))
 
 
 def continuous(tree: Tree, leaves: Sequence[Leaf], actions: Actions, parser: Parser) -> ContinuousTree:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
@@ -16,6 +18,10 @@ from dpic.policy.floats import floor_to
 from dpic.policy.parser import Parser
 from dpic.policy.tree import Tree
 
+_PLAIN_TEST = re.compile(
+    r"([a-z]\w*(?:\[\d+\])?) (<=|>) (-?(?:0|[1-9]\d{0,15})(?:\.\d+)?(?:e[-+]\d+)?)", re.ASCII
+)
+
 
 @dataclass
 class Block:
@@ -25,12 +31,13 @@ class Block:
     lines: list[Line] = field(default_factory=list)
 
 
-@dataclass
+@dataclass(slots=True)
 class Leaf:
     """Lines that say what to do, without their tag, which names the leaf's row of statistics."""
 
     lines: list[Line]
-    tag: str
+    tag: str = ""
+    words: tuple[str, ...] = ()  # the lines' texts
 
 
 @dataclass
@@ -82,7 +89,7 @@ def _statements(lines: Sequence[Line]) -> list[Line | Leaf]:
             found.append(line)
             continue
         if not found or not isinstance(leaf := found[-1], Leaf):
-            found.append(leaf := Leaf([], ""))
+            found.append(leaf := Leaf([]))
         line.text, *tags = split(line.text, "@")
         leaf.lines.append(line)
         leaf.tag += "@".join(tags)
@@ -99,6 +106,7 @@ class _Nodes:
         self.leaves: dict[int, Leaf] = {}
         self.jumps: dict[int, Line] = {}
         self._tagged: dict[tuple[str, ...], int] = {}
+        self._named = cache(parser.value)
 
     def block(self, block: Block) -> int:
         """Every `if` has an `else`, so indentation decides nothing. It is checked where it shows a slip."""
@@ -118,7 +126,7 @@ class _Nodes:
                 )
             if line.keyword in ("if", "elif"):
                 with line:
-                    branches.append(_Branch(line, self.parser.condition(line.text.removesuffix(" then"))))
+                    branches.append(_Branch(line, self._condition(line.text)))
             elif line.keyword != "else":
                 done = self._leaf(statement) if isinstance(statement, Leaf) else self._jump(line)
                 while branches and (yes := branches[-1].yes) is not None:
@@ -132,6 +140,13 @@ class _Nodes:
             raise branches[-1].line.error("this needs an 'else'")
         return done
 
+    def _condition(self, text: str) -> ex.Condition:
+        """Most are a name and a number, for which the whole parser would be most of the time."""
+        if not (match := _PLAIN_TEST.fullmatch(text)):
+            return self.parser.condition(text.removesuffix(" then"))
+        value, bound = self._named(match[1]), ex.Number(float(match[3]))
+        return self.parser.compare(*(("<=", value, bound) if match[2] == "<=" else ("<", bound, value)))
+
     def _add(
         self, term: int = 0, threshold: float = 0, nan_left: bool = False, left: int = -1, right: int = -1
     ) -> int:
@@ -140,7 +155,8 @@ class _Nodes:
 
     def _leaf(self, leaf: Leaf) -> int:
         """Leaves with one tag and the same words are one leaf."""
-        key = (leaf.tag, *(line.text for line in leaf.lines))
+        leaf.words = tuple([line.text for line in leaf.lines])
+        key = (leaf.tag, *leaf.words)
         if not leaf.tag or key not in self._tagged:
             self._tagged[key] = self._add()
             self.leaves[self._tagged[key]] = leaf

@@ -25,6 +25,13 @@ _KEYWORD = re.compile(r"(else\s+if|go\s*to\s+part|[a-z]+)(?=[\s:(]|$)(?!\s*[-+]?
 _TYPOGRAPHY = {"≤": "<=", "≥": ">=", "≠": "!=", "−": "-", "×": "*", "\xa0": " ", "&&": " and ", "||": " or "}
 _TYPOGRAPHY |= {"“": '"', "”": '"', "‘": "'", "’": "'"}
 _TYPESET = re.compile(rf"{_QUOTED}|{'|'.join(map(re.escape, _TYPOGRAPHY))}")
+_ENCLOSING = re.compile(r"""['"()[\]]""")
+# Nearly every line of a large file: a test, an `else`, a leaf or its statistics, just as dpic writes them.
+_AS_WRITTEN = re.compile(
+    r"( *+)(?:(if|elif) (-?\w[\w\[\] <=>*.+-]*\w):|(else):|(\w+ \+?= [\w =.,+-]+  @\d+)  #.*"
+    r"|leaf (\d+): (\w[\w .,+-]*\w))",
+    re.ASCII,
+)
 
 
 class LineError(DpicError):
@@ -54,28 +61,39 @@ class Line:
 
 def lines_of(text: str) -> Iterator[Line]:
     """The statements and headings. What follows the colon of an `if` or `else` is a statement of its own."""
-    for number, raw in enumerate(re.split(r"\r\n?|\n", text), 1):
-        raw = _TYPESET.sub(lambda match: _TYPOGRAPHY.get(match[0], match[0]), raw)
-        indent = len(raw[: len(raw) - len(raw.lstrip())].expandtabs(4))
-        pieces = split(split(raw, "#")[0].strip().rstrip(";"), ":")
-        for place, piece in enumerate(pieces):
-            match = _KEYWORD.match(piece)
-            keyword = "".join(match[0].lower().split()) if match else ""
-            keyword = {"elseif": "elif", "gotopart": JUMP}.get(keyword, keyword)
-            rest = piece[match.end() :].strip() if match else piece
-            if keyword in _WITH_COLON and place == 0 and len(pieces) > 1:
-                yield Line(number, indent, keyword, ":".join(pieces[1:]), rest)
-                break
-            if keyword in STATEMENTS or keyword == JUMP:
-                yield Line(number, indent, keyword, rest)
-            elif piece:
-                yield Line(number, indent, "", piece)
+    for number, raw in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
+        if not (match := _AS_WRITTEN.fullmatch(raw)):
+            yield from _as_typed(number, raw)
+            continue
+        margin, branch, test, otherwise, actions, tag, statistics = match.groups("")
+        keyword = "leaf" if tag else branch or otherwise
+        yield Line(number, len(margin), keyword, test or actions or statistics, tag)
+
+
+def _as_typed(number: int, raw: str) -> Iterator[Line]:
+    raw = _TYPESET.sub(lambda match: _TYPOGRAPHY.get(match[0], match[0]), raw)
+    indent = len(raw[: len(raw) - len(raw.lstrip())].expandtabs(4))
+    pieces = split(split(raw, "#")[0].strip().rstrip(";"), ":")
+    for place, piece in enumerate(pieces):
+        match = _KEYWORD.match(piece)
+        keyword = "".join(match[0].lower().split()) if match else ""
+        keyword = {"elseif": "elif", "gotopart": JUMP}.get(keyword, keyword)
+        rest = piece[match.end() :].strip() if match else piece
+        if keyword in _WITH_COLON and place == 0 and len(pieces) > 1:
+            yield Line(number, indent, keyword, ":".join(pieces[1:]), rest)
+            return
+        if keyword in STATEMENTS or keyword == JUMP:
+            yield Line(number, indent, keyword, rest)
+        elif piece:
+            yield Line(number, indent, "", piece)
 
 
 def split(text: str, *marks: str) -> list[str]:
     """The stripped pieces between marks that stand outside quotes and brackets."""
-    if not any(mark in text for mark in marks):
-        return [text.strip()]
+    if marks != ("=",) and not _ENCLOSING.search(text):  # "=" is also a part of "+="
+        for mark in marks[1:]:
+            text = text.replace(mark, marks[0])
+        return list(map(str.strip, text.split(marks[0])))
     pieces, start, depth = [], 0, 0
     for match in _MARKS.finditer(text):
         depth += (match[0] in "([") - (match[0] in ")]")

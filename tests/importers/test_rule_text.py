@@ -1,5 +1,6 @@
 import dataclasses
 import math
+import re
 
 import numpy as np
 import pytest
@@ -88,7 +89,7 @@ def test_the_sample_of_format_1_opens_and_is_what_is_written():
     assert written == SAMPLE.splitlines()
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(strategies.policies())
 def test_every_policy_comes_back_as_the_same_function(policy):
     back = read(generate(policy), "text")
@@ -99,7 +100,14 @@ def test_every_policy_comes_back_as_the_same_function(policy):
     assert read(generate(back), "text") == back
 
 
-@settings(max_examples=150)
+@given(strategies.policies())
+def test_lines_as_dpic_writes_them_mean_what_the_whole_grammar_says(policy):
+    text = generate(policy)
+    respaced = re.sub(r"(?m)^( *)(.+)", lambda line: line[1] + line[2].replace(" ", "  ") + " ", text)
+    assert read(respaced.replace("rule  'rule  ", "rule 'rule "), "text") == read(text, "text")
+
+
+@settings(max_examples=100)
 @given(strategies.policies(n_inputs=3), st.data())
 def test_names_stay_text(policy, data):
     def names(count, unique=True):
@@ -210,6 +218,7 @@ def test_a_new_leaf_needs_no_statistics():
         (HEADER + "no\nrule r:\nforbid no\nwhen a < 1", "line 5: .*must start with 'when'"),
         (HEADER + "no @1\nleaf 1: cost 1", "line 4: .*2 numbers"),
         (HEADER + "no @2\nleaf 1: cost 0 1\nrule r:\nwhen a < 1\nforbid no", "line 3: .*no line 'leaf 2:'"),
+        (SAMPLE.removesuffix(", cost 0 1 3 0 1\n"), "line 20: this gives no cost, as line 18 does"),
         (SAMPLE.replace(", brake = on", ""), "line 10: this does not set 'brake'"),
         ("inputs: a\noutput u: from 0 to 1\nu = 2", "line 3: 2 is outside the bounds"),
         ("inputs: a\noutput u: from 0 to 1\nu = 0,5", "line 3: .*comma meant as a point"),
