@@ -1,10 +1,10 @@
 """Small trees against the targets.
 
 The default method on the teachers of DLR-RM/rl-trained-agents. Each tree is scored on 1,000 episodes (200 for
-the landers) whose seeds no training uses. A cell is the median over the runs that were made, with their range
-and their number; the seeds count from 0. VIPER may spend the same budget of environment steps, on
-up to 40 rounds of 10,000 new states and 300 episodes to choose by. CPU seconds are for one worker,
- and the trees do not depend on the number of workers.
+the landers) whose seeds no training uses. A cell is the median over runs with the seeds from 0, then their
+range and their number. VIPER has the same budget of environment steps: 400,000 go to new states, over up to
+40 rounds, and the rest to choosing among its trees, with at most 300 episodes for each. CPU seconds are for
+one worker; two take little more than half of that by the clock, and give the same tree.
 """
 
 import statistics
@@ -43,26 +43,34 @@ class Case:
         return self.env.startswith("LunarLander")
 
     @property
+    def budget(self) -> str:
+        return f"{self.steps / MILLION:g}M"
+
+    @property
     def seeds(self) -> range:
         return range(3 if self.is_lander else 5)
 
 
 CAR = Case("MountainCar-v0", "dqn", 4, "axis", 4 * MILLION)
-LANDER = Case("LunarLander-v3", "ppo", 16, "axis", 12 * MILLION)
+LANDER = Case("LunarLander-v3", "ppo", 16, "axis", 24 * MILLION)
+SHORT_LANDER = replace(LANDER, steps=3 * MILLION)
 
-TARGETS = {
+TARGETS: dict[Case, float | None] = {
     Case("CartPole-v1", "dqn", 2, "linear", 6 * MILLION): 500,
     Case("CartPole-v1", "dqn", 3, "axis", 6 * MILLION): 500,
     CAR: -100.5,
     replace(CAR, leaves=8): -99,
     Case("Acrobot-v1", "ppo", 8, "linear", MILLION): -76,
-    Case("Acrobot-v1", "dqn", 8, "axis", 4 * MILLION): -76,
+    Case("Acrobot-v1", "ppo", 8, "axis", MILLION): None,
     Case("Pendulum-v1", "sac", 8, "axis", MILLION): -170,
     Case("LunarLanderContinuous-v3", "ppo", 4, "axis", MILLION): 270,
     Case("LunarLander-v3", "ppo", 4, "linear", 2 * MILLION): 260,
     LANDER: 235,
 }
-VIPER_LEAVES = (16, 64, 256)
+VERSUS_VIPER = (
+    *(replace(SHORT_LANDER, leaves=leaves) for leaves in (16, 64)),
+    *(replace(SHORT_LANDER, leaves=leaves, method="viper") for leaves in (16, 64, 256)),
+)
 
 STAGES = {
     "one fit to the teacher's states": Stages(rounds=False, pruning=False, reshaping=False, tuning=False),
@@ -72,43 +80,26 @@ STAGES = {
     "all but tuning the numbers": Stages(tuning=False),
     "all stages": Stages(),
 }
-ABLATED = (replace(CAR, steps=2 * MILLION), replace(LANDER, steps=4 * MILLION))
+ABLATED = (replace(CAR, steps=MILLION), SHORT_LANDER)
 
 
 def measure() -> str:
-    versus_viper = [LANDER, *(replace(LANDER, leaves=leaves, method="viper") for leaves in VIPER_LEAVES)]
-    vipers = {case: replace(case, method="viper") for case in TARGETS if _suits_viper(case)}
-    ablation = [replace(case, stages=name) for case in ABLATED for name in STAGES]
-    # Seed by seed, the targets some seeds ahead of the rest, so that a table cut short is still broad.
-    for turn in range(7):
-        for cases, seed in ((TARGETS, turn), ([*vipers.values(), *versus_viper, *ablation], turn - 2)):
-            for case in cases:
-                if seed in case.seeds:
-                    _result(case, seed)
-    return "\n\n".join(
-        (
-            table(
-                ("Task", "Teacher", "Leaves", "Splits", "Budget", "Target", "dpic", "VIPER", "CPU s a run"),
-                (_target_row(case, target, vipers.get(case)) for case, target in TARGETS.items()),
-            ),
-            "VIPER with more leaves, on LunarLander-v3:",
-            table(
-                ("Method", "Leaves", "Return"),
-                ((c.method or "dpic", c.leaves, _cell(c)) for c in versus_viper),
-            ),
-            "What each stage adds:",
-            table(
-                (
-                    "Stages",
-                    *(
-                        f"{case.env}, {case.leaves} leaves, {case.steps / MILLION:g}M steps"
-                        for case in ABLATED
-                    ),
-                ),
-                ((name, *(_cell(replace(case, stages=name)) for case in ABLATED)) for name in STAGES),
-            ),
-        )
+    targets = ("Task", "Teacher", "Leaves", "Splits", "Budget", "Target", "dpic", "VIPER", "CPU s a run")
+    ablated = (f"{case.env}, {case.leaves} leaves, {case.budget} steps" for case in ABLATED)
+    parts = (
+        table(targets, (_target_row(case, target) for case, target in TARGETS.items())),
+        f"Against VIPER on {SHORT_LANDER.env}, with axis splits and {SHORT_LANDER.budget} steps for each:",
+        table(
+            ("Method", "Leaves", "Return"),
+            (("VIPER" if case.method else "dpic", case.leaves, _cell(case)) for case in VERSUS_VIPER),
+        ),
+        "What each stage adds:",
+        table(
+            ("Stages", *ablated),
+            ((name, *(_cell(replace(case, stages=name)) for case in ABLATED)) for name in STAGES),
+        ),
     )
+    return "\n\n".join(parts)
 
 
 def school_of(case: Case, workers: Workers) -> runs.School:
@@ -126,10 +117,6 @@ def learnt(case: Case, school: runs.School, seed: int) -> runs.Outcome:
     if outcome.interrupted:
         raise KeyboardInterrupt
     return outcome
-
-
-def _suits_viper(case: Case) -> bool:
-    return case.splits == "axis" and not case.env.startswith(("Pendulum", "LunarLanderContinuous"))
 
 
 def _result(case: Case, seed: int) -> dict[str, Any] | None:
@@ -160,17 +147,18 @@ def _cell(case: Case) -> str:
     return f"{statistics.median(returns):.1f} ({min(returns):.1f} to {max(returns):.1f}, n = {len(returns)})"
 
 
-def _target_row(case: Case, target: float, viper: Case | None) -> tuple[object, ...]:
+def _target_row(case: Case, target: float | None) -> tuple[object, ...]:
     results = _results(case)
-    missed = results and statistics.median(result["return"] for result in results) < target
+    missed = target and results and statistics.median(result["return"] for result in results) < target
+    suits_viper = case.splits == "axis" and not case.is_lander and case.env != "Pendulum-v1"
     return (
         case.env,
         case.algorithm.upper(),
         case.leaves,
         case.splits,
-        f"{case.steps / MILLION:g}M",
-        target,
+        case.budget,
+        target or "",
         _cell(case) + (" **missed**" if missed else ""),
-        _cell(viper) if viper else "",
+        _cell(replace(case, method="viper")) if suits_viper else "",
         f"{statistics.median(result['cpu'] for result in results):.0f}" if results else "",
     )

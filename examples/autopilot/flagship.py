@@ -57,11 +57,16 @@ def run(folder: Path, samples: int = SAMPLES, episodes: int = EPISODES) -> tuple
     return before, Stage(safe, shielded, dpic.verify(safe, RULES, data=shielded.states))
 
 
-def built(source: Path) -> Callable[[np.ndarray], tuple[int, ...]]:
-    """The generated `void policy_act(const float *obs, int *out)`, compiled and loaded."""
+def loaded(source: Path) -> ctypes.CDLL:
+    """Generated C, built as a shared library."""
     library = source.with_suffix(".so").resolve()
     subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-o", library, source], check=True)
-    policy_act = ctypes.CDLL(str(library)).policy_act
+    return ctypes.CDLL(str(library))
+
+
+def built(source: Path) -> Callable[[np.ndarray], tuple[int, ...]]:
+    """The generated `void policy_act(const float *obs, int *out)`, as a function of one observation."""
+    policy_act = loaded(source).policy_act
     steer_and_throttle = (ctypes.c_int * 2)()
 
     def act(observation: np.ndarray) -> tuple[int, ...]:

@@ -173,16 +173,17 @@ def _by_default(arena: Arena, school: School, plan: Plan) -> dict[str, Any]:
 
 
 def _by_the_paper(arena: Arena, school: School, plan: Plan) -> dict[str, Any]:
-    """Up to half of the budget goes to states, and up to half to choosing among trees on common seeds."""
+    """Up to half of the budget goes to states, and the rest to choosing among trees on common seeds."""
     assert plan.method is not None
     tutor = school.tutor
     rounds = min(max(plan.steps // _STEPS_A_VIPER_ROUND, 10), 40)
     samples, scorings = paper.calls(plan.method, rounds)
+    rows = min(plan.steps // 2, _PAPER_ROWS)
     seeds: list[int] = []
     best_mean = -math.inf
 
     def sample(body: Body | None) -> tuple[np.ndarray, np.ndarray]:
-        steps = int(min(plan.steps / 2, _PAPER_ROWS) / samples)
+        steps = rows // samples
         if body is None:
             played = visit(tutor.task, tutor.act, steps, arena.seeds)
         else:
@@ -194,9 +195,8 @@ def _by_the_paper(arena: Arena, school: School, plan: Plan) -> dict[str, Any]:
 
     def score(body: Body) -> float:
         nonlocal best_mean
-        seeds.extend(
-            () if seeds else arena.fresh(arena.affordable(plan.steps / 2 / scorings, most=_PAPER_EPISODES))
-        )
+        if not seeds:
+            seeds.extend(arena.fresh(arena.affordable((plan.steps - rows) / scorings, most=_PAPER_EPISODES)))
         mean = float(arena.replay([body], seeds)[0].returns.mean())
         if mean > best_mean:
             arena.best, best_mean = body, mean
