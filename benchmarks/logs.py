@@ -2,7 +2,8 @@
 
 `dpic distill LOG --max-leaves 64` on 50 float32 inputs and 4 Q-values a row, as a whole command. Memory is
 the process's peak, over the size of the inputs alone as float32; on the small log it is mostly Python's
-own. The peer reads the CSV file with pandas and fits scikit-learn's tree to the best actions.
+own. The kernels are already compiled. The peer reads the CSV file with pandas and fits scikit-learn's tree
+to the best actions.
 """
 
 import os
@@ -20,6 +21,7 @@ from benchmarks.harness import table
 
 INPUTS, ACTIONS = 50, 4
 CASES = (("csv", 200_000), ("npz", 10_000_000), ("parquet", 10_000_000))
+WARM_UP = ("npz", 20_000)
 PEER = f"""
 import sys, pandas, sklearn.tree
 rows = pandas.read_csv(sys.argv[1]).to_numpy()
@@ -59,7 +61,7 @@ def measured(rows: int, *arguments: str | Path) -> list[str]:
 
 def measure() -> str:
     results = []
-    for kind, rows in CASES:
+    for kind, rows in (WARM_UP, *CASES):
         with tempfile.TemporaryDirectory() as folder:
             log, tree = Path(folder, f"log.{kind}"), Path(folder, "tree.pkl")
             with ProcessPoolExecutor(1) as writer:  # a child's peak memory counts its parent's
@@ -68,4 +70,4 @@ def measure() -> str:
             results.append([f"{rows:,} rows, {kind}", "dpic", *measured(rows, *command)])
             if kind == "csv":
                 results.append(["", "pandas and scikit-learn", *measured(rows, "-c", PEER, log)])
-    return table(["Log", "Tool", "Time", "CPU time", "Memory"], results)
+    return table(["Log", "Tool", "Time", "CPU time", "Memory"], results[1:])

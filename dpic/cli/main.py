@@ -57,8 +57,12 @@ def run(arguments: list[str]) -> int:
         return INTERRUPTED
     except (click.ClickException, DpicError) as error:
         message = error.format_message() if isinstance(error, click.ClickException) else str(error)
-        click.echo(f"dpic: {' '.join(message.split())}", err=True)
-        return BAD_INPUT
+    except OSError as error:  # as when standard output is on a full disk; status 1 would mean "violated"
+        message = str(error)
+    except MemoryError:
+        message = "there is not enough memory for this input"
+    click.echo(f"dpic: {' '.join(message.split())}", err=True)
+    return BAD_INPUT
 
 
 def main() -> None:

@@ -14,10 +14,9 @@ from dpic.policy.naming import entry_names
 from dpic.policy.policy import Policy
 from dpic.policy.progress import Progress
 from dpic.rollout.masks import mask_guards
-from dpic.rollout.task import MASK
 from dpic.teachers.teacher import Teacher
 
-_BLOCKS, _ONE_IN = 200, 10
+_FEWEST_BLOCKS, _MOST_BLOCKS, _BLOCK_ROWS, _ONE_IN = 20, 200, 1000, 10
 _LEAST_ROWS_TO_HOLD_OUT = 50
 _TEACHER_ROWS = 16_384
 
@@ -37,7 +36,7 @@ def labelled(log: Log, teacher: Teacher, progress: Progress) -> Log:
     low, high = np.array(teacher.low, np.float32), np.array(teacher.high, np.float32)
     answers, curvatures = [], []
     for start in range(0, len(log.obs), _TEACHER_ROWS):
-        progress("asking the teacher", 0.0)
+        progress("asking the teacher", start / len(log.obs))
         rows = log.obs[start : start + _TEACHER_ROWS, : teacher.n_inputs]
         answers.append(ask(rows) if teacher.heads else ask(rows).clip(low, high))
         if not teacher.heads:
@@ -57,8 +56,7 @@ def labelled(log: Log, teacher: Teacher, progress: Progress) -> Log:
 
 def learn(log: Log, settings: Settings, progress: Progress) -> Policy:
     """The tree, with its settings and its held-out figures as its provenance."""
-    masks = _mask_inputs(log)
-    goal = _goal(log, masks, settings)
+    goal = _goal(log, settings)
     training, held_out = _parted(goal.all_rows(), settings.seed)
     chosen: dict[str, Any] = {}
     if settings.method is None:
@@ -66,8 +64,8 @@ def learn(log: Log, settings: Settings, progress: Progress) -> Policy:
             log.obs, goal, settings.max_leaves, splits=settings.splits, rows=training, progress=progress
         )
     else:
-        body, chosen = _by_the_paper(log, masks, goal, training, settings, progress)
-    guards = mask_guards(log.heads, masks.start) if masks else ()
+        body, chosen = _by_the_paper(log, goal, training, settings, progress)
+    guards = mask_guards(log.heads, log.masks.start) if log.masks else ()
     policy = Policy(
         inputs=Inputs(log.input_names), body=body, heads=log.heads, outputs=log.outputs, guards=guards
     )
@@ -81,7 +79,7 @@ def learn(log: Log, settings: Settings, progress: Progress) -> Policy:
 
 
 def _by_the_paper(
-    log: Log, masks: slice | None, goal: Goal, rows: np.ndarray, settings: Settings, progress: Progress
+    log: Log, goal: Goal, rows: np.ndarray, settings: Settings, progress: Progress
 ) -> tuple[Body, dict[str, Any]]:
     """With no return to measure, α is chosen by cost."""
     assert settings.method is not None
@@ -93,7 +91,7 @@ def _by_the_paper(
     return paper.paper_tree(
         settings.method,
         settings.max_leaves,
-        sample=lambda _: (obs, _scores(log, masks)[rows]),
+        sample=lambda _: (obs, _scores(log)[rows]),
         score=lambda tree: -fitting.mean_cost(tree, obs, regrets),
         heads=goal.heads,
         seed=settings.seed,
@@ -101,29 +99,16 @@ def _by_the_paper(
     )
 
 
-def _mask_inputs(log: Log) -> slice | None:
-    """Where `action_mask[0]`, `action_mask[1]`... are among the inputs, if there is one for each action."""
-    wanted = tuple(entry_names(MASK, sum(map(len, log.heads))))
-    if not wanted or wanted[0] not in log.input_names:
-        return None
-    start = log.input_names.index(wanted[0])
-    if log.input_names[start : start + len(wanted)] != wanted:
-        raise DpicError(
-            f"the log has {len(wanted)} actions, so its masks must be {wanted[0]} to {wanted[-1]}"
-        )
-    return slice(start, start + len(wanted))
-
-
-def _scores(log: Log, masks: slice | None) -> np.ndarray:
+def _scores(log: Log) -> np.ndarray:
     sizes = tuple(map(len, log.heads))
     scores = -costs.cloning_costs(np.asarray(log.actions), sizes) if log.scores is None else log.scores
-    return costs.masked(scores, log.obs[:, masks] > 0, sizes) if masks else scores
+    return costs.masked(scores, log.obs[:, log.masks] > 0, sizes) if log.masks else scores
 
 
-def _goal(log: Log, masks: slice | None, settings: Settings) -> Goal:
+def _goal(log: Log, settings: Settings) -> Goal:
     if log.heads:
         sizes = tuple(map(len, log.heads))
-        return Costs(costs.advantage_costs(_scores(log, masks), sizes), sizes, log.weight)
+        return Costs(costs.advantage_costs(_scores(log), sizes), sizes, log.weight)
     assert log.actions is not None
     low, high = np.array([(output.low, output.high) for output in log.outputs]).T
     # With nothing else to go by, each output's error counts in units of its own spread.
@@ -136,7 +121,7 @@ def _parted(rows: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Rows to learn from and rows to hold out, in long runs, since a step is much like the one before it."""
     if len(rows) < _LEAST_ROWS_TO_HOLD_OUT:
         return rows, rows[:0]
-    blocks = min(_BLOCKS, len(rows))
+    blocks = min(max(len(rows) // _BLOCK_ROWS, _FEWEST_BLOCKS), _MOST_BLOCKS)
     lengths = np.diff(np.arange(blocks + 1) * len(rows) // blocks)
     held = np.repeat(np.random.default_rng(seed).permutation(blocks) < blocks // _ONE_IN, lengths)
     return rows[~held], rows[held]

@@ -20,6 +20,11 @@ def import_extra(module: str, extra: str) -> ModuleType:
         ) from error
 
 
+def excerpt(cause: object, length: int = 200) -> str:
+    """The start of what a file or a library says, fit for a one-line message."""
+    return ascii(str(cause)[:length])[1:-1]
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The tail of a message about an unknown word: the nearest known one, if any is near."""
     spelling = {name.lower(): name for name in known}

@@ -53,12 +53,14 @@ def is_policy_data(data: object) -> bool:
 
 def from_data(data: dict[str, Any], path: storage.PathLike, file_size: int) -> Policy:
     """The policy in what a file of `file_size` bytes held."""
+    if type(version := data.get("version")) is int and version > VERSION:
+        raise DpicError(
+            f"{path} needs a newer dpic: its format version is {version}, and this one reads {VERSION}"
+        )
     try:
         _check_extent(data, file_size)
         if data["version"] != VERSION:
-            raise DpicError(
-                f"its format version is {data['version']!r}, and this dpic reads {VERSION}; upgrade dpic"
-            )
+            raise DpicError(f"its format version is {data['version']!r:.40}")
         return Policy(
             inputs=Inputs(**data["inputs"]),
             heads=tuple(Head(**head) for head in data["heads"]),

@@ -9,12 +9,11 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from dpic.policy.errors import DpicError
-from dpic.policy.pickles_records import Record
+from dpic.policy.errors import DpicError, excerpt
+from dpic.policy.pickles_records import MAX_OPCODES, Record
+from dpic.policy.storage import MAX_UNPACKED_BYTES
 
 __all__ = ["Record", "is_pickle", "unpickle", "unpickle_at"]
-
-MAX_UNPACKED_BYTES = 256 << 20
 
 _ZLIB = (b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda", b"\x1f\x8b")
 _BZ2 = (b"BZh",)
@@ -75,7 +74,7 @@ def unpickle_at(
 
 
 def _damaged(name: str, error: Exception) -> DpicError:
-    cause = "it ends too soon" if isinstance(error, EOFError | struct.error) else ascii(str(error)[:80])[1:-1]
+    cause = "it ends too soon" if isinstance(error, EOFError | struct.error) else excerpt(error, 80)
     return DpicError(f"{name} is damaged or is not a pickle: {cause}")
 
 
@@ -95,6 +94,8 @@ _LENGTH_WIDTHS = {0x8C: 1, 0x43: 1, 0x8A: 1, 0x58: 4, 0x42: 4, 0x8D: 8, 0x8E: 8}
 
 def _is_plain(data: bytes) -> bool:
     """Whether the C unpickler is safe on this: no names, no tuples to hash, no memo index to allocate for."""
+    if data.count(pickle.EMPTY_LIST) + data.count(pickle.EMPTY_DICT) > MAX_OPCODES:
+        return False  # each of these bytes would take 64 of memory, and only the slow machine counts
     run, at = _plain_run().match, 0
     while at < len(data) and (match := run(data, at)) and (at := match.end()) < len(data):
         width = _LENGTH_WIDTHS.get(data[at])

@@ -9,9 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dpic.policy import pickles_numpy
-from dpic.policy.pickles_records import Record
-
-MAX_OPCODES = 5_000_000
+from dpic.policy.pickles_records import MAX_OPCODES, Record
 
 # Calls into these packages are how models save themselves, and become records. Any other call is refused:
 # it would be just as inert, but a file that makes one is not what it claims to be.

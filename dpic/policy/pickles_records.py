@@ -1,7 +1,11 @@
-"""What stands in for a pickled object."""
+"""What stands in for a pickled object, and how many a file may hold."""
 
 from dataclasses import dataclass, field
 from typing import Any
+
+from dpic.policy.errors import excerpt
+
+MAX_OPCODES = 5_000_000
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -17,7 +21,7 @@ class Record:
 
     def __repr__(self) -> str:
         """The dotted name, fit for a one-line message."""
-        return ascii(f"{self.module}.{self.name}"[:120])[1:-1]
+        return excerpt(f"{self.module}.{self.name}", 120)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.items[key] = value

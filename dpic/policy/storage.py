@@ -11,6 +11,7 @@ from dpic.policy.errors import DpicError
 PathLike = str | os.PathLike[str]
 
 MAX_FILE_BYTES = 1 << 30
+MAX_UNPACKED_BYTES = 256 << 20
 
 
 def read_bytes(path: PathLike, limit: int = MAX_FILE_BYTES) -> bytes:

@@ -7,9 +7,9 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from dpic.policy.errors import DpicError
+from dpic.policy.errors import DpicError, excerpt
+from dpic.policy.storage import MAX_UNPACKED_BYTES
 
-MAX_UNPACKED_BYTES = 256 << 20
 MAGIC = b"PK\x03\x04"
 
 # What fields of the wrong type or size raise on their way through a reader.
@@ -27,7 +27,7 @@ def reading(name: str, kind: str) -> Iterator[None]:
     except DpicError:
         raise
     except _DAMAGE as error:
-        cause = ascii(str(error)[:200])[1:-1]
+        cause = excerpt(error)
         cause = f"{cause} is missing" if isinstance(error, KeyError) else cause or "it ends too soon"
         raise DpicError(f"{name} is not a usable {kind}: {cause}") from error
 
@@ -38,6 +38,8 @@ class Archive:
         self._room = MAX_UNPACKED_BYTES
         try:
             self._zip = zipfile.ZipFile(io.BytesIO(data))
+            if min(entry.header_offset for entry in self._zip.infolist()):
+                raise EOFError  # with its own end gone, a checkpoint opens as one of the archives inside it
         except _DAMAGE as error:
             raise DpicError(f"{name} is a zip archive that is cut short or damaged") from error
         # Archives made by hand often hold one folder, and on a Mac a second, hidden one.

@@ -11,6 +11,7 @@ from dpic.teachers.network import Layer, Network, activation_named, digest, foll
 from dpic.teachers.outputs import interpreted
 from dpic.teachers.spaces import Layout
 from dpic.teachers.teacher import Teacher
+from dpic.teachers.tensors import natural_key
 from dpic.teachers.wiring import Setting, recurrent
 
 MAX_BLOCKS = 6
@@ -23,7 +24,7 @@ _WAY_OUT = "export the model to ONNX, or pass it in Python or as module:function
 
 
 def from_weights(tensors: dict[str, np.ndarray], name: str, setting: Setting) -> Teacher:
-    kept = {key: tensors[key] for key in sorted(tensors, key=_natural) if not _ASIDE.search(key)}
+    kept = {key: tensors[key] for key in sorted(tensors, key=natural_key) if not _ASIDE.search(key)}
     *hidden, last = _in_order(_blocks(kept, name), name, setting)
     options = setting.options
     if hidden and options.activation is None:
@@ -37,11 +38,6 @@ def from_weights(tensors: dict[str, np.ndarray], name: str, setting: Setting) ->
     layers = [*(replace(layer, activation=activation) for layer in hidden), last]
     probes = Layout.flat(len(layers[0].weight)).sample(8)
     return replace(interpreted(name, Network(tuple(layers)), probes, setting), digest=digest(kept.values()))
-
-
-def _natural(key: str) -> list[str]:
-    """Sorts layer 2 before layer 10."""
-    return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", key)]
 
 
 def _blocks(tensors: dict[str, np.ndarray], name: str) -> list[list[Layer]]:

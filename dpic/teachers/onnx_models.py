@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from dpic.policy.errors import DpicError, import_extra
-from dpic.teachers.archives import MAX_UNPACKED_BYTES
+from dpic.policy.storage import MAX_UNPACKED_BYTES
 from dpic.teachers.functions import check_repeatable
 from dpic.teachers.network import digest
 from dpic.teachers.onnx_graphs import Graph, nested_nodes
 from dpic.teachers.onnx_sessions import Feed, Session
-from dpic.teachers.outputs import interpreted
+from dpic.teachers.outputs import CONTINUOUS, interpreted
 from dpic.teachers.spaces import Layout, Part
 from dpic.teachers.teacher import Teacher
 from dpic.teachers.wiring import Setting, recurrent
@@ -30,10 +30,10 @@ _UNITY_CONTINUOUS = ("deterministic_continuous_actions", "continuous_actions")
 _OUTPUT_NAMES = {
     r"q|q_?val(ue)?s?": "q",
     r"(action_|policy_)?logits": "logits",
-    **dict.fromkeys(_UNITY_DISCRETE, "logits"),
+    **dict.fromkeys(_UNITY_DISCRETE, None),
     **dict.fromkeys(_UNITY_CONTINUOUS, "scaled"),
     r"actions?|output": None,
-    r"(?!.*value|state_out).*": None,
+    r"(?!.*(value|log_?prob|std|state_out)|q\d?$).*": None,
 }
 
 
@@ -57,8 +57,9 @@ class _Model:
             [onnx.ValueInfoProto(name=output) for output in outputs],
             self.proto.graph.initializer,
         )
-        kept = {key: getattr(self.proto, key) for key in ("ir_version", "opset_import", "functions")}
-        model = onnx.ModelProto(graph=graph, **kept).SerializeToString()
+        kept = {key: getattr(self.proto, key) for key in ("opset_import", "functions")}
+        version = max(self.proto.ir_version, 4)  # before that, weights had to be among the inputs
+        model = onnx.ModelProto(graph=graph, ir_version=version, **kept).SerializeToString()
         session = Session(self.name, model, self.observations, self.masks, batched=True)
         with suppress(DpicError, ValueError):
             check_repeatable(session, probes, self.name)
@@ -73,7 +74,7 @@ def from_onnx(data: bytes, path: Path, setting: Setting) -> tuple[Teacher, Layou
     name = str(path)
     proto = _parse(data, path)
     graph = Graph(proto.graph)
-    output, hint = _policy_output(proto.graph, name)
+    output, hint = _policy_output(proto.graph, name, setting)
     model = _Model(name, proto, graph, *_feeds(proto, graph, output, name, setting.observations))
     has_convolutions = any(node.op_type == "Conv" for node in graph.nodes)
     parts = (
@@ -95,6 +96,8 @@ def _parse(data: bytes, path: Path) -> Any:
         proto = onnx.load_model_from_string(data)
     except DecodeError as error:
         raise DpicError(f"{path} is an ONNX model that is cut short or damaged") from error
+    if proto.ir_version > onnx.IR_VERSION:
+        raise DpicError(f"{path} has ONNX format version {proto.ir_version}; upgrade onnx and onnxruntime")
     nodes = list(nested_nodes([*proto.graph.node, *(node for each in proto.functions for node in each.node)]))
     operators = {node.op_type for node in nodes}
     if operators & _RECURRENT_OPERATORS:
@@ -110,13 +113,17 @@ def _parse(data: bytes, path: Path) -> Any:
     return proto
 
 
-def _policy_output(graph: Any, name: str) -> tuple[str, str | None]:
+def _policy_output(graph: Any, name: str, setting: Setting) -> tuple[str, str | None]:
+    """Beside continuous actions, an output `q` is a critic's."""
+    is_continuous = setting.options.outputs in CONTINUOUS or bool(
+        setting.actions and not setting.actions.heads
+    )
     names = [output.name for output in graph.output]
     if set(names) & set(_UNITY_DISCRETE) and set(names) & set(_UNITY_CONTINUOUS):
         raise DpicError(f"{name} has both discrete and continuous actions; a tree takes one kind")
     for pattern, hint in _OUTPUT_NAMES.items():
         for output in names:
-            if re.fullmatch(pattern, output.lower()):
+            if re.fullmatch(pattern, output.lower()) and not (is_continuous and hint == "q"):
                 return output, hint
     if not names:
         raise ValueError("it has no outputs")

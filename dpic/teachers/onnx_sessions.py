@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dpic.policy.errors import DpicError, import_extra
+from dpic.policy.errors import DpicError, excerpt, import_extra
 
 MAX_WORKING_BYTES = 512 << 20
 
@@ -97,4 +97,4 @@ def _shaped(block: np.ndarray, feed: Feed) -> np.ndarray:
 
 def _cause(error: Exception) -> str:
     text = " ".join(str(error).split()).rpartition(" : ")[2]
-    return ascii(text[-200:])[1:-1]
+    return excerpt(text[-200:])

@@ -78,8 +78,9 @@ def _meaning(
         return "logits" if hint == "logits" else "q"
     if hint is None or (width == 1 and hint not in CONTINUOUS):
         raise DpicError(
-            f"{name} does not say what its {width} outputs are; give an environment, "
-            "or --teacher-outputs q, logits, actions or continuous"
+            f"{name} does not say what its {width} outputs are; give --teacher-outputs logits or q for "
+            "discrete actions (with --teacher-heads 3,2 for several), scaled for continuous ones from "
+            "-1 to 1, or continuous for others"
         )
     return hint
 

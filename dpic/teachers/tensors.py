@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ import safetensors
 
 from dpic.policy.errors import DpicError
 from dpic.policy.pickles import Record, unpickle, unpickle_at
+from dpic.policy.storage import MAX_UNPACKED_BYTES
 from dpic.teachers import archives
 
 # torch's first format is five pickles in a row, of which the first is a magic number.
@@ -29,6 +31,11 @@ _TYPES = {
 }
 _DTYPES = {name: np.dtype(code) for code, names in _TYPES.items() for name in names}
 _PROGRAM_MEMBERS = {"constants.pkl", "archive_format", "serialized_exported_program.json"}
+
+
+def natural_key(name: str) -> list[str]:
+    """Sorts layer 2 before layer 10."""
+    return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", name)]
 
 
 def is_safetensors(data: bytes) -> bool:
@@ -91,7 +98,7 @@ class _Storages:
         self.name = name
         self.dtypes: dict[str, np.dtype] = {}
         self.contents: dict[str, bytes] = {}
-        self.room = archives.MAX_UNPACKED_BYTES
+        self.room = MAX_UNPACKED_BYTES
 
     def declare(self, identifier: Any) -> str:
         _, kind, key = identifier[:3]
@@ -106,7 +113,7 @@ class _Storages:
         dtype = self.dtypes[key]
         self.room -= math.prod(shape[:32]) * dtype.itemsize  # views may overlap, and so outgrow the file
         if self.room < 0:
-            raise DpicError(f"{self.name} holds more than {archives.MAX_UNPACKED_BYTES >> 20} MiB of weights")
+            raise DpicError(f"{self.name} holds more than {MAX_UNPACKED_BYTES >> 20} MiB of weights")
         flat = np.frombuffer(self.contents[key], dtype)
         if 0 in shape:
             return flat[:0].reshape(shape)

@@ -12,6 +12,10 @@ from dpic.teachers.spaces import Layout, Part
 from dpic.teachers.teacher import Teacher
 
 
+class InputMisfit(DpicError):
+    """A teacher takes another number of inputs than the observations have."""
+
+
 @dataclass(frozen=True)
 class Setting:
     """What is known of the place where a teacher will work."""
@@ -67,7 +71,9 @@ def _encoding(teacher: Teacher, own: Layout, given: Layout) -> Encode:
         stacked = teacher.n_inputs > given.size > 1 and teacher.n_inputs % given.size == 0
         hint = "; if it was trained on stacked frames, stack them here too" if stacked else ""
         takes = own.size if own.size != given.size else teacher.n_inputs
-        raise DpicError(f"{teacher.name} takes {takes} inputs, but the observations have {given.size}{hint}")
+        raise InputMisfit(
+            f"{teacher.name} takes {takes} inputs, but the observations have {given.size}{hint}"
+        )
     columns, categories = [], []
     for part, block in _in_own_order(teacher.name, own, given):
         if part.kind == "discrete" and teacher.n_inputs != given.size:
@@ -106,8 +112,8 @@ def _shapes_clash(first: Part, second: Part) -> bool:
 def _check_actions(teacher: Teacher, actions: Layout | None) -> None:
     if actions is None:
         return
-    own = _actions_in_words(teacher.heads, len(teacher.low))
-    wanted = _actions_in_words(actions.heads, actions.size)
+    own = actions_in_words(teacher.heads, len(teacher.low))
+    wanted = actions_in_words(actions.heads, actions.size)
     if own != wanted:
         raise DpicError(f"{teacher.name} has {own}, but the environment has {wanted}")
     bounds = np.array([teacher.low, teacher.high])
@@ -118,7 +124,7 @@ def _check_actions(teacher: Teacher, actions: Layout | None) -> None:
         )
 
 
-def _actions_in_words(heads: tuple[int, ...], size: int) -> str:
+def actions_in_words(heads: tuple[int, ...], size: int) -> str:
     return (
         f"{' × '.join(map(str, heads))} discrete actions" if heads else f"continuous actions of size {size}"
     )

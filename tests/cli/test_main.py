@@ -1,10 +1,12 @@
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
 import dpic
 from dpic.cli.main import COMMANDS
+from dpic.policy import storage
 from tests.strategies import random_policy
 
 
@@ -20,6 +22,14 @@ def test_each_command_has_help_and_a_function_of_its_name(cli, command):
 )
 def test_a_mistake_gets_one_line(cli, arguments, cause):
     assert cause in cli(*arguments).refusal
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"), [(OSError(28, "No space left on device"), "No space"), (MemoryError(), "memory")]
+)
+def test_a_machine_that_runs_out_is_not_reported_as_a_violation(cli, monkeypatch, error, cause):
+    monkeypatch.setattr(storage, "read_bytes", mock.Mock(side_effect=error))
+    assert cause in cli("info", "tree.pkl").refusal
 
 
 def test_info_describes_a_policy(cli, tmp_path):

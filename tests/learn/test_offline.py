@@ -93,7 +93,7 @@ def test_a_teacher_labels_a_log_of_observations(tmp_path):
     fresh = rng.normal(scale=0.1, size=(1000, 4)).astype(np.float32)
     assert np.mean(policy.predict(fresh) == dpic.load_teacher("bundled:cartpole").act(fresh)[:, 0]) > 0.8
     assert policy.inputs.names == ("x", "v", "angle", "spin")
-    with pytest.raises(dpic.DpicError, match="4 inputs"):
+    with pytest.raises(dpic.DpicError, match=r"4 inputs.* they are x, v, angle; .*--input-columns"):
         dpic.distill("bundled:cartpole", data=save_table(log, "x,v,angle", OBS))
 
 
@@ -107,6 +107,65 @@ def test_logged_masks_bind_the_policy(tmp_path):
     assert policy.provenance["held_out"]["agreement"] == 1
 
 
+def masked_log(path, actions, masks, header="ActionMask0,ActionMask1,ActionMask2"):
+    rows = "".join(f"{n},{masks},{action}\n" for n, action in enumerate(actions))
+    path.write_text(f"x,{header},action\n{rows}")
+    return path
+
+
+def test_masks_keep_their_actions_where_one_action_is_never_logged(tmp_path):
+    log = masked_log(tmp_path / "log.csv", [0, 2, 2], "1,1,1")
+    policy = dpic.distill(log, max_leaves=1, input_names=["x", "a", "b", "c"])
+    assert [policy.act([0, *masks]) for masks in ([1, 0, 1], [1, 1, 0], [0, 1, 0])] == [2, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("actions", "masks", "message"),
+    [
+        ([0, 1, 1], "0,0,1", "a mask must be 1 where its action is allowed"),
+        (["up", "down", "left"], "1,1,1", "in the order down, left, up; .* action_mask_down"),
+        ([5, 6], "1,1,1", "one for each action"),
+    ],
+)
+def test_masks_that_are_inverted_or_of_unknown_actions_are_refused(tmp_path, actions, masks, message):
+    with pytest.raises(dpic.DpicError, match=message):
+        dpic.distill(masked_log(tmp_path / "log.csv", actions, masks))
+
+
+def remarks_on(teacher, log, **options):
+    said = []
+    policy = dpic.distill(teacher, data=log, max_leaves=2, notify=said.append, **options)
+    return policy, said[1:]
+
+
+@pytest.mark.parametrize("spelling", [(0, 1), (1, 2), ("go", "brake")])
+def test_a_teacher_that_does_not_take_the_logged_actions_is_reported(tmp_path, spelling):
+    def teacher(obs):
+        return np.column_stack([obs[:, 0], np.full(len(obs), 0.25)])
+
+    rows = (f"{a},{b},{c},{spelling[a < 0.25]}\n" for a, b, c in OBS.tolist())
+    (tmp_path / "log.csv").write_text("a,b,c,action\n" + "".join(rows))
+    policy, said = remarks_on(teacher, tmp_path / "log.csv")
+    assert (said, policy.heads[0].values) == ([], (0, 1))
+    assert policy.heads[0].labels == (spelling if "go" in spelling else ("0", "1"))
+    _, said = remarks_on(
+        teacher, tmp_path / "log.csv", log_options=dpic.LogOptions(input_columns=["b", "a", "c"])
+    )
+    assert "takes the logged action in only" in said[0]
+
+
+def test_a_teachers_continuous_actions_are_checked_against_the_log_too(tmp_path):
+    log = save_table(tmp_path / "log.csv", "a,b,c,action_x,action_y", OBS, 2 * OBS[:, :2])
+    continuous = {"teacher_options": dpic.TeacherOptions(outputs="continuous")}
+    assert remarks_on(lambda obs: 2 * obs[:, :2], log, **continuous)[1] == []
+    assert "in only" in remarks_on(lambda obs: obs[:, :2], log, **continuous)[1][0]
+    assert "check --teacher-outputs" in remarks_on(lambda obs: 2 * obs[:, :2], log)[1][0]
+
+
+def test_a_workbook_is_refused_as_a_log_and_not_as_a_teacher(cli):
+    assert "save it as .npz, .csv" in cli("distill", "log.xlsx").refusal
+
+
 def test_sample_weights_decide_a_leaf(tmp_path):
     log = save_table(tmp_path / "log.csv", "x,action,sample_weight", [0, 0, 0], [0, 0, 1], [1, 1, 3])
     assert dpic.distill(log).act([0]) == 1
@@ -115,7 +174,9 @@ def test_sample_weights_decide_a_leaf(tmp_path):
 def test_continuous_actions_count_alike_whatever_their_units(tmp_path):
     actions = np.column_stack([0.001 * np.sign(OBS[:, 0]), 1000 * rng.normal(size=len(OBS))])
     log = save_table(tmp_path / "log.csv", "a,b,c,action_steer,action_noise", OBS, actions)
-    policy = dpic.distill(log, max_leaves=2, leaf_model="constant")
+    policy = dpic.distill(
+        log, max_leaves=2, leaf_model="constant", log_options=dpic.LogOptions(action_type="continuous")
+    )
     assert policy.action_names == ("action_steer", "action_noise")
     assert policy.predict([[-1, 0, 0], [1, 0, 0]])[:, 0] == pytest.approx([-0.001, 0.001])
 

@@ -1,6 +1,8 @@
 import json
 import os
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -98,6 +100,25 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypat
     with pytest.raises(dpic.DpicError, match="No space left"):
         storage.write(tmp_path / "tree.pkl", "new")
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"tree.pkl": "old"}
+
+
+@pytest.mark.parametrize(
+    ("mishap", "status", "said"),
+    [
+        (
+            "resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))",
+            2,
+            "dpic: cannot write out: File too large\n",
+        ),
+        ("os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)", -9, ""),
+    ],
+)
+def test_a_command_that_is_cut_off_in_mid_write_leaves_the_old_file(tmp_path, mishap, status, said):
+    (tmp_path / "out").write_text("old")
+    script = f"import os, resource, signal; from dpic.cli.main import main; {mishap}; main()"
+    command = [sys.executable, "-B", "-c", script, "report", SAMPLES / "v1-discrete.json", "-o", "out"]
+    outcome = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=100)
+    assert (outcome.returncode, outcome.stderr, (tmp_path / "out").read_text()) == (status, said, "old")
 
 
 def test_a_file_past_the_limit_is_refused(tmp_path):

@@ -172,3 +172,10 @@ def test_damage_gives_one_line_or_a_value(data):
     for mutated in mutations(data, 600):
         with contextlib.suppress(DpicError):
             unpickle(mutated, "f")
+
+
+def test_plain_data_of_very_many_lists_is_counted_too(monkeypatch):
+    for module in (pickles, pickles_machine):
+        monkeypatch.setattr(module, "MAX_OPCODES", 1000)
+    with pytest.raises(DpicError, match="limit of 1,000 pickled items"):
+        pickles.unpickle(b"\x80\x04" + b"]" * 2000 + b".", "many.pkl")

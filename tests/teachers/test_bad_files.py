@@ -137,6 +137,19 @@ def test_an_archive_that_unpacks_past_the_limit_is_refused(members, attempt, mon
     assert "unpacks to more than the limit of 1 MiB" in attempt(bomb)
 
 
+def test_a_cut_checkpoint_does_not_open_as_the_archive_inside_it(members, attempt):
+    assert "cut short" in attempt(zipped(members | {"last": bytes(500)})[:-400])
+
+
+def test_onnx_of_an_old_format_opens_and_of_a_future_one_is_named(attempt):
+    model = onnx.parser.parse_model(GRAPH)
+    model.graph.input.append(onnx.helper.make_tensor_value_info("w", onnx.TensorProto.FLOAT, (2, 2)))
+    model.ir_version = 3
+    assert attempt(model.SerializeToString()) is None
+    model.ir_version = 99
+    assert "format version 99" in attempt(model.SerializeToString())
+
+
 def test_a_checkpoint_that_was_unpacked_and_zipped_again_opens(members, attempt):
     again = {f"model/{name}": data for name, data in members.items()} | {"__MACOSX/._model": b"x"}
     assert attempt(zipped(again)) is None

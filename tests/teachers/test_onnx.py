@@ -159,6 +159,17 @@ def test_an_ml_agents_export_gives_its_deterministic_continuous_actions(trainer,
     np.testing.assert_allclose(teacher.act(rows), limit(body(torch.tensor(rows))).detach(), atol=1e-6)
 
 
+@pytest.mark.parametrize("other", ["q", "q_value", "log_prob"])
+def test_a_critics_output_is_not_taken_for_a_continuous_action(other, export):
+    actor, critic = nn.Linear(5, 1), nn.Linear(5, 1)
+    path = export(
+        Wrapped(lambda seen: (critic(seen), actor(seen)), actor, critic), {"x": (1, 5)}, [other, "mu"]
+    )
+    _, rows = samples(BOX)
+    teacher = load_teacher(path, action_space=spaces.Box(-9, 9, (1,)))
+    np.testing.assert_allclose(teacher.act(rows), actor(torch.tensor(rows)).detach(), atol=1e-6)
+
+
 @pytest.mark.parametrize("shape", [(1, 5), (5,)])
 def test_a_graph_that_only_takes_one_observation_is_run_row_by_row(shape, export):
     body = nn.Linear(5, 3)

@@ -3,8 +3,10 @@
 import json
 import os
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ import numpy as np
 from dpic.learn.logs import log
 from dpic.learn.logs.columns import listed, matching
 from dpic.learn.logs.log import Log, Place
+from dpic.learn.logs.masks import with_masks
 from dpic.learn.logs.options import LogOptions
 from dpic.policy import naming, storage
 from dpic.policy.actions import Head, Output
@@ -24,6 +27,7 @@ FORMAT = 1
 _INPUTS = ("obs", "observations", "observation", "states", "state", "x", "inputs", "features")
 _SCORES = ("q", "q_values", "qvalues", "q_vals", "qs", "logits", "scores")
 _PROBABILITIES = ("probs", "probabilities", "action_probs", "prob", "pi")
+_MASKS = ("action_mask", "action_masks")
 _ACTIONS = ("actions", "action", "acts", "act", "labels", "y")
 
 
@@ -57,6 +61,12 @@ class _Arrays:
     def __init__(self, archive: zipfile.ZipFile, path: storage.PathLike) -> None:
         self.archive, self.path = archive, path
         self.names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+        self.shapes: dict[str, tuple[int, ...]] = {}  # of the tables read so far
+        self.about: Any = json.loads(self.read("dpic").item()) if "dpic" in self.names else {"format": FORMAT}
+        if self.about["format"] != FORMAT:
+            raise DpicError(
+                f"{path} has format {self.about['format']}, which needs a newer dpic than this one"
+            )
 
     def find(self, usual: Sequence[str], given: Sequence[str] = ()) -> list[str]:
         if given:
@@ -75,6 +85,12 @@ class _Arrays:
             "save it as an array of numbers or of text"
         )
 
+    def texts(self, name: str) -> list[str]:
+        array = self.read(name)
+        if not array.nbytes:  # a header may claim any number of empty texts
+            raise DpicError(f"{self.path}: {name!r} is empty")
+        return list(array.astype(str).ravel().tolist())
+
     def table(self, name: str, rows: int | None = None, kinds: str = "biuf") -> np.ndarray:
         """An array with a flat row for each sample."""
         array = self.read(name)
@@ -88,6 +104,7 @@ class _Arrays:
             raise DpicError(
                 f"{self.path}: {name!r} has the shape {array.shape}; reshape it to a row for each step"
             )
+        self.shapes[name] = array.shape
         return array.reshape(len(array), -1)
 
     def place(self, name: str) -> Place:
@@ -95,23 +112,33 @@ class _Arrays:
 
 
 def read_arrays(path: storage.PathLike, options: LogOptions, labelled: bool) -> Log:
-    """With `labelled` false, only the inputs and the weights are read."""
-    with reading(str(path), "npz file"), zipfile.ZipFile(path) as archive:
-        log.check_size(path, sum(member.file_size for member in archive.infolist()), os.path.getsize(path))
-        arrays = _Arrays(archive, path)
-        about: Any = json.loads(arrays.read("dpic").item()) if "dpic" in arrays.names else {"format": FORMAT}
-        if about["format"] != FORMAT:
-            raise DpicError(f"{path} has format {about['format']}, which needs a newer dpic than this one")
+    """With `labelled` false, scores are not read, and actions only as `logged`."""
+    with _opened(path) as arrays:
         data = replace(
             _observations(arrays, options),
-            heads=tuple(Head(**head) for head in about.get("heads", ())),
-            outputs=tuple(Output(**output) for output in about.get("outputs", ())),
-            origin=dict(about.get("origin", {})),
+            heads=tuple(Head(**head) for head in arrays.about.get("heads", ())),
+            outputs=tuple(Output(**output) for output in arrays.about.get("outputs", ())),
+            origin=dict(arrays.about.get("origin", {})),
         )
         for name in arrays.find(("sample_weight", "sample_weights")):
             weight = arrays.table(name, len(data.obs))
-            data = replace(data, weight=log.checked_weights(weight, arrays.place(name)))
-        return _with_labels(data, arrays, options) if labelled else data
+            data = replace(data, weight=log.checked_weights(weight, arrays.place(name))[:, 0])
+        if labelled:
+            return with_masks(_with_labels(data, arrays, options))
+        sources = arrays.find(_ACTIONS[:-1], options.action_columns)
+        return replace(data, logged=tuple(_action_columns(arrays, sources, len(data.obs)).values()))
+
+
+def read_input_arrays(path: storage.PathLike) -> Log:
+    with _opened(path) as arrays:
+        return _observations(arrays, LogOptions())
+
+
+@contextmanager
+def _opened(path: storage.PathLike) -> Iterator[_Arrays]:
+    with reading(str(path), "npz file"), zipfile.ZipFile(path) as archive:
+        log.check_size(path, sum(member.file_size for member in archive.infolist()), os.path.getsize(path))
+        yield _Arrays(archive, path)
 
 
 def _observations(arrays: _Arrays, options: LogOptions) -> Log:
@@ -121,15 +148,17 @@ def _observations(arrays: _Arrays, options: LogOptions) -> Log:
             f"{arrays.path} has no array 'obs' among {listed(arrays.names) or 'none'}; "
             "name the observations with --input-columns"
         )
-    parts = [log.checked_inputs(arrays.table(name), arrays.place(name)) for name in sources]
-    if len(parts) > 1:
-        widths = zip(sources, (part.shape[1] for part in parts), strict=True)
-        names = [each for name, n in widths for each in (naming.entry_names(name, n) if n > 1 else [name])]
-        return Log(obs=np.hstack(parts), input_names=tuple(names))
-    names = naming.entry_names("x", parts[0].shape[1])
-    for name in arrays.find(("input_names", "feature_names")):
-        names = arrays.read(name).astype(str).ravel().tolist()
-    return Log(obs=parts[0], input_names=naming.expanded(names, parts[0].shape[1]))
+    masks = [name for name in arrays.find(_MASKS) if name not in sources]
+    parts = [log.checked_inputs(arrays.table(name), arrays.place(name)) for name in (*sources, *masks)]
+    if len(set(map(len, parts))) > 1:
+        raise DpicError(f"{arrays.path}: {listed(sources + masks)} differ in their numbers of rows")
+    widths = zip((*sources, *masks), (part.shape[1] for part in parts), strict=True)
+    names = [naming.entry_names(name, width) if width > 1 else [name] for name, width in widths]
+    if len(sources) == 1:
+        names[0] = naming.entry_names("x", len(names[0]))
+        for name in arrays.find(("input_names", "feature_names")):
+            names[0] = list(naming.expanded(arrays.texts(name), len(names[0])))
+    return Log(obs=parts[0] if len(parts) == 1 else np.hstack(parts), input_names=tuple(chain(*names)))
 
 
 def _with_labels(data: Log, arrays: _Arrays, options: LogOptions) -> Log:
@@ -146,8 +175,7 @@ def _with_labels(data: Log, arrays: _Arrays, options: LogOptions) -> Log:
             "name one with --q-columns or --action-columns, or give a teacher"
         )
     for name in arrays.find(("action_names",)):
-        names = arrays.read(name).astype(str).ravel().tolist()
-        data = data.named(None, names)
+        data = data.named(None, arrays.texts(name))
     return data
 
 
@@ -171,26 +199,40 @@ def _with_scores(data: Log, arrays: _Arrays, sources: list[str], are_probabiliti
     return replace(data, heads=data.heads or heads, scores=parts[0] if len(parts) == 1 else np.hstack(parts))
 
 
-def _with_actions(data: Log, arrays: _Arrays, sources: list[str], kind: str | None) -> Log:
-    columns, names = [], []
+def _action_columns(arrays: _Arrays, sources: list[str], rows: int) -> dict[str, np.ndarray]:
+    columns = {}
     for name in sources:
-        part = arrays.table(name, len(data.obs), "biufUS")
+        part = arrays.table(name, rows, "biufUS")
         if part.dtype.kind in "US":
             part = part.astype(str)
         else:
             log.refuse(~np.isfinite(part), part, arrays.place(name), "")
-        if name.lower() == "y" and part.shape[1] > 1 and kind is None:
-            raise DpicError(
-                f"{arrays.path}: 'y' could be Q-values or actions; say --q-columns y, or --action-type"
-            )
         stem = name if len(sources) > 1 else "action"
-        names += naming.entry_names(stem, part.shape[1]) if part.shape[1] > 1 else [stem]
-        columns += list(part.T)
+        names = naming.entry_names(stem, part.shape[1]) if part.shape[1] > 1 else [stem]
+        columns |= dict(zip(names, part.T, strict=True))
+    return columns
+
+
+def _with_actions(data: Log, arrays: _Arrays, sources: list[str], kind: str | None) -> Log:
+    named = _action_columns(arrays, sources, len(data.obs))
+    names, columns = list(named), list(named.values())
+    if [name.lower() for name in sources] == ["y"] and len(columns) > 1 and kind is None:
+        raise DpicError(
+            f"{arrays.path}: 'y' could be Q-values or actions; say --q-columns y, or --action-type"
+        )
+    if any(len(shape) > 2 and shape[1] == len(columns) > 1 for shape in arrays.shapes.values()) and not kind:
+        raise DpicError(
+            f"{arrays.path} seems to hold {len(columns)} environments side by side; reshape its arrays to a "
+            "row for each step, or if each row has that many actions, say --action-type"
+        )
     if data.heads:
         pairs = zip(data.heads, columns, strict=True)
         indices = [list(map(head.values.index, column.tolist())) for head, column in pairs]
         return replace(data, actions=np.column_stack(indices))
     if data.outputs:
-        curvature = [arrays.table(name, len(data.obs)) for name in arrays.find(("curvature",))]
-        return replace(data, actions=np.column_stack(columns), curvature=curvature[0] if curvature else None)
+        data = replace(data, actions=np.column_stack(columns))
+        for name in arrays.find(("curvature",)):
+            curvature = arrays.table(name, len(data.obs)).reshape(len(data.obs), len(columns))
+            data = replace(data, curvature=log.checked_weights(curvature, arrays.place(name)))
+        return data
     return replace(data, **log.read_actions(columns, names, kind))

@@ -1,24 +1,34 @@
 """Which of a table's columns are inputs, and which say what the policy made of them."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 from dpic.learn.logs.options import LogOptions
 from dpic.policy.actions import Head
 from dpic.policy.errors import DpicError, suggestion
+from dpic.teachers.tensors import natural_key
 
 _TAIL = r"(?:[ _.:-]|(?=[\[(\d]))(?P<tail>.+)"
-_Q = re.compile(rf"(?:q[ _-]?val(?:ue)?s?|(?:action[ _])?logits?|qs?){_TAIL}", re.I)
-_PROBABILITY = re.compile(rf"(?:action[ _])?prob(?:ability|abilities|a|s)?{_TAIL}", re.I)
-_ACTION = re.compile(r"(?:chosen[ _]|best[ _])?(?:action|act)s?(?:[ _]?(?:id|index|idx|taken))?", re.I)
-_ACTION_PART = re.compile(rf"(?!action[ _]?mask)(?:action|act)s?{_TAIL}", re.I)
+MASK = re.compile(rf"action[ _]?masks?{_TAIL}", re.I)
+_Q = re.compile(rf"(?:q[ _-]?val(?:ue)?s?|(?:action[ _]?)?logits?|qs?){_TAIL}", re.I)
+_PROBABILITY = re.compile(rf"(?:action[ _]?)?prob(?:ability|abilities|a|s)?{_TAIL}", re.I)
+_ACTION = re.compile(r"(?:chosen[ _]?|best[ _]?)?(?:action|act)s?(?:[ _]?(?:id|index|idx|taken))?", re.I)
+_ACTION_PART = re.compile(
+    rf"(?!action[ _]?mask)(?:(?:discrete|continuous)[ _]?)?(?:action|act)s?(?:{_TAIL})?", re.I
+)
 _WEIGHT = re.compile(r"sample[ _]?weights?", re.I)
+_SUMMARY = "(?:max|min|mean|avg|best|chosen|taken|selected|target)"
+# What is known only once the action is chosen, and what only counts rows. A unit may follow in brackets.
 _BOOKKEEPING = re.compile(
-    r"|unnamed: \d+|__index_level_\d+__|index|id|t|time|timestamp|date|seed|notes?|remarks?|comments?"
-    r"|(?:episode|ep|env|agent|step|time[ _]?step|frame|tick)(?:[ _]?(?:id|index|idx|num|number|start))?"
-    r"|rewards?|returns?|dones?|terminated|truncated|terminals?|log[ _]?probs?"
-    r"|next[ _.](?:obs|observation|state).*",
+    r"(?:|unnamed: \d+|__index_level_\d+__|index|id|t|time(?:[ _]?(?:stamp|s|ms))?|date(?:time)?|seed"
+    r"|notes?|remarks?|comments?|next[ _.]?(?:obs|observation|state|action).*"
+    r"|(?:episode|ep|env|agent|step|time[ _]?step|frame|tick)"
+    r"(?:[ _]?(?:id|index|idx|no|num|number|count|start))?"
+    r"|(?:(?:episode|total|cumulative|step)[ _]?)?(?:rewards?|returns?)|advantages?|value[ _]?estimate"
+    r"|(?:is[ _]?)?(?:dones?|terminated|truncated|terminals?)|(?:action[ _]?)?(?:log[ _]?p(?:robs?)?|prob)"
+    rf"|q[ _]?value|{_SUMMARY}[ _]?(?:q|prob)|(?:q|prob)(?:[ _]?value)?[ _]?{_SUMMARY})(?: ?\(\D*\))?",
     re.I,
 )
 
@@ -47,7 +57,8 @@ class Roles:
 
 
 def listed(names: Sequence[str]) -> str:
-    return ", ".join(names if len(names) <= 10 else [*names[:4], f"{len(names) - 6} more", *names[-2:]])
+    shown = names if len(names) <= 10 else [*names[:4], f"{len(names) - 6} more", *names[-2:]]
+    return ", ".join(name if name.isprintable() and len(name) < 80 else repr(name[:40]) for name in shown)
 
 
 def matching(patterns: Sequence[str], names: Sequence[str], what: str = "column") -> list[int]:
@@ -60,7 +71,7 @@ def matching(patterns: Sequence[str], names: Sequence[str], what: str = "column"
         if not found:
             hint = suggestion(pattern, names) or f"; there are {listed(names)}"
             raise DpicError(f"the log has no {what} {pattern!r}{hint}")
-        picked += found
+        picked += _in_numerical_order(found, names)
     return list(dict.fromkeys(picked))
 
 
@@ -82,17 +93,44 @@ def assign(names: Sequence[str], options: LogOptions) -> Roles:
             del free[index]
         return found
 
+    take(_BOOKKEEPING)
     named_q, named_probabilities = take(_Q, least=2), take(_PROBABILITY, least=2)
     if not (q or probabilities or actions):
         q, probabilities = (named_q, []) if named_q else ([], named_probabilities)
     action, parts = take(_ACTION), take(_ACTION_PART)
-    actions = actions or action[:1] or parts
+    actions = actions or action[:1] or _in_numerical_order(parts, names)
     weight = take(_WEIGHT)[:1]
-    take(_BOOKKEEPING)
-    inputs = [index for index in inputs if index not in labels] if inputs else list(free)
+    if inputs:
+        inputs = [index for index in inputs if index not in labels]
+    else:
+        inputs = _in_numerical_order(_without_next_state(list(free), names), names)
     if not inputs:
         raise DpicError("no column of the log is left as an input; name them with --input-columns")
+    for name, count in Counter(names[index] for index in (*q, *probabilities, *actions)).items():
+        if count > 1:
+            raise DpicError(f"the log has {count} columns named {name[:40]!r}")
     return Roles(inputs, q, probabilities, actions, weight)
+
+
+def _without_next_state(columns: list[int], names: Sequence[str]) -> list[int]:
+    """A log of transitions has `next_speed` for each `speed`, and the action shows in it."""
+    stems = {index: re.sub(r"^next[ _.]?|[ _.]?next$", "", names[index].lower()) for index in columns}
+    now = [index for index in columns if stems[index] == names[index].lower()]
+    later = {stems[index] for index in set(columns).difference(now)}
+    return now if later == {stems[index] for index in now if not MASK.fullmatch(names[index])} else columns
+
+
+def _in_numerical_order(columns: list[int], names: Sequence[str]) -> list[int]:
+    """Columns that were sorted as text, `obs_1`, `obs_10`, `obs_2`, go back in the order of their numbers."""
+    families: dict[tuple[str, ...], list[int]] = {}
+    for index in columns:
+        families.setdefault(tuple(re.split(r"\d+", names[index])), []).append(index)
+    moved = {}
+    for family in families.values():
+        if family == sorted(family, key=names.__getitem__):
+            ordered = sorted(family, key=lambda index: natural_key(names[index]))
+            moved |= dict(zip(family, ordered, strict=True))
+    return [moved.get(index, index) for index in columns]
 
 
 def _is_coordinate(name: str) -> bool:

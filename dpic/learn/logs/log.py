@@ -32,6 +32,8 @@ class Log:
     outputs: tuple[Output, ...] = ()
     scores: np.ndarray | None = None  # Q-values or logits
     actions: np.ndarray | None = None
+    logged: tuple[np.ndarray, ...] = ()  # each column of actions as written, where others are learnt from
+    masks: slice | None = None  # of the inputs
     curvature: np.ndarray | None = None
     weight: np.ndarray | None = None
     origin: dict[str, Any] = field(default_factory=dict)  # for a tree's provenance
@@ -98,7 +100,7 @@ def scores_of_probabilities(probabilities: np.ndarray, sizes: Sequence[int], pla
 
 def checked_weights(weight: np.ndarray, place: Place) -> np.ndarray:
     refuse(~((weight >= 0) & (weight < np.inf)), weight, place, ", which cannot be a sample's weight")
-    return weight[:, 0]
+    return weight
 
 
 def _shifted(place: Place, columns: slice) -> Place:
@@ -108,10 +110,9 @@ def _shifted(place: Place, columns: slice) -> Place:
 def read_actions(columns: Sequence[np.ndarray], names: Sequence[str], kind: str | None) -> dict[str, Any]:
     """The fields of a Log for logged actions: finite numbers or text, a column for each head or output."""
     found = [np.unique(column) for column in columns]
-    text = any(column.dtype.kind in "UO" for column in columns)
-    if kind == "continuous" and text:
+    if kind == "continuous" and any(column.dtype.kind == "U" for column in columns):
         raise DpicError("actions that are text cannot be continuous")
-    if kind == "discrete" or text or (kind is None and all(_are_choices(v, len(columns[0])) for v in found)):
+    if kind == "discrete" or (kind is None and _are_discrete(found, names, len(columns[0]))):
         for name, values in zip(names, found, strict=True):
             if len(values) > MAX_ACTIONS:
                 raise DpicError(f"{name!r} has {len(values)} different actions; the limit is {MAX_ACTIONS}")
@@ -123,8 +124,21 @@ def read_actions(columns: Sequence[np.ndarray], names: Sequence[str], kind: str 
     return {"outputs": tuple(Output(*entry) for entry in bounds), "actions": actions}
 
 
+def _are_discrete(found: Sequence[np.ndarray], names: Sequence[str], rows: int) -> bool:
+    """From each column's distinct values. A column that never changes could be of either kind."""
+    kinds = {_are_choices(values, rows): n for n, values in zip(names, found, strict=True) if len(values) > 1}
+    if len(kinds) > 1:
+        raise DpicError(
+            f"{kinds[True]!r} looks discrete and {kinds[False]!r} continuous, but a tree takes one kind; "
+            "learn a tree for each with --action-columns, or say --action-type"
+        )
+    return False not in kinds
+
+
 def _are_choices(values: np.ndarray, rows: int) -> bool:
-    """Whether distinct numbers look like discrete actions: whole and not many, or few and each repeated."""
+    """Whether distinct values look like discrete actions: text, whole and not many, or few and repeated."""
+    if values.dtype.kind == "U":
+        return True
     whole = bool((values.astype(np.float64) % 1 == 0).all())
     return len(values) <= (128 if whole else min(16, rows / 5))
 

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from dpic.learn.logs.log import check_size
-from dpic.learn.logs.tables import Chunk, Table
-from dpic.policy.errors import DpicError, import_extra
-from dpic.policy.naming import entry_names
+from dpic.learn.logs.tables import Chunk, Table, spread_names
+from dpic.policy.errors import DpicError, excerpt, import_extra
 from dpic.policy.storage import PathLike
 
 _CHUNK_ROWS = 16_384
@@ -22,20 +21,33 @@ def open_parquet(path: PathLike) -> Iterator[Table]:
     arrow, parquet = import_extra("pyarrow", "parquet"), import_extra("pyarrow.parquet", "parquet")
     try:
         with open(path, "rb") as source:
-            file = parquet.ParquetFile(source, buffer_size=1 << 18, pre_buffer=False)
-            groups = map(file.metadata.row_group, range(file.num_row_groups))
-            cells = sum(g.column(index).num_values for g in groups for index in range(g.num_columns))
-            check_size(path, 4 * cells, os.path.getsize(path))
+            schema = parquet.read_metadata(source).schema
+            # As a dictionary, a text that every row repeats is in memory once.
+            texts = [index for index, each in enumerate(schema) if each.physical_type == "BYTE_ARRAY"]
+            file = parquet.ParquetFile(source, buffer_size=1 << 18, pre_buffer=False, read_dictionary=texts)
+            check_size(path, _unpacked_bytes(file), os.path.getsize(path))
             batches = file.iter_batches(_CHUNK_ROWS, use_threads=False)
             first = next(batches, None)
             if first is None:
                 raise DpicError(f"{path} has no rows of data")
             widths = [_width(column) for column in first.columns]
-            parts = zip(first.column_names, widths, strict=True)
-            names = [[name] if width is None else entry_names(name, width) for name, width in parts]
-            yield Table(path, list(chain(*names)), _chunks(chain([first], batches), widths))
+            yield Table(
+                path, spread_names(first.column_names, widths), _chunks(chain([first], batches), widths)
+            )
     except (arrow.ArrowException, UnicodeDecodeError) as error:
-        raise DpicError(f"{path} is not a usable Parquet file: {ascii(str(error)[:200])[1:-1]}") from error
+        raise DpicError(f"{path} is not a usable Parquet file: {excerpt(error)}") from error
+
+
+def _unpacked_bytes(file: Any) -> int:
+    """Only a column's own record says how long its lists are, and pyarrow aborts on a damaged one."""
+    lists = [index for index, column in enumerate(file.schema) if column.max_repetition_level]
+    if lists:
+        file.reader.scan_contents(lists)  # raises instead, and keeps nothing in memory
+    size = 0
+    for group in map(file.metadata.row_group, range(file.num_row_groups)):
+        cells = group.num_rows * group.num_columns + sum(group.column(index).num_values for index in lists)
+        size += max(4 * cells, group.total_byte_size)
+    return size
 
 
 def _width(column: Any) -> int | None:
@@ -63,5 +75,7 @@ def _expanded(column: Any, width: int | None) -> list[np.ndarray]:
 
 def _values(column: Any) -> np.ndarray:
     """Numbers as they are, with NaN for a null; all else as objects."""
+    if hasattr(column, "dictionary"):
+        return np.append(_values(column.dictionary).astype(object), [None])[column.indices.fill_null(-1)]
     values = column.to_numpy(zero_copy_only=False)
     return values if values.dtype.kind in "biuf" else values.astype(object)

@@ -1,24 +1,27 @@
 """From a table that arrives in chunks, of text or of numbers, to a log."""
 
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from dpic.learn.logs import log
+from dpic.learn.logs import log, logged
 from dpic.learn.logs.columns import Roles, assign, listed, scored_heads
 from dpic.learn.logs.log import Log, Place
+from dpic.learn.logs.masks import with_masks
 from dpic.learn.logs.options import LogOptions
-from dpic.policy.actions import Head
 from dpic.policy.errors import DpicError
+from dpic.policy.naming import entry_names
 from dpic.policy.storage import PathLike
+
+MAX_LABEL = 100
 
 _WORDS = {"true": 1.0, "false": 0.0}
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null")
+_SURELY_SCORES = re.compile("logit|val", re.I)
 _SWAP_COMMA = str.maketrans(",.", ".,")
-_EVIDENCE = 20  # rows, before the action usually logged beside a best score means anything
 
 
 @dataclass(frozen=True)
@@ -50,19 +53,17 @@ class Table:
             try:
                 values[position] = [c.translate(_SWAP_COMMA) for c in cells] if self.decimal_comma else cells
             except (TypeError, ValueError):
-                found = [number(cell, self.decimal_comma) for cell in cells]
-                if None in found:
-                    row = found.index(None)
-                    raise DpicError(
-                        self._no_number(self.place(chunk, columns)(row, position), cells[row])
-                    ) from None
-                values[position] = found
+                for row, cell in enumerate(cells):
+                    if (found := number(cell, self.decimal_comma)) is None:
+                        place = self.place(chunk, columns)(row, position)
+                        raise DpicError(self._no_number(place, cell)) from None
+                    values[position, row] = found
         return values.T
 
     def _no_number(self, place: str, cell: object) -> str:
-        if not str(cell).strip():
+        if cell is None or not str(cell).strip():
             return f"{place} is empty"
-        if number(cell, not self.decimal_comma) is not None:
+        if re.fullmatch(r"-?\d[\d\s]*[.,][\d.,\s]*\d", str(cell).strip()):
             mark = "comma" if self.decimal_comma else "point"
             return f"{place} is {cell!r}; write all numbers with a decimal {mark} and no thousands separator"
         return f"{place} is {str(cell)[:40]!r}, not a number; mend it, or leave it out with --ignore-columns"
@@ -75,6 +76,12 @@ def number(cell: object, decimal_comma: bool = False) -> float | None:
         return float(text.translate(_SWAP_COMMA) if decimal_comma else text)
     except ValueError:
         return _WORDS.get(text)
+
+
+def spread_names(names: Sequence[str], widths: Sequence[int | None]) -> list[str]:
+    """A column that has a width holds lists, and stands for `name[0]`, `name[1]` and so on."""
+    pairs = zip(names, widths, strict=True)
+    return [each for name, width in pairs for each in ([name] if width is None else entry_names(name, width))]
 
 
 class _Rows:
@@ -107,17 +114,20 @@ class _Actions:
             log.refuse(~np.isfinite(values), values, place, "")
             self.values.add(values)
             return
-        texts = ["" if cell is None else unicodedata.normalize("NFKC", str(cell)).strip() for cell in cells]
+        texts, indices = ["" if cell is None else str(cell) for cell in cells], {}
         for text in dict.fromkeys(texts):
-            if text not in self.labels and (fault := self._fault(text)):
+            label = unicodedata.normalize("NFKC", text).strip()
+            if label not in self.labels and (fault := self._fault(label)):
                 raise DpicError(f"{place(texts.index(text), 0)} {fault}")
-            self.labels.setdefault(text, len(self.labels))
-        self.values.add(np.array([self.labels[text] for text in texts]))
+            indices[text] = self.labels.setdefault(label, len(self.labels))
+        self.values.add(np.array([indices[text] for text in texts]))
 
     def _fault(self, label: str) -> str | None:
         """Why a new label cannot be an action."""
         if label.lower() in _MISSING:
             return f"is {label!r}, which marks a missing value" if label else "is empty"
+        if len(label) > MAX_LABEL:
+            return f"is longer than the limit of {MAX_LABEL} characters for an action"
         if len(self.labels) == log.MAX_ACTIONS:
             return f"is one action more than the limit of {log.MAX_ACTIONS}"
         twin = next((known for known in self.labels if known.casefold() == label.casefold()), None)
@@ -129,34 +139,44 @@ class _Actions:
 
 
 def read_table(table: Table, options: LogOptions, labelled: bool) -> Log:
-    """With `labelled` false, only the inputs and the weights are read."""
+    """With `labelled` false, scores are not read, and actions only as `logged`."""
     roles = assign(table.names, options)
     if not labelled:
-        roles = replace(roles, q=[], probabilities=[], actions=[])
-    elif not (roles.q or roles.probabilities or roles.actions):
+        return _gathered(table, replace(roles, q=[], probabilities=[]))
+    if not (roles.q or roles.probabilities or roles.actions):
         raise DpicError(
             f"{table.path} has no Q-values (q_0, q_1, ...), probabilities (prob_0, ...) or action among its "
             f"columns {listed(table.names)}; use --q-columns or --action-columns, or give a teacher"
         )
-    data, actions = _gathered(table, roles)
-    if not actions:
-        return data
-    names = [table.names[column] for column in roles.actions]
-    names = ["action"] if [name.lower() for name in names] == ["action"] else names
-    logged = log.read_actions(actions, names, options.action_type)
+    data = _gathered(table, roles)
     if data.scores is None:
-        return replace(data, **logged)
-    usual = _usual_actions(data, logged)
-    if usual is None and roles.q and not options.q_columns:  # q0, q1, ... may as well be joint angles
-        raise DpicError(
-            f"in {table.path}, {listed([table.names[c] for c in roles.q])} look like Q-values, but the "
-            "logged actions do not follow them; name them with --q-columns, or among --input-columns"
+        names = [table.names[column] for column in roles.actions]
+        names = ["action"] if [name.lower() for name in names] == ["action"] else names
+        return with_masks(
+            replace(data, logged=(), **log.read_actions(data.logged, names, options.action_type))
         )
-    return replace(data, heads=(_valued(data.heads[0], usual),)) if usual else data
+    data, q_names = with_masks(data), listed([table.names[column] for column in roles.q])
+    if usual := logged.usual_actions(data):
+        return logged.with_logged_values(data, usual)
+    if data.logged and roles.q and not (options.q_columns or _SURELY_SCORES.search(q_names)):
+        raise DpicError(  # q0, q1, ... may as well be joint angles
+            f"in {table.path}, {q_names} look like Q-values, but the logged actions do not follow them; "
+            "name them with --q-columns, or among --input-columns"
+        )
+    return data
 
 
-def _gathered(table: Table, roles: Roles) -> tuple[Log, list[np.ndarray]]:
-    """All rows, checked: as a log without actions, and each column of actions."""
+def read_inputs(table: Table, wanted: Sequence[str]) -> Log:
+    """The columns of these names, whatever role the names suggest; if one is missing, the usual inputs."""
+    columns = {name.lower(): index for index, name in enumerate(table.names)}
+    inputs = [columns.get(name.lower(), -1) for name in wanted]
+    if -1 in inputs or len(set(inputs)) < len(inputs):
+        inputs = assign(table.names, LogOptions()).inputs
+    return _gathered(table, Roles(inputs, [], [], [], []))
+
+
+def _gathered(table: Table, roles: Roles) -> Log:
+    """All rows, checked, with the actions as `logged`."""
     heads, scored = scored_heads(table.names, roles.q or roles.probabilities)
     check_scores = log.checked_scores if roles.q else log.scores_of_probabilities
     obs, scores, weight = _Rows(), _Rows(), _Rows()
@@ -175,38 +195,12 @@ def _gathered(table: Table, roles: Roles) -> tuple[Log, list[np.ndarray]]:
         log.check_size(table.path, len(obs.buffer) + len(scores.buffer))
     if not obs.count:
         raise DpicError(f"{table.path} has no rows of data")
-    data = Log(
+    return Log(
         obs=obs.array(),
         input_names=tuple(table.names[column] for column in roles.inputs),
         heads=heads,
         scores=scores.array() if scored else None,
+        logged=tuple(column.array() for column in actions),
         weight=weight.array()[:, 0] if roles.weight else None,
         reading=roles.described(table.names),
     )
-    return data, [column.array() for column in actions]
-
-
-def _usual_actions(data: Log, logged: dict[str, Any]) -> dict[int, Any] | None:
-    """The action usually logged where each score of a single head is best; None if they are unrelated."""
-    assert data.scores is not None
-    if len(logged.get("heads", ())) != len(data.heads):
-        return None
-    if len(data.heads) > 1:
-        return {}
-    best, values, chosen = data.scores.argmax(axis=1), logged["heads"][0].values, logged["actions"][:, 0]
-    common = np.flatnonzero(np.bincount(best) >= _EVIDENCE).tolist()
-    usual = {column: values[np.bincount(chosen[best == column]).argmax()] for column in common}
-    return usual if len(set(usual.values())) == len(usual) and len(values) <= len(data.heads[0]) else None
-
-
-def _valued(head: Head, usual: dict[int, Any]) -> Head:
-    """A head, given the action that is usually logged where each of some columns is best."""
-    labels = () if head.labels == tuple(map(str, head.values)) else head.labels
-    logged, complete = tuple(usual.values()), len(usual) == len(head)
-    if isinstance(logged[0], str):
-        return Head(head.name, head.values, logged) if complete and not labels else head
-    numbers = np.array(head.values)
-    shifts = np.subtract(logged, numbers[list(usual)])
-    if (shifts == shifts[0]).all():  # as where a language counts from 1
-        return Head(head.name, tuple(numbers + shifts[0]), labels)
-    return Head(head.name, logged, labels) if complete else head

@@ -12,6 +12,7 @@ from dpic.learn.logs.reading import read_log
 SAMPLE = Path(__file__).parent / "format-1.npz"
 OBS = np.arange(6.0).reshape(3, 2)
 Q = np.array([[0.25, 0.75], [1, 0], [0.5, 0.5]])
+ONE_OUTPUT = '{"format": 1, "outputs": [{"name": "push"}]}'
 
 
 @pytest.fixture
@@ -38,6 +39,14 @@ def test_names_weights_and_an_axis_of_one_environment_are_understood(read):
         ("a", "b"),
         ("no", "yes"),
         [1, 2, 0],
+    )
+
+
+def test_an_array_of_masks_joins_the_inputs(read):
+    log = read(obs=OBS, q=Q, action_masks=Q > 0)
+    assert (log.input_names[log.masks], log.obs[1].tolist()) == (
+        ("action_masks[0]", "action_masks[1]"),
+        [2, 3, 1, 0],
     )
 
 
@@ -69,6 +78,12 @@ def test_options_pick_and_join_arrays(read):
         ({"obs": OBS[:0], "q": Q[:0]}, "not rows of numbers"),
         ({"obs": np.array([[1], [1, 2]], dtype=object), "q": Q}, "Python objects"),
         ({"obs": OBS, "y": Q}, "could be Q-values or actions"),
+        ({"obs": np.ones((3, 2, 5)), "actions": np.ones((3, 2))}, "2 environments side by side"),
+        ({"obs": OBS, "q": Q, "action_masks": np.ones((2, 2))}, "differ in their numbers of rows"),
+        (
+            {"obs": OBS, "y": Q[:, 0], "curvature": -Q[:, 0], "dpic": ONE_OUTPUT},
+            r"curvature\[0, 0\] is -0.25",
+        ),
         ({"obs": OBS}, "no array 'q'.* give a teacher"),
         ({"data": OBS}, "no array 'obs' among data"),
         ({"obs": OBS, "q": Q, "dpic": '{"format": 2}'}, "needs a newer dpic"),

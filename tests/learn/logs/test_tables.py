@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dpic import DpicError, LogOptions
+from dpic.learn.logs import log as checks
 from dpic.learn.logs import tables, text
-from dpic.learn.logs.reading import read_log
+from dpic.learn.logs.reading import read_log, read_observations
 from tests import needs
+from tests.teachers.damage import mutations
 
 CLEAN = "speed,gap,q_brake,q_go\n1.5,20,0.25,1\n-2,3.125,2,-inf\n0,inf,0,0.5\n"
 
@@ -55,6 +57,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, content):
         ("3.125", "", "row 3, column 'gap' is empty"),
         ("3.125", "far", "row 3, column 'gap' is 'far', not a number"),
         ("3.125", '"3,125"', "row 3, column 'gap' is '3,125'; write all numbers with a decimal point"),
+        ("3.125", '"3,125.5"', "row 3, column 'gap' .* no thousands separator"),
         ("1.5", "#DIV/0!", "row 2, column 'speed' is '#DIV/0!'"),
         ("0.25", "nan", "row 2, column 'q_brake' is NaN"),
         ("0.25", "inf", "row 2, column 'q_brake' is inf"),
@@ -63,6 +66,8 @@ def test_a_table_reads_the_same_however_it_was_saved(read, content):
         (",2,-inf", ",2,1,7", "row 3 .* 5 cells, not 4"),
         ("q_", "v_", "no Q-values .* speed, gap, v_brake, v_go"),
         (CLEAN, "speed,q_0,q_1\n", "no rows"),
+        ("q_brake", "q_go", "2 columns named 'q_go'"),
+        pytest.param("speed", "," * text.MAX_LINE, "a line is longer than", id="long line"),
         (CLEAN, "", "is empty"),
     ],
 )
@@ -101,6 +106,79 @@ def test_options_say_what_names_do_not(read):
         read(content, action_columns=["rihgt"])
 
 
+@pytest.mark.parametrize(
+    "extra",
+    [
+        "Time (s)",
+        "StepCount",
+        "CumulativeReward",
+        "q_max",
+        "q_value",
+        "max_q",
+        "action_log_prob",
+        "next_action",
+    ],
+)
+def test_what_only_counts_rows_or_follows_from_the_action_has_no_role(read, extra):
+    scored = read(f"x,{extra},q_0,q_1\n1,9,2,3\n")
+    assert (scored.input_names, scored.scores.tolist()) == (("x",), [[2, 3]])
+    assert [head.name for head in read(f"x,{extra},action_a,action_b\n1,9,2,3\n").heads] == [
+        "action_a",
+        "action_b",
+    ]
+
+
+def test_the_next_state_is_no_input_but_the_next_waypoint_is(read):
+    assert read("x,v,action,next_x,next_v\n1,2,0,3,4\n").input_names == ("x", "v")
+    assert read("v,gate,next_gate,action\n1,2,3,0\n").input_names == ("v", "gate", "next_gate")
+
+
+def test_columns_sorted_as_text_are_put_in_the_order_of_their_numbers(read):
+    names = [f"obs_{index}" for index in range(12)]
+    content = ",".join(sorted(names)) + "\n" + ",".join(name[4:] for name in sorted(names))
+    for options in ({}, {"input_columns": ["obs*"]}):
+        log = read(content, labelled=False, **options)
+        assert (list(log.input_names), log.obs[0].tolist()) == (names, list(range(12)))
+    assert read("ray2,ray1,action\n1,2,0\n").input_names == ("ray2", "ray1")
+
+
+@pytest.mark.parametrize(
+    "row", ['"(1.5, -2)",go', '"[1.5,-2]",go', "[ 1.5 -2. ],go", "(1,50, -2,00);go", "(1.5, -2)\tgo"]
+)
+def test_a_cell_may_hold_a_vector(read, row):
+    log = read(f"at{row[-3]}action\n" + f"{row}\n" * 4)
+    assert (log.input_names, log.obs.tolist()) == (("at[0]", "at[1]"), [[1.5, -2]] * 4)
+
+
+def test_a_vector_of_another_length_is_named(read):
+    with pytest.raises(DpicError, match=r"row 3, column 'at\[0\]' is 'not 2 numbers'"):
+        read("at,action\n[1 2],0\n[1 2 3],1\n")
+
+
+@pytest.mark.parametrize("row", ["0,5,1,25,1", "0,5,1,25,left", "(1.0, 2.0),3,1"])
+def test_commas_inside_unquoted_cells_are_named_as_the_cause(read, row):
+    with pytest.raises(DpicError, match=r"row 2 has . cells, but the header names 3; .* semicolons"):
+        read("x,y,action\n" + f"{row}\n" * 3, labelled=False)
+
+
+@pytest.mark.parametrize("content", ["0,1\n5,6\n", ",0,1\n0,5,6\n"])
+def test_the_numbers_that_pandas_writes_for_a_header_are_no_row(read, content):
+    log = read(content, labelled=False)
+    assert (log.input_names, log.obs.tolist()) == (("x[0]", "x[1]"), [[5, 6]])
+
+
+def test_a_policys_inputs_are_read_by_name_whatever_else_the_log_holds(tmp_path):
+    (tmp_path / "log.csv").write_text("scene,Time,q0,q1,action\ncave,1,2,3,\n")
+    assert read_observations(tmp_path / "log.csv", ["q1", "time"]).obs.tolist() == [[3, 1]]
+
+
+def test_actions_of_both_kinds_are_not_all_made_continuous_unasked(read):
+    content = "x,action_jump,action_steer\n" + "".join(f"0,{n % 2},{n / 7}\n" for n in range(50))
+    with pytest.raises(DpicError, match="'action_jump' looks discrete and 'action_steer' continuous"):
+        read(content)
+    assert len(read(content, action_type="continuous").outputs) == 2
+
+
 def test_score_columns_give_heads_values_and_order(read):
     log = read("x,q_steer[1],q_steer[-1],q_gas[0],q_gas[10],q_gas[2]\n0,1,2,3,4,5\n")
     assert [(head.name, head.values) for head in log.heads] == [("steer", (-1, 1)), ("gas", (0, 2, 10))]
@@ -123,6 +201,15 @@ def test_joint_angles_are_not_taken_for_q_values(read):
         read(content)
     assert read(content, input_columns=["q*", "x"]).input_names == ("q0", "q1", "x")
     assert read("q_x,q_y,action\n1,2,0\n").input_names == ("q_x", "q_y")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_actions_that_are_unrelated_to_the_scores_neither_confirm_nor_renumber_them(read, seed):
+    chance = np.random.default_rng(seed)
+    content = robot_log(lambda *_: chance.integers(2))
+    with pytest.raises(DpicError, match="look like Q-values"):
+        read(content)
+    assert read(content, q_columns=["q*"]).heads[0].values == (0, 1)
 
 
 @pytest.mark.parametrize("values", [(0, 1), (1, 2), (-1, 1), (1, 0)])
@@ -159,9 +246,12 @@ def test_observations_for_a_teacher_need_no_header(read):
     assert (log.input_names, log.obs.tolist()) == (("x[0]", "x[1]"), [[1, 2], [3, 4]])
 
 
+@settings(max_examples=300)
 @given(
     st.lists(
-        st.tuples(st.integers(0, len(CLEAN)), st.text(',;"\n\r\t #.-[(q0\0é', max_size=3), st.integers(0, 9))
+        st.tuples(
+            st.integers(0, len(CLEAN)), st.text(',;"\n\r\t #.-[]()q0\0é', max_size=3), st.integers(0, 9)
+        )
     )
 )
 def test_a_mangled_table_is_read_or_refused_in_a_line(tmp_path, edits):
@@ -208,6 +298,28 @@ def test_parquet_columns_may_hold_lists_flags_and_text(parquet):
 def test_a_parquet_fault_is_named_by_row_and_column(parquet, column, message):
     with pytest.raises(DpicError, match=message):
         read_log(parquet(x=column, action=[0, 1]))
+
+
+def test_a_long_text_that_every_parquet_row_repeats_is_not_unpacked(parquet):
+    repeated = needs.module("pyarrow").DictionaryArray.from_arrays(np.zeros(2000, "i4"), ["a" * 200_000])
+    with pytest.raises(DpicError, match="row 1, column 'action' is longer than the limit"):
+        read_log(parquet(x=np.ones(2000), action=repeated))
+
+
+def test_parquet_lists_that_unpack_out_of_all_proportion_are_refused(parquet, monkeypatch):
+    monkeypatch.setattr(checks, "_FREE_BYTES", 1 << 20)
+    with pytest.raises(DpicError, match="would unpack to 4 MiB"):
+        read_log(parquet(x=[np.zeros(1 << 20)], action=[0]))
+
+
+def test_a_damaged_parquet_file_is_read_or_refused_in_a_line(parquet):
+    path = parquet(x=[1.0, 2], radar=[[1.0, 2], [3, 4]], action=["go", "stop"])
+    for mutated in mutations(path.read_bytes(), 300):
+        path.write_bytes(mutated)
+        try:
+            assert len(read_log(path).obs)
+        except DpicError as error:
+            assert str(error).isprintable()
 
 
 def test_a_truncated_parquet_file_is_refused(parquet):

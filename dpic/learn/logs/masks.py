@@ -1,0 +1,57 @@
+"""Action masks among a log's inputs. They become a shield, so a doubtful one is refused."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from dpic.learn.logs.columns import MASK, listed
+from dpic.learn.logs.log import Log
+from dpic.policy.actions import Head, head_columns
+from dpic.policy.errors import DpicError
+
+
+def with_masks(log: Log) -> Log:
+    """The log with its `masks` found and checked, if it has discrete actions and inputs named as masks."""
+    tails = {i: match["tail"] for i, name in enumerate(log.input_names) if (match := MASK.fullmatch(name))}
+    if not tails or not log.heads:
+        return log
+    log = _with_unseen_actions(log, len(tails))
+    masks, labels = slice(min(tails), max(tails) + 1), [label for head in log.heads for label in head.labels]
+    if not masks.stop - masks.start == len(tails) == len(labels) or not _in_order(list(tails.values()), log):
+        raise DpicError(
+            f"the log has the masks {listed([log.input_names[i] for i in tails])}, but needs one for each "
+            f"action, side by side in the order {listed(labels)}; for text, write action_mask_{labels[0]}"
+        )
+    _check_sense(log, log.obs[:, masks] > 0)
+    return replace(log, masks=masks)
+
+
+def _with_unseen_actions(log: Log, count: int) -> Log:
+    """Logged actions name only those that were taken; the masks show how many there are."""
+    (head, *others) = log.heads
+    if log.actions is None or others or not set(head.values) < set(range(count)):
+        return log
+    return replace(log, heads=(Head.numbered(count, head.name),), actions=np.array(head.values)[log.actions])
+
+
+def _in_order(tails: list[str], log: Log) -> bool:
+    """Whether the masks' names end in the actions' labels or, for actions that are numbers, rise."""
+    if [tail.lower() for tail in tails] == [label.lower() for head in log.heads for label in head.labels]:
+        return True
+    numbers = [tuple(map(int, re.findall(r"-?\d{1,9}", tail))) for tail in tails]
+    has_text = any(isinstance(value, str) for head in log.heads for value in head.values)
+    return all(numbers) and numbers == sorted(set(numbers)) and not has_text
+
+
+def _check_sense(log: Log, allowed: np.ndarray) -> None:
+    """Unity's Python API, for one, marks the actions that are not allowed."""
+    for place, columns in enumerate(head_columns(log.heads)):
+        own = allowed[:, columns]
+        if log.actions is not None and not log.logged:
+            own = np.take_along_axis(own, log.actions[:, [place]], axis=1)
+        if own.any(axis=1).mean() < 0.5:
+            raise DpicError(
+                "in most rows the masks forbid the action taken, or every action; "
+                "a mask must be 1 where its action is allowed"
+            )
