@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import click
 
 from dpic.cli.output import json_option, print_json, print_rows
 from dpic.cli.policy_argument import policy_argument
 from dpic.cli.verify import timeout_option
+from dpic.explanation.decision import by_formula
 from dpic.policy.policy import Policy
 from dpic.policy.wording import Wording, decimal, word
 from dpic.workflows.explain import Decision, Share, explain
@@ -33,20 +35,22 @@ def _state(text: str) -> list[float] | dict[str, float]:
 @click.option(
     "--state", metavar="VALUES", type=_state, help="Explain one decision: '0.5, 2' or 'a=0.5, b=2'."
 )
+@click.option("--data", metavar="LOG", help="Measure importance on this log's states.")
+@click.option("--index", metavar="N", type=int, help="Explain the decision at the log's state N, from 0.")
 @timeout_option("finding the nearest flip")
 @json_option
-def command(
-    policy: PolicyFile, state: list[float] | dict[str, float] | None, timeout: float, as_json: bool
-) -> None:
+def command(policy: PolicyFile, as_json: bool, **options: Any) -> None:
     """Show which inputs matter, or why the policy acts as it does in one state."""
     found = load(policy)
-    result = explain(found, state, timeout=timeout)
+    result = explain(found, **options)
     if as_json:
         print_json(result)
     elif result.decision:
         _print_decision(found, result.decision)
     else:
-        _print_importance("importance", result.importance)
+        _print_importance(
+            f"importance on {result.states:,} states" if result.states else "importance", result.importance
+        )
         if result.by_action:
             click.echo("\nmost important on the way to each action")
             tops = (
@@ -70,13 +74,15 @@ def _print_decision(policy: Policy, decision: Decision) -> None:
 
     click.echo("\n  ".join([f"{action_at(decision.input)}, because", *decision.reasons]))
     _print_importance("\nimportance in this decision", decision.importance)
+    sought = "another formula" if by_formula(policy) else "another action"
     if flip := decision.flip:
         title = "the nearest change" if flip.exact else "a change, perhaps not the nearest,"
-        click.echo(f"\n{title} that gives {action_at(flip.input)}")
+        leads = f"leads to {sought}, and gives" if by_formula(policy) else "gives"
+        click.echo(f"\n{title} that {leads} {action_at(flip.input)}")
         for index in flip.changed:
             old, new = (decimal(obs[index], policy.inputs.precision) for obs in (decision.input, flip.input))
             click.echo(f"  {word(policy.inputs.names[index])} from {old} to {new}")
     elif decision.cannot_flip:
-        click.echo("\nno finite change gives another action")
-    elif policy.heads:
-        click.echo("\nno change that gives another action was found in time; raise --timeout")
+        click.echo(f"\nno finite change gives {sought}")
+    else:
+        click.echo(f"\nno change that gives {sought} was found in time; raise --timeout")

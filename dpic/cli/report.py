@@ -14,7 +14,7 @@ from dpic.workflows.sources import PolicyFile
 @click.command()
 @policy_argument("policy")
 @click.argument("others", nargs=-1)
-@click.option("-o", "--output", metavar="FILE", required=True, help="Where to write the page.")
+@click.option("-o", "--output", metavar="FILE", default="report.html", help="Where the page goes.")
 @click.option("--rules", metavar="FILE", help="Verify these rules, and show the verdicts.")
 @environment_options(required=False)
 @click.option("--episodes", metavar="N", default=100, help="How many episodes to play.")

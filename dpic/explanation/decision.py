@@ -6,9 +6,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from dpic.policy import evaluate
 from dpic.policy import expression as ex
-from dpic.policy.bodies import ContinuousTree, Ensemble
+from dpic.policy.actions import Head
+from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble
+from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree
 from dpic.policy.wording import Wording, decimal
 
@@ -24,8 +28,21 @@ def reasons(wording: Wording, obs: Sequence[float]) -> list[str]:
     leaf = body.tree.leaf(obs, path)
     steps = [_step(wording, body.tree, split, went_left, obs) for split, went_left in path]
     if isinstance(body, ContinuousTree) and any(body.formula[leaf]):
-        steps.append(f"the leaf there says {', '.join(wording.leaf(0, leaf))}")
+        steps += [f"the leaf there says {formula}" for formula in wording.leaf(0, leaf)]
     return [*steps, *_shield(wording, obs)] or ["the policy tests nothing"]
+
+
+def by_formula(policy: Policy) -> Policy | None:
+    """If leaves hold formulas, which any move changes: a policy whose action says which of them apply."""
+    body = policy.body
+    if not isinstance(body, ContinuousTree) or not body.sums:
+        return None
+    kinds: dict[object, int] = {}
+    said = zip(map(tuple, body.constant.tolist()), body.formula, strict=True)
+    action = np.array([[kinds.setdefault(leaf, len(kinds))] for leaf in said])
+    return Policy(
+        inputs=policy.inputs, heads=(Head.numbered(len(kinds)),), body=DiscreteTree(body.tree, action)
+    )
 
 
 def _step(wording: Wording, tree: Tree, split: int, went_left: bool, obs: Sequence[float]) -> str:

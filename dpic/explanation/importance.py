@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from dpic.policy import batch
 from dpic.policy import expression as ex
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
 from dpic.policy.policy import Policy
@@ -26,28 +27,32 @@ _LEAST_SHARE = 1e-12  # so that a leaf without samples still has a mean
 
 @dataclass(frozen=True)
 class _Gains:
-    """Both tables have a row for each split: its left branch, then its right."""
+    """For each split, a row: the gain for one sample that goes left, and for one that goes right."""
 
     tree: Tree
-    each: Table  # the gain for one sample that takes the branch
-    share: Table
+    each: Table
+
+    def by_split(self, leaf_shares: Table) -> Table:
+        """Each split's gain on the samples that end in each leaf, for each column of such shares."""
+        reaching = per_parent(self.tree, leaf_shares)
+        return self.each[:, :1] * reaching[self.tree.left] + self.each[:, 1:] * reaching[self.tree.right]
 
 
-def overall_importance(policy: Policy) -> Table:
-    """Each input's part of all gains. They sum to 1, or are all 0."""
+def overall_importance(policy: Policy, states: batch.Rows | None = None) -> Table:
+    """Each input's part of all gains, on `states` or else the tree's samples. They sum to 1, or are 0."""
     totals = np.zeros(len(policy.inputs))
     for gains in _gains(policy):
-        totals += _by_input(gains.tree, (gains.each * gains.share).sum(axis=1), len(totals))
+        by_split = gains.by_split(_leaf_shares(gains.tree, states)[:, None])
+        totals += _by_input(gains.tree, by_split[:, 0], len(totals))
     return _normalised(totals)
 
 
-def action_importance(policy: Policy) -> Table:
+def action_importance(policy: Policy, states: batch.Rows | None = None) -> Table:
     """For each action of each head of one tree, a row: each input's part of the gains on the way to it."""
     assert isinstance(policy.body, DiscreteTree)
     (gains,) = _gains(policy)
     tree = gains.tree
-    reaching = per_parent(tree, _chosen(policy) * tree.share[:, None])
-    by_split = gains.each[:, :1] * reaching[tree.left] + gains.each[:, 1:] * reaching[tree.right]
+    by_split = gains.by_split(_chosen(policy) * _leaf_shares(tree, states)[:, None])
     return _normalised(np.array([_by_input(tree, column, len(policy.inputs)) for column in by_split.T]))
 
 
@@ -67,6 +72,13 @@ def decision_importance(policy: Policy, observations: ArrayLike) -> Table:
     return _normalised(totals)
 
 
+def _leaf_shares(tree: Tree, states: batch.Rows | None = None) -> Table:
+    if states is not None:
+        return np.bincount(batch.leaves(tree, states), minlength=tree.n_leaves) / len(states)
+    weight = np.maximum(tree.share / (tree.share.max() or 1), _LEAST_SHARE)
+    return np.asarray(weight / weight.sum())
+
+
 def _gains(policy: Policy) -> Iterator[_Gains]:
     body = policy.body
     if isinstance(body, DiscreteTree):
@@ -75,8 +87,8 @@ def _gains(policy: Policy) -> Iterator[_Gains]:
         tables = [body.constant] if isinstance(body, ContinuousTree) else [m.score for m in body.members]
     scale = max(np.abs(table).max() for table in tables) or 1  # so that no square overflows
     for tree, table in zip(policy.trees, tables, strict=True):
-        weight = np.maximum(tree.share / (tree.share.max() or 1), _LEAST_SHARE)[:, None]
-        totals = per_parent(tree, np.hstack([weight, weight * (table / scale)]) / weight.sum())
+        weight = _leaf_shares(tree)[:, None]
+        totals = per_parent(tree, np.hstack([weight, weight * (table / scale)]))
         children = totals[np.column_stack([tree.left, tree.right])]  # by split, side and column
         parent = children.sum(axis=1, keepdims=True)
         means, parent_means = (sums[..., 1:] / sums[..., :1] for sums in (children, parent))
@@ -84,7 +96,7 @@ def _gains(policy: Policy) -> Iterator[_Gains]:
             each = sum(_divergence(means[..., head], parent_means[..., head]) for head in policy.columns)
         else:
             each = ((means - parent_means) ** 2).sum(axis=2)
-        yield _Gains(tree, np.asarray(each), children[..., 0])
+        yield _Gains(tree, np.asarray(each))
 
 
 def _costs(policy: Policy) -> Table:

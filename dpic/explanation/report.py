@@ -21,6 +21,7 @@ from dpic.policy.wording import Wording
 
 _MOST_INPUTS_RANKED = 8
 _MOST_COSTS_A_HEAD = 4
+_HELD_OUT = {"agreement": ".1%", "action_error": ".3g", "cost": ".3g", "rows": ","}
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,29 @@ def page(policy: Policy, title: str, javascript: str, findings: Findings) -> str
         policy=policy,
         findings=findings,
         picture=drawing.svg(policy),
-        ranking=[
-            (policy.inputs.names[i], importance[i]) for i in order[:_MOST_INPUTS_RANKED] if importance[i]
-        ],
+        held_out=_held_out(policy),
+        ranking=_ranking([(policy.inputs.names[i], importance[i]) for i in order if importance[i]]),
         shield=[(part.rule, wording.printer.condition(part.when)) for part in wording.shield],
         data=_script_data(wording, order, javascript),
         return_axis=return_axis,
         size_axis=size_axis,
     )
+
+
+def _ranking(shares: list[tuple[str, float]]) -> list[tuple[str, float]]:
+    top, rest = shares[:_MOST_INPUTS_RANKED], shares[_MOST_INPUTS_RANKED:]
+    return top + ([(f"{len(rest)} more", sum(share for _, share in rest))] if rest[1:] else rest)
+
+
+def _held_out(policy: Policy) -> list[tuple[str, str]]:
+    """What distilling from a log recorded. A file's provenance may hold anything."""
+    record = policy.provenance.get("held_out")
+    figures = record if isinstance(record, dict) else {}
+    return [
+        (key.replace("_", " "), format(figures[key], style))
+        for key, style in _HELD_OUT.items()
+        if isinstance(figures.get(key), int | float) and abs(figures[key]) < 1e300
+    ]
 
 
 def _script_data(wording: Wording, order: list[int], javascript: str) -> dict[str, Any]:
@@ -111,5 +127,7 @@ def _costs(policy: Policy, leaf: int) -> str:
     heads = []
     for head, columns in zip(policy.heads, policy.columns, strict=True):
         best = np.argsort(-policy.leaf_merit[leaf, columns], kind="stable")[:_MOST_COSTS_A_HEAD]
-        heads.append(", ".join(f"{head.labels[index]}: {table[leaf, columns][index]:.3g}" for index in best))
-    return f"{'score' if body.cost is None else 'cost'} of {' | '.join(heads)}"
+        heads.append(
+            ", ".join(f"{table[leaf, columns][index]:.3g} for {head.labels[index]}" for index in best)
+        )
+    return f"{'score' if body.cost is None else 'cost'} {' | '.join(heads)}"

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dpic.explanation import importance
-from dpic.explanation.decision import reasons
+from dpic.explanation.decision import by_formula, reasons
 from dpic.explanation.ranges import recorded
 from dpic.policy.actions import ActionValue
 from dpic.policy.bodies import DiscreteTree
@@ -18,6 +18,7 @@ from dpic.policy.errors import DpicError, suggestion
 from dpic.policy.policy import Policy
 from dpic.policy.wording import Wording
 from dpic.workflows.sources import load
+from dpic.workflows.states import read_states
 from dpic_verify.subject import DEFAULT_SECONDS
 
 
@@ -32,7 +33,10 @@ class Share:
 
 @dataclass(frozen=True)
 class Flip:
-    """The nearest input with another action. It is not `exact` if time ran out before that was proved."""
+    """The nearest input with another action or, where leaves hold formulas, under another formula.
+
+    It is not `exact` if time ran out before that was proved.
+    """
 
     input: tuple[float, ...]
     action: ActionValue | tuple[ActionValue, ...]
@@ -47,7 +51,7 @@ class Decision:
     action: ActionValue | tuple[ActionValue, ...]
     reasons: tuple[str, ...]
     importance: tuple[Share, ...]
-    flip: Flip | None  # None where none was found, and for continuous actions
+    flip: Flip | None  # None where none was found
     cannot_flip: bool  # proved
 
 
@@ -56,26 +60,40 @@ class Explanation:
     importance: tuple[Share, ...]
     by_action: dict[str, tuple[Share, ...]]  # for one tree with discrete actions
     decision: Decision | None
+    states: int | None  # how many the importance was measured on, if not on the tree's own samples
 
 
 def explain(
-    policy: object, state: ArrayLike | Mapping[str, float] | None = None, *, timeout: float = DEFAULT_SECONDS
+    policy: object,
+    state: ArrayLike | Mapping[str, float] | None = None,
+    *,
+    data: object = None,
+    index: int | None = None,
+    timeout: float = DEFAULT_SECONDS,
 ) -> Explanation:
     """The inputs' importance; with a `state`, as numbers or by name, also the decision there.
 
+    With `data`, a log or an array, importance is measured on its states, and `index` picks one as `state`.
     `timeout` limits the search for the nearest change that flips the action, in seconds.
     """
     found = load(policy)
-    wording = Wording(found)
+    wording, states = Wording(found), None if data is None else read_states(found, data)
+    if index is not None:
+        if states is None or state is not None:
+            raise DpicError("--index picks a state of --data; give that, and no --state")
+        if not 0 <= index < len(states):
+            raise DpicError(f"the log's states are numbered from 0 to {len(states) - 1}, not {index}")
+        state = states[index]
     decision = None if state is None else _decision(wording, _observation(found, state), timeout)
     by_action = {}
     if isinstance(found.body, DiscreteTree):
         actions = (
             wording.setting(place, i) for place, head in enumerate(found.heads) for i in range(len(head))
         )
-        rows = zip(actions, importance.action_importance(found), strict=True)
+        rows = zip(actions, importance.action_importance(found, states), strict=True)
         by_action = {action: _ranked(found, row) for action, row in rows if row.any()}
-    return Explanation(_ranked(found, importance.overall_importance(found)), by_action, decision)
+    overall = _ranked(found, importance.overall_importance(found, states))
+    return Explanation(overall, by_action, decision, None if states is None else len(states))
 
 
 def _observation(policy: Policy, state: ArrayLike | Mapping[str, float]) -> list[float]:
@@ -98,7 +116,7 @@ def _ranked(policy: Policy, shares: NDArray[np.float64]) -> tuple[Share, ...]:
 
 def _decision(wording: Wording, obs: list[float], timeout: float) -> Decision:
     policy = wording.policy
-    flip, cannot_flip = _flip(policy, obs, timeout) if policy.heads else (None, False)
+    flip, cannot_flip = _flip(policy, obs, timeout)
     shares = _ranked(policy, importance.decision_importance(policy, [obs])[0])
     return Decision(tuple(obs), policy.act(obs), tuple(reasons(wording, obs)), shares, flip, cannot_flip)
 
@@ -109,7 +127,7 @@ def _flip(policy: Policy, obs: list[float], timeout: float) -> tuple[Flip | None
 
     ranges = recorded(policy, "input_range", len(obs), 2)
     scale = None if ranges is None else [high - low if high > low else 1.0 for low, high in ranges.tolist()]
-    (nearest,) = robustness(policy, obs, scale=scale, timeout=timeout).results
+    (nearest,) = robustness(by_formula(policy) or policy, obs, scale=scale, timeout=timeout).results
     if nearest.nearest_input is None:
         return None, nearest.exact
     action = policy.act(nearest.nearest_input)

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 
 import dpic
+from dpic.explanation.decision import by_formula
 from tests import strategies
 from tests.importers.test_rule_text import SAMPLE
 
@@ -41,7 +42,9 @@ def test_every_kind_of_policy_is_explained_and_a_flip_flips(policy):
     decision = dpic.explain(policy, state := strategies.edge_rows(policy, 1)[0]).decision
     assert decision.action == policy.act(state)
     assert decision.reasons
-    assert not decision.flip or decision.action != decision.flip.action == policy.act(decision.flip.input)
+    if flip := decision.flip:
+        assert flip.action == policy.act(flip.input)
+        assert flip.action != decision.action or by_formula(policy)
 
 
 def test_the_command_prints_importance_or_a_decision(cli, sample):
@@ -51,6 +54,32 @@ def test_the_command_prints_importance_or_a_decision(cli, sample):
     assert listed.startswith("steer = right, brake = off, because\n  radar[0] <= 2.5 (it is 2)\n")
     assert listed.endswith("radar[0] from 2 to 2.5000002\n")
     assert cli("explain", sample, "--state", "radar[0]=2, radar[1]=9, radar[2]=9, speed=0").out == listed
+
+
+def test_importance_on_a_log_counts_only_the_splits_that_its_states_reach(cli, sample, tmp_path):
+    log = tmp_path / "log.csv"
+    log.write_text("radar[0],radar[1],radar[2],speed,action\n9,4,9,20,0\n2,9,9,0,0\n")
+    near = dpic.explain(sample, data=[[0, 2, 9, 9]])
+    assert [share.name for share in near.importance] == ["radar[0]"]
+    assert list(near.by_action) == ["steer = right", "brake = off"]
+    both = cli("explain", sample, "--data", log).out
+    assert both.startswith("importance on 2 states") and "speed" in both
+    assert (
+        cli("explain", sample, "--data", log, "--index", 1).out
+        == cli("explain", sample, "--state", "0,2,9,9").out
+    )
+    assert "from 0 to 1, not 2" in cli("explain", sample, "--data", log, "--index", 2).refusal
+    assert "--data" in cli("explain", sample, "--index", 0).refusal
+
+
+@pytest.mark.parametrize(("leaf", "words"), [("0.5", "that gives"), ("0.5 * b", "leads to another formula")])
+def test_a_continuous_action_flips_where_another_leaf_takes_over(cli, tmp_path, leaf, words):
+    (tmp_path / "push").write_text(
+        f"inputs: a, b\noutput push: -1 to 1\nif a <= 2: push = {leaf}\nelse: push = -1"
+    )
+    flip = dpic.explain(tmp_path / "push", [0, 1]).decision.flip
+    assert (flip.input, flip.action) == ((np.nextafter(np.float32(2), 3), 1), (-1,))
+    assert words in cli("explain", tmp_path / "push", "--state", "0, 1").out
 
 
 def test_a_constant_policy_cannot_flip(cli, tmp_path):

@@ -127,11 +127,21 @@ def test_recorded_returns_and_sizes_are_shown_without_an_environment():
     assert re.findall(r"<title>(\d+) leaves: (\d+)", page) == [("2", "40"), ("7", "90")]
 
 
+def test_a_tree_from_a_log_shows_its_held_out_figures():
+    record = {"held_out": {"cost": 0.25, "agreement": 0.875, "rows": 2000}}
+    page = dpic.report(dataclasses.replace(strategies.random_policy(0), provenance=record))
+    assert re.findall(r"<dt>(agreement|cost|rows)</dt><dd>([^<]*)", page) == [
+        ("agreement", "87.5%"),
+        ("cost", "0.25"),
+        ("rows", "2,000"),
+    ]
+
+
 @pytest.mark.parametrize(
     "junk", [None, "text", [[1], {}], [{"leaves": 0, "mean_return": 1}], 10**400], ids=range(5)
 )
 def test_a_provenance_of_junk_is_left_out(junk):
-    keys = "mean_return", "interval", "teacher_return", "sizes", "input_range", "input_typical"
+    keys = "mean_return", "interval", "teacher_return", "sizes", "held_out", "input_range", "input_typical"
     policy = strategies.random_policy(0)
     assert dpic.report(dataclasses.replace(policy, provenance=dict.fromkeys(keys, junk))) == dpic.report(
         policy

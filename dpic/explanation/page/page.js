@@ -117,6 +117,7 @@ function drawMap() {
   byId("legend").replaceChildren(...legend.map(([value, label]) => element("div", {}, swatch(value), label)));
   [byId("left").textContent, byId("right").textContent] = page.ranges[across].map(brief);
   [byId("bottom").textContent, byId("top").textContent] = across === up ? ["", ""] : page.ranges[up].map(brief);
+  [byId("acrossName").textContent, byId("upName").textContent] = [page.names[across], across === up ? "" : page.names[up]];
   placeMarker();
 }
 
@@ -180,8 +181,9 @@ function outlineRow(tree, { node, depth, answer, isLit }, isOpen) {
   const middle =
     node < 0
       ? [text("leaf", tree.leaves[~node], `background: ${tree.colours[~node]}`), text("note", tree.costs[~node])]
-      : [text("test", tree.tests[node]), text("note", isOpen ? "" : `${tree.sizes[node]} leaves`)];
-  const share = text("number", `${(100 * tree.shares.at(node)).toFixed(1)}%`);
+      : [text("test", tree.tests[node]), text("note", isOpen ? "" : `(${tree.sizes[node]} leaves)`)];
+  const percent = 100 * tree.shares.at(node);
+  const share = text("number", percent > 0 && percent < 0.05 ? "<0.1%" : `${percent.toFixed(1)}%`);
   const row = element(node < 0 ? "div" : "button", { className: "row" }, text("answer", answer), ...middle, share);
   row.classList.toggle("lit", isLit);
   row.dataset.node = node;
