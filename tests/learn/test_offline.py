@@ -113,10 +113,12 @@ def masked_log(path, actions, masks, header="ActionMask0,ActionMask1,ActionMask2
     return path
 
 
-def test_masks_keep_their_actions_where_one_action_is_never_logged(tmp_path):
-    log = masked_log(tmp_path / "log.csv", [0, 2, 2], "1,1,1")
+@pytest.mark.parametrize("first", [0, 1])
+def test_masks_keep_their_actions_where_one_action_is_never_logged(tmp_path, first):
+    header = ",".join(f"action_mask_{first + n}" for n in range(3))
+    log = masked_log(tmp_path / "log.csv", [first, first + 2, first + 2], "1,1,1", header)
     policy = dpic.distill(log, max_leaves=1, input_names=["x", "a", "b", "c"])
-    assert [policy.act([0, *masks]) for masks in ([1, 0, 1], [1, 1, 0], [0, 1, 0])] == [2, 0, 1]
+    assert [policy.act([0, *masks]) - first for masks in ([1, 0, 1], [1, 1, 0], [0, 1, 0])] == [2, 0, 1]
 
 
 @pytest.mark.parametrize(

@@ -200,7 +200,7 @@ def _with_scores(data: Log, arrays: _Arrays, sources: list[str], are_probabiliti
 
 
 def _action_columns(arrays: _Arrays, sources: list[str], rows: int) -> dict[str, np.ndarray]:
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for name in sources:
         part = arrays.table(name, rows, "biufUS")
         if part.dtype.kind in "US":

@@ -125,7 +125,7 @@ def _in_numerical_order(columns: list[int], names: Sequence[str]) -> list[int]:
     families: dict[tuple[str, ...], list[int]] = {}
     for index in columns:
         families.setdefault(tuple(re.split(r"\d+", names[index])), []).append(index)
-    moved = {}
+    moved: dict[int, int] = {}
     for family in families.values():
         if family == sorted(family, key=names.__getitem__):
             ordered = sorted(family, key=lambda index: natural_key(names[index]))

@@ -16,7 +16,7 @@ def with_masks(log: Log) -> Log:
     tails = {i: match["tail"] for i, name in enumerate(log.input_names) if (match := MASK.fullmatch(name))}
     if not tails or not log.heads:
         return log
-    log = _with_unseen_actions(log, len(tails))
+    log = _with_unseen_actions(log, list(tails.values()))
     masks, labels = slice(min(tails), max(tails) + 1), [label for head in log.heads for label in head.labels]
     if not masks.stop - masks.start == len(tails) == len(labels) or not _in_order(list(tails.values()), log):
         raise DpicError(
@@ -27,19 +27,24 @@ def with_masks(log: Log) -> Log:
     return replace(log, masks=masks)
 
 
-def _with_unseen_actions(log: Log, count: int) -> Log:
-    """Logged actions name only those that were taken; the masks show how many there are."""
-    (head, *others) = log.heads
-    if log.actions is None or others or not set(head.values) < set(range(count)):
+def _numbers(tail: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"-?\d{1,9}", tail)))
+
+
+def _with_unseen_actions(log: Log, tails: list[str]) -> Log:
+    """Logged actions name only those that were taken; the masks' numbers name them all."""
+    (head, *others), every = log.heads, sorted({number for tail in tails for number in _numbers(tail)})
+    if log.actions is None or others or not set(head.values) < set(every):
         return log
-    return replace(log, heads=(Head.numbered(count, head.name),), actions=np.array(head.values)[log.actions])
+    actions = np.searchsorted(every, head.values)[log.actions]
+    return replace(log, heads=(Head(head.name, tuple(every)),), actions=actions)
 
 
 def _in_order(tails: list[str], log: Log) -> bool:
     """Whether the masks' names end in the actions' labels or, for actions that are numbers, rise."""
     if [tail.lower() for tail in tails] == [label.lower() for head in log.heads for label in head.labels]:
         return True
-    numbers = [tuple(map(int, re.findall(r"-?\d{1,9}", tail))) for tail in tails]
+    numbers = list(map(_numbers, tails))
     has_text = any(isinstance(value, str) for head in log.heads for value in head.values)
     return all(numbers) and numbers == sorted(set(numbers)) and not has_text
 
