@@ -1,5 +1,6 @@
 """The `dpic` command: finds the subcommand, and turns bad input into one line and exit status 2."""
 
+import gc
 import sys
 from importlib import import_module
 
@@ -66,4 +67,8 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
-    sys.exit(run(sys.argv[1:]))
+    # The collector would otherwise scan the libraries again and again as they load, and once more at exit.
+    gc.set_threshold(100_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
