@@ -15,6 +15,7 @@ class Cost:
 
     comparisons: int
     table_bytes: int
+    needs_doubles: bool
 
 
 def cost(policy: Policy) -> Cost:
@@ -22,4 +23,4 @@ def cost(policy: Policy) -> Cost:
     lower(w, "size", with_scores=False)
     conditions = [guard.when for guard in policy.guards] + [clamp.when for clamp in policy.clamps]
     tests = sum(isinstance(node, ex.Compare | ex.IsNan) for when in conditions for node in ex.walk(when))
-    return Cost(sum(tree.depth for tree in policy.trees) + tests, w.table_bytes)
+    return Cost(sum(tree.depth for tree in policy.trees) + tests, w.table_bytes, w.needs_doubles)

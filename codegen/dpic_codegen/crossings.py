@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from dpic.policy import floats
 from dpic.policy.boxes import Box
-from dpic.policy.boxes import _sides as sides
+from dpic.policy.boxes import sides
 from dpic.policy.expression import Sum
 from dpic.policy.spans import ANYTHING, NAN, Span
 from dpic_codegen.graph import Graph

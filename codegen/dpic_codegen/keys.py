@@ -53,7 +53,7 @@ def packed_walker(w: Writer, splits: Sequence[Split]) -> str:
     return w.private("walk")
 
 
-def define_vectors(w: Writer, graph: Graph) -> bool:
+def define_vectors(w: Writer, graph: Graph, prefetches: bool) -> bool:
     """Define `walk_vectors`, which takes 16 rows at a time through packed tables, if the tree suits it."""
     fits = len(graph.splits) <= _MOST_VECTOR_SPLITS and len(w.policy.inputs) <= _MOST_VECTOR_INPUTS
     if w.real != "float" or graph.size() > len(graph.splits) or not fits:
@@ -69,7 +69,7 @@ def define_vectors(w: Writer, graph: Graph) -> bool:
         "levels": levels,
     }
     listed = {name: w.listed(items) for name, items in tables.items()}
-    fragment(w, "vectors", **listed, count=len(splits), widths=widths, leaves=leaves)
+    fragment(w, "vectors", **listed, count=len(splits), widths=widths, leaves=leaves, prefetches=prefetches)
     return True
 
 

@@ -8,12 +8,13 @@ from dpic.policy.errors import DpicError
 from dpic_codegen import blocks, continuous, discrete, ensembles, keys, masks, tables
 from dpic_codegen.branches import MOST_NESTED, branches, unpacking
 from dpic_codegen.graph import Graph, graph_of, joined, numbered
-from dpic_codegen.writer import REAL, Lines, Writer, scaled
+from dpic_codegen.writer import BYTES, REAL, Lines, Writer, scaled
 
 _MOST_PLAIN = 15  # up to here the quickest layout gains too little to give up code that reads like the tree
 _TALLEST_INLINE = 3 * MOST_NESTED
 _WORK_A_BRANCH = 6  # in instructions, with its share of mispredictions
 _MOST_TREES_AT_ONCE = 4096  # each takes up to eight bytes of stack
+_CACHE_LINE = 64
 _WALKERS = {"packed": keys.packed_walker, "table": tables.walker}
 
 
@@ -30,6 +31,7 @@ class Program:
     scores: Lines = field(default_factory=list)
     finish: Lines = field(default_factory=list)
     has_vectors: bool = False
+    prefetches: bool = False
 
 
 def lower(w: Writer, optimize: str, with_scores: bool) -> Program:
@@ -72,7 +74,11 @@ def _tree(w: Writer, body: DiscreteTree | ContinuousTree, optimize: str, with_sc
     finding, finish = [w.declare("index", "leaf", _leaf(w, graph, layout))], outcomes.finish()
     program = Program(layout, finding + finish)
     if layout == "fast":
-        program = replace(program, finish=finish, has_vectors=keys.define_vectors(w, graph))
+        # Walks in turn hop among rows, which a processor cannot foresee. Fetching whole rows ahead pays
+        # where they span several cache lines and a walk reads a good part of those.
+        prefetches = 1 < len(w.policy.inputs) * BYTES[w.real] / _CACHE_LINE < 2 * graph.mean_depth
+        has_vectors = keys.define_vectors(w, graph, prefetches)
+        program = replace(program, finish=finish, has_vectors=has_vectors, prefetches=prefetches)
     if not merits:
         return program
     scores = finding + _leaf_scores(w, dict(zip(outcomes.codes, merits, strict=True)))

@@ -71,6 +71,7 @@ def generate(policy: Policy, options: Options, own: Path | None = None) -> tuple
         "program": program,
         "definitions": list(w.definitions.values()),
         "used": w.syntax.used,
+        "doubles": w.needs_doubles,
         "body": lambda lines: "\n".join(w.indented(w.reading(lines))),
     }
     code = render(options.target, "policy.j2", own, **context)

@@ -123,7 +123,7 @@ def _call(command: list[str], folder: Path) -> str:
 
 def _cause(printed: str) -> str:
     lines = printed.strip().splitlines() or ["it printed nothing"]
-    errors = [line for line in lines if re.search(r"[Ee]rror( \w+|\[\w+\])?:", line)]
+    errors = [line for line in lines if re.search(r"[Ee]rror( \w+|\[\w+\])?:|undefined reference", line)]
     return (errors or lines)[0].strip()[:300]
 
 

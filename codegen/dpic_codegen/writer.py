@@ -41,6 +41,11 @@ class Writer:
         """Words expressions for comments."""
         return Printer(Names(self.policy.inputs))
 
+    @property
+    def needs_doubles(self) -> bool:
+        """Whether what has been written so far takes, holds or computes a double."""
+        return self.real == "double" or bool(self.syntax.used & {"double", "input_float", "as_double_float"})
+
     def number(self, value: float, kind: str = "double", variant: str = "") -> str:
         return literals.number(self.syntax, value, kind, variant)
 

@@ -46,6 +46,7 @@ def _rows(result: Info) -> Iterator[tuple[str, object]]:
     yield "depth", result.depth
     yield "comparisons", f"at most {result.comparisons} a call"
     yield "table", f"{result.table_bytes:,} bytes of C with --optimize size"
+    yield "doubles", "needed" if result.needs_doubles else "not needed"
     if result.shield_rules:
         yield "shield", _listed(result.shield_rules)
     for key, value in result.provenance.items():

@@ -9,6 +9,8 @@ from dpic.policy.errors import DpicError
 from dpic.policy.pickles import is_pickle, unpickle
 from dpic.policy.policy import Policy
 
+MAX_CONTAINERS = 5_000_000
+
 _DISTIL_IT = "make a tree from it with: dpic distill FILE --env ID --max-leaves 32 -o tree.pkl"
 
 
@@ -40,6 +42,8 @@ def _text_contents(data: bytes, path: str) -> Any:
     text = storage.decode(data, path)
     if not text.lstrip().startswith(("{", "[\n", "[{", "[\r")):
         return text
+    if text.count("[") + text.count("{") > MAX_CONTAINERS:  # an empty one takes 30 times its text in memory
+        raise DpicError(f"{path} holds more than the limit of {MAX_CONTAINERS:,} lists and objects")
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:

@@ -13,7 +13,7 @@ import numpy as np
 
 from dpic.importers import lightgbm, scikit, scikit_hist, xgboost
 from dpic.importers.model import MAX_SCORES, Model, check_size, side_by_side, to_policy, unsupported
-from dpic.policy.errors import DpicError
+from dpic.policy.errors import DpicError, excerpt
 from dpic.policy.pickles import Record, unpickle
 from dpic.policy.policy import Policy
 
@@ -47,7 +47,7 @@ def from_contents(contents: Any, name: str, regressor: str | None) -> Policy:
         raise DpicError(f"{name}: {error}") from error
     except _MALFORMED as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-        raise DpicError(f"{name} is not a valid model: {ascii(cause[:120])[1:-1]}") from error
+        raise DpicError(f"{name} is not a valid model: {excerpt(cause)}") from error
 
 
 def _read(contents: Any) -> tuple[str, Model]:

@@ -100,6 +100,8 @@ def self_test(policy: object, file: storage.PathLike, *, output: storage.PathLik
 
 def _options(path: Path, code: bytes) -> tuple[Options, str | None]:
     """How a file was compiled and from which policy, as far as its opening comment or its name says."""
+    if path.suffix == ".h" and (source := path.with_suffix(".c")).exists():
+        raise DpicError(f"{path} only declares the controller; check {source} in its place")
     options, digest = read_header(code.decode(errors="replace"))
     target = options.target if options else targets.target_of(path)
     if target not in targets.SUFFIXES:

@@ -23,6 +23,7 @@ class Info:
     depth: int
     comparisons: int  # the most in one call
     table_bytes: int  # of the C that is optimised for size
+    needs_doubles: bool
     shield_rules: tuple[str, ...]
     provenance: Mapping[str, Any]
 

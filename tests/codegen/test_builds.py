@@ -153,7 +153,7 @@ def test_the_probes_would_catch_a_fused_product(monkeypatch, tmp_path):
 @pytest.mark.parametrize("flags", ["-O2", "-O2 -U__linux__"])
 def test_batches_agree_with_and_without_vectors(monkeypatch, flags):
     monkeypatch.setenv("CFLAGS", f"{flags} {STRICT}")
-    sizes = [(20, 2), (45, 8), (90, 30), (200, 5), (900, 200)]
+    sizes = [(20, 2), (45, 8), (90, 30), (200, 5), (900, 200), (300, 40)]
     assert_agree("c", [random_policy(n, "heads", n_splits=n, n_inputs=width) for n, width in sizes])
 
 
@@ -182,7 +182,8 @@ def test_avr_builds_float_code_with_its_tables_in_flash(tmp_path, goal):
 
 
 def test_avr_refuses_code_that_needs_doubles(tmp_path):
-    dpic.compile(random_policy(1, linear=True), output=tmp_path / "p.c")
+    dpic.compile(policy := random_policy(1, linear=True), output=tmp_path / "p.c")
+    assert dpic.info(policy).needs_doubles and not dpic.info(random_policy(1)).needs_doubles
     assert "needs double to be IEEE binary64" in run("avr-gcc -mmcu=atmega328p -c p.c", tmp_path).stderr
 
 

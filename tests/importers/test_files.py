@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import zipfile
 
 import numpy as np
@@ -79,14 +80,50 @@ def test_a_truncated_model_is_refused(samples, tmp_path, kind):
         ("left_children", 0, "cycle"),
         ("right_children", 99, "out of range"),
         ("split_indices", 4, "reads input 4"),
+        ("split_conditions", float("nan"), "NaN"),
     ],
 )
 def test_nodes_that_make_no_tree_are_refused(samples, tmp_path, field, value, words):
     model = json.loads(samples["json"])
-    model["learner"]["gradient_booster"]["model"]["trees"][0][field][0] = value
+    column = model["learner"]["gradient_booster"]["model"]["trees"][0][field]
+    column[-1 if field == "split_conditions" else 0] = value  # the last node is a leaf
     (tmp_path / "file").write_text(json.dumps(model))
     with pytest.raises(dpic.DpicError, match=words):
         dpic.load(tmp_path / "file")
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "words"),
+    [
+        ("left_child", "0", "cycle"),
+        ("right_child", "99", "out of range"),
+        ("right_child", "-99", "out of range"),
+        ("split_feature", "4", "reads input 4"),
+        ("leaf_value", "nan", "NaN"),
+        ("leaf_value", "inf", "infinite"),
+    ],
+)
+def test_lightgbm_numbers_that_make_no_model_are_refused(cli, samples, tmp_path, key, value, words):
+    (tmp_path / "file").write_text(re.sub(rf"(?m)^{key}=\S+", f"{key}={value}", samples["lightgbm"].decode()))
+    assert words in cli("info", tmp_path / "file").refusal
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "words"),
+    [
+        ("children_left", 0, "cycle"),
+        ("children_right", 99, "out of range"),
+        ("feature", 4, "reads input 4"),
+        ("threshold", np.nan, "NaN"),
+        ("value", np.nan, "NaN"),
+    ],
+)
+def test_scikit_learn_numbers_that_make_no_model_are_refused(cli, samples, tmp_path, field, value, words):
+    forest = pickle.loads(samples["forest"])
+    column = getattr(forest.estimators_[1].tree_, field)
+    column[slice(None) if field == "value" else 0] = value
+    (tmp_path / "file").write_bytes(pickle.dumps(forest))
+    assert words in cli("info", tmp_path / "file").refusal
 
 
 def test_a_policy_is_found_whatever_its_file_is_called(tmp_path):
@@ -116,6 +153,7 @@ def test_a_dpic_tree_gives_its_policy_once_it_is_fitted():
         (b"binf\0\0\0?", "retired binary format"),
         (b'{"a": 1}', "holds a dict"),
         (b"[{" + b'"a":[{' * 100_000, "not valid JSON"),
+        (b"[{}" + b",[]" * 5_000_000 + b"]", "limit of 5,000,000 lists"),
         (b"{i\x01a" * 100, "nested"),
         (b"{i\x01a[$d#L\x7f\xff\xff\xff\xff\xff\xff\xff", "not valid UBJSON"),
         (pickle.dumps(random_policy(0)), "its own save"),

@@ -142,11 +142,14 @@ def test_an_unfitted_model_and_a_dump_say_what_to_do(tmp_path):
         dpic.load(tmp_path / "dump")
 
 
-def test_where_softmax_rounds_two_scores_together_the_greater_score_wins():
+def test_softmax_parts_from_the_policy_only_where_it_rounds_two_scores_together():
     x, labels, _ = data()
-    model = xgb.XGBClassifier(n_estimators=1, learning_rate=0, base_score=[0, 1e-8, -1], n_jobs=1).fit(
-        x, labels
-    )
-    first, second, _ = model.predict_proba(x[:1])[0]
-    assert first == second
-    assert dpic.load(model).act(x[0]) == model.predict(x[:1], output_margin=True).argmax() == 1
+    model = xgb.XGBClassifier(n_estimators=1, learning_rate=0, base_score=[0, 1e-8, -1], n_jobs=1)
+    assert (model.fit(x, labels).predict(x[:1]), dpic.load(model).act(x[0])) == (0, 1)
+
+    rng = np.random.default_rng(0)
+    margins = rng.normal(scale=0.3, size=(50_000, 3)).astype(np.float32)
+    margins[:, 1] = margins[:, 0] + rng.uniform(0, 4e-7, len(margins))
+    chosen = model.predict(np.zeros((len(margins), 4)), base_margin=margins)
+    behind = margins.max(axis=1) - margins[np.arange(len(margins)), chosen]
+    assert 0 < behind.max() <= 2**-23

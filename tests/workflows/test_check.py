@@ -79,6 +79,7 @@ def test_code_from_another_policy_is_named_as_such(cli, tree):
 def test_an_exact_check_covers_the_header_and_names_line_ends(cli, tree):
     cli("compile", tree, "-o", "x.c", "--optimize", "size")
     assert cli("check", tree, "x.c", "--exact").status == 0
+    assert "check x.c in its place" in cli("check", tree, "x.h").refusal
     edit("x.h", "\n", "\r\n")
     assert "x.h differs only in its line ends" in cli("check", tree, "x.c", "--exact").out
 
