@@ -7,9 +7,11 @@ shuffled / in the order played. dpic has its default options, and `--optimize si
 Each contestant is built apart from its caller with `gcc -O2` (lleaves by LLVM, for this processor) and gives
 an action. Peers get their inputs ready in their own types, at no charge. dpic's answers are checked against
 the policy's in the same run. A ratio is the best peer's figure over dpic's, so above 1 dpic is ahead.
+The first run installs the peers and builds their code, which takes about four minutes more.
 """
 
 import ctypes
+import os
 import resource
 import subprocess
 import sys
@@ -22,7 +24,7 @@ from statistics import geometric_mean
 import numpy as np
 
 import dpic
-from benchmarks.compiled_models import ENSEMBLES, PEERS, TREES, Case, prepare
+from benchmarks.compiled_models import ENSEMBLES, FOLDER, PEERS, TREES, Case, prepare
 from benchmarks.harness import best_seconds, table
 
 CALLER = """
@@ -44,48 +46,87 @@ CORTEX_M4 = [
     "-mfloat-abi=hard",
     "-mfpu=fpv4-sp-d16",
 ]
+TREE_PEERS = ("m2cgen", "emlearn", "tl2cgen")
 
 Times = dict[str, np.ndarray]
 """Each contestant's nanoseconds a row: shuffled, and in order."""
+
+Figures = tuple[str, np.ndarray]
+"""A table, and its ratios with a row for each case."""
 
 
 def measure() -> str:
     prepare()
     times = {case: c_times(case) for case in TREES + ENSEMBLES}
     sections = {
-        "One C call on one tree, in nanoseconds": one_call(times, TREES, ["m2cgen", "emlearn", "tl2cgen"]),
+        "One C call on one tree, in nanoseconds": one_call(times),
         "A C batch, in nanoseconds a row. These peers have no batch entry point": batches(times),
-        "One C call on LightGBM, in nanoseconds": one_call(
-            times, ENSEMBLES, ["m2cgen", "tl2cgen", "lleaves"]
-        ),
+        "One C call on LightGBM, in nanoseconds": boosted(times),
         "One Python call, in nanoseconds, on a list / on a NumPy row": python_calls(),
         "Cortex-M4 flash at `-Os`, in bytes": flash(),
         "The whole command on a scikit-learn pickle, in CPU seconds": commands(),
     }
-    return "\n\n".join(f"{title}:\n\n{figures}" for title, figures in sections.items())
+    details = (f"{title}:\n\n{figures}" for title, (figures, _) in sections.items())
+    return "\n\n".join([goals(*(ratios for _, ratios in sections.values())), *details])
+
+
+def goals(*measured: np.ndarray) -> str:
+    one, batch, lightgbm, python, size, command = measured
+    rows = [
+        ("One C call, one tree: each case", 1, one),
+        ("One C call, one tree: the geometric mean", 1.3, np.array([geometric_mean(one.ravel())])),
+        ("A C batch, shuffled", 2, batch[:, 0]),
+        ("LightGBM on 8 inputs, over lleaves", 4, lightgbm[0, 0]),
+        ("LightGBM on 8 inputs, over m2cgen", 5, lightgbm[0, 1]),
+        ("LightGBM on 200 inputs, over each of those", 1, lightgbm[1]),
+        ("One Python call, one tree, on a list", 2, python[: len(TREES), 0]),
+        ("One Python call, one tree, on a NumPy row", 2, python[: len(TREES), 1]),
+        ("Cortex-M4 flash", 2.5, size),
+        ("The whole command", 6, command),
+    ]
+    cells = []
+    for name, goal, ratios in rows:
+        ends = dict.fromkeys(f"{end:.2f}" for end in (ratios.min(), ratios.max()))
+        cells.append([name, goal, " to ".join(ends), f"{(ratios >= goal).sum()} of {ratios.size}"])
+    return table(["", "Goal", "Ratios", "Cases that meet it"], cells)
 
 
 def pair(figures: np.ndarray, digits: int = 1) -> str:
     return " / ".join(f"{figure:,.{digits}f}" for figure in figures)
 
 
-def one_call(times: dict[Case, Times], cases: list[Case], peers: list[str]) -> str:
-    ratios = [np.min([times[case][peer] for peer in peers], axis=0) / times[case]["dpic"] for case in cases]
+def best_peer(times: Times) -> np.ndarray:
+    return np.min([times[peer] for peer in TREE_PEERS], axis=0)
+
+
+def one_call(times: dict[Case, Times]) -> Figures:
+    ratios = np.array([best_peer(times[case]) / times[case]["dpic"] for case in TREES])
     rows = [
-        [case, *(pair(times[case][name]) for name in (*peers, "dpic")), pair(ratio, 2)]
-        for case, ratio in zip(cases, ratios, strict=True)
+        [case, *(pair(times[case][name]) for name in (*TREE_PEERS, "dpic")), pair(ratio, 2)]
+        for case, ratio in zip(TREES, ratios, strict=True)
     ]
-    mean = ["Geometric mean", *[""] * (len(peers) + 1), f"{geometric_mean(np.ravel(ratios)):.2f}"]
-    return table(["Splits × inputs", *peers, "dpic", "Ratio"], [*rows, mean])
+    return table(["Splits × inputs", *TREE_PEERS, "dpic", "Ratio"], rows), ratios
 
 
-def batches(times: dict[Case, Times]) -> str:
+def batches(times: dict[Case, Times]) -> Figures:
     rows = []
     for case in TREES:
-        peer = np.min([times[case][name] for name in ("m2cgen", "emlearn", "tl2cgen")], axis=0)
-        own = [times[case][name] for name in ("batch", "batch-portable")]
+        peer, own = best_peer(times[case]), [times[case][name] for name in ("batch", "batch-portable")]
         rows.append([case, pair(peer), *(text for t in own for text in (pair(t), pair(peer / t, 2)))])
-    return table(["Splits × inputs", "Best peer", "dpic", "Ratio", "dpic without AVX-512", "Ratio"], rows)
+    header = ["Splits × inputs", "Best peer", "dpic", "Ratio", "dpic without AVX-512", "Ratio"]
+    return table(header, rows), np.array([best_peer(times[case]) / times[case]["batch"] for case in TREES])
+
+
+def boosted(times: dict[Case, Times]) -> Figures:
+    names = ["m2cgen", "tl2cgen", "lleaves", "dpic"]
+    ratios = [
+        [times[case][peer] / times[case]["dpic"] for peer in ("lleaves", "m2cgen")] for case in ENSEMBLES
+    ]
+    rows = [
+        [case, *(pair(times[case][name]) for name in names), *(pair(ratio, 2) for ratio in both)]
+        for case, both in zip(ENSEMBLES, ratios, strict=True)
+    ]
+    return table(["Trees × inputs", *names, "Over lleaves", "Over m2cgen"], rows), np.array(ratios)
 
 
 def c_times(case: Case) -> Times:
@@ -172,8 +213,8 @@ def object_file(source: Path, portable: bool) -> Path:
     return made
 
 
-def python_calls() -> str:
-    rows = []
+def python_calls() -> Figures:
+    rows, ratios = [], []
     for case in TREES + ENSEMBLES:
         own, peer = {}, {}
         exec(dpic.compile(case.folder / "model.pkl", "python"), own)
@@ -181,8 +222,9 @@ def python_calls() -> str:
         some = np.random.default_rng(0).permutation(case.rows)[:400]
         times = [python_times(own["act"], peer["score"], inputs) for inputs in (some.tolist(), list(some))]
         m2cgen, ours = np.transpose(times)
-        rows.append([case, pair(m2cgen, 0), pair(ours, 0), pair(m2cgen / ours, 2)])
-    return table(["Splits × inputs", "m2cgen", "dpic", "Ratio"], rows)
+        ratios.append(m2cgen / ours)
+        rows.append([case, pair(m2cgen, 0), pair(ours, 0), pair(ratios[-1], 2)])
+    return table(["Splits × inputs", "m2cgen", "dpic", "Ratio"], rows), np.array(ratios)
 
 
 def python_times(act: Callable, score: Callable, inputs: list) -> list[float]:
@@ -193,8 +235,8 @@ def python_times(act: Callable, score: Callable, inputs: list) -> list[float]:
     return [best * 1e9 / len(inputs) for best in best_seconds(contestants, 15, time.thread_time).values()]
 
 
-def flash() -> str:
-    rows = []
+def flash() -> Figures:
+    rows, ratios = [], []
     for case in TREES:
         dpic.compile(case.folder / "model.pkl", output=case.folder / "small.c", optimize="size")
         peer, own = (
@@ -202,7 +244,8 @@ def flash() -> str:
             flash_bytes(case.folder / "small.c", "policy_act"),
         )
         rows.append([case, f"{peer:,}", f"{own:,}", f"{peer / own:.2f}"])
-    return table(["Splits × inputs", "emlearn", "dpic", "Ratio"], rows)
+        ratios.append(peer / own)
+    return table(["Splits × inputs", "emlearn", "dpic", "Ratio"], rows), np.array(ratios)
 
 
 def flash_bytes(source: Path, entry: str) -> int:
@@ -217,17 +260,20 @@ def flash_bytes(source: Path, entry: str) -> int:
     return int(text) + int(data)
 
 
-def commands() -> str:
+def commands() -> Figures:
     def children() -> float:
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
-    rows, run = [], partial(subprocess.run, stdout=subprocess.DEVNULL, check=True)
+    # Both run from bytecode, as installed packages do, even where a checkout is kept free of it.
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(FOLDER / "bytecode")}
+    rows, ratios, run = [], [], partial(subprocess.run, stdout=subprocess.DEVNULL, env=env, check=True)
     for case in (TREES[0], TREES[-1]):
         model = case.folder / "model.pkl"
         contestants = {
             "m2cgen": partial(run, [PEERS / "bin" / "python", "-m", "m2cgen", model, "--language", "c"]),
             "dpic": partial(run, [sys.executable, "-m", "dpic", "compile", model, "--target", "c"]),
         }
-        peer, own = best_seconds(contestants, rounds=3, clock=children).values()
+        peer, own = best_seconds(contestants, rounds=5, clock=children).values()
         rows.append([case, f"{peer:.2f}", f"{own:.2f}", f"{peer / own:.2f}"])
-    return table(["Splits × inputs", "m2cgen", "dpic", "Ratio"], rows)
+        ratios.append(peer / own)
+    return table(["Splits × inputs", "m2cgen", "dpic", "Ratio"], rows), np.array(ratios)
