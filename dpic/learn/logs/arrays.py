@@ -115,7 +115,7 @@ def read_arrays(path: storage.PathLike, options: LogOptions, labelled: bool) -> 
     """With `labelled` false, scores are not read, and actions only as `logged`."""
     with _opened(path) as arrays:
         data = replace(
-            _observations(arrays, options),
+            _observations(arrays, options, log.checked_inputs),
             heads=tuple(Head(**head) for head in arrays.about.get("heads", ())),
             outputs=tuple(Output(**output) for output in arrays.about.get("outputs", ())),
             origin=dict(arrays.about.get("origin", {})),
@@ -131,7 +131,7 @@ def read_arrays(path: storage.PathLike, options: LogOptions, labelled: bool) -> 
 
 def read_input_arrays(path: storage.PathLike) -> Log:
     with _opened(path) as arrays:
-        return _observations(arrays, LogOptions())
+        return _observations(arrays, LogOptions(), log.unchecked)
 
 
 @contextmanager
@@ -141,7 +141,7 @@ def _opened(path: storage.PathLike) -> Iterator[_Arrays]:
         yield _Arrays(archive, path)
 
 
-def _observations(arrays: _Arrays, options: LogOptions) -> Log:
+def _observations(arrays: _Arrays, options: LogOptions, check: log.Check) -> Log:
     sources = arrays.find(_INPUTS, options.input_columns)
     if not sources:
         raise DpicError(
@@ -149,7 +149,7 @@ def _observations(arrays: _Arrays, options: LogOptions) -> Log:
             "name the observations with --input-columns"
         )
     masks = [name for name in arrays.find(_MASKS) if name not in sources]
-    parts = [log.checked_inputs(arrays.table(name), arrays.place(name)) for name in (*sources, *masks)]
+    parts = [check(arrays.table(name), arrays.place(name)) for name in (*sources, *masks)]
     if len(set(map(len, parts))) > 1:
         raise DpicError(f"{arrays.path}: {listed(sources + masks)} differ in their numbers of rows")
     widths = zip((*sources, *masks), (part.shape[1] for part in parts), strict=True)

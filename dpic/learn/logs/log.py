@@ -20,6 +20,7 @@ _SUM_TOLERANCE = 0.05
 
 Place = Callable[[int, int], str]
 """Names the cell at a row and column of an array, as the file's user would."""
+Check = Callable[[np.ndarray, Place], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -74,6 +75,11 @@ def checked_inputs(obs: np.ndarray, place: Place) -> np.ndarray:
     if np.isnan(obs.min()):
         refuse(np.isnan(obs), obs, place, "")
     return np.ascontiguousarray(narrowed(obs, "float32"))
+
+
+def unchecked(obs: np.ndarray, place: Place) -> np.ndarray:
+    """States for a finished policy, which has its own precision and a branch for NaN."""
+    return obs
 
 
 def checked_scores(scores: np.ndarray, sizes: Sequence[int], place: Place) -> np.ndarray:

@@ -37,7 +37,7 @@ def read_log(path: PathLike, options: LogOptions | None = None, *, labelled: boo
 
 
 def read_observations(path: PathLike, names: Sequence[str]) -> Log:
-    """The inputs alone. From a table that has columns of all these names, those."""
+    """The inputs alone, as they are written. From a table that has columns of all these names, those."""
     return _read(path, read_input_arrays, partial(read_inputs, wanted=names))
 
 

@@ -172,16 +172,16 @@ def read_inputs(table: Table, wanted: Sequence[str]) -> Log:
     inputs = [columns.get(name.lower(), -1) for name in wanted]
     if -1 in inputs or len(set(inputs)) < len(inputs):
         inputs = assign(table.names, LogOptions()).inputs
-    return _gathered(table, Roles(inputs, [], [], [], []))
+    return _gathered(table, Roles(inputs, [], [], [], []), log.unchecked)
 
 
-def _gathered(table: Table, roles: Roles) -> Log:
+def _gathered(table: Table, roles: Roles, check_inputs: log.Check = log.checked_inputs) -> Log:
     """All rows, checked, with the actions as `logged`."""
     heads, scored = scored_heads(table.names, roles.q or roles.probabilities)
     check_scores = log.checked_scores if roles.q else log.scores_of_probabilities
     obs, scores, weight = _Rows(), _Rows(), _Rows()
     parts = (
-        (obs, roles.inputs, log.checked_inputs),
+        (obs, roles.inputs, check_inputs),
         (scores, scored, lambda values, place: check_scores(values, [len(head) for head in heads], place)),
         (weight, roles.weight, log.checked_weights),
     )

@@ -172,6 +172,13 @@ def test_a_policys_inputs_are_read_by_name_whatever_else_the_log_holds(tmp_path)
     assert read_observations(tmp_path / "log.csv", ["q1", "time"]).obs.tolist() == [[3, 1]]
 
 
+@pytest.mark.parametrize("name", ["log.csv", "log.npz"])
+def test_states_for_a_policy_keep_their_precision_and_nan(tmp_path, name):
+    (tmp_path / "log.csv").write_text("a,b\n0.1,NaN\n")
+    np.savez(tmp_path / "log.npz", obs=[[0.1, np.nan]])
+    np.testing.assert_array_equal(read_observations(tmp_path / name, ["a", "b"]).obs, [[0.1, np.nan]])
+
+
 def test_actions_of_both_kinds_are_not_all_made_continuous_unasked(read):
     content = "x,action_jump,action_steer\n" + "".join(f"0,{n % 2},{n / 7}\n" for n in range(50))
     with pytest.raises(DpicError, match="'action_jump' looks discrete and 'action_steer' continuous"):
