@@ -52,14 +52,14 @@ def regions(tree: Tree, precision: Precision, within: Box | None = None) -> Iter
             exits = _exits(tree, node, box.get(term, ANYTHING), above)
             pending += ((child, {**box, term: span}, turns) for child, span in exits.items())
         else:
-            low, high = _sides(box.get(term, ANYTHING), threshold, above[node], nan_left)
+            low, high = sides(box.get(term, ANYTHING), threshold, above[node], nan_left)
             if high:
                 pending.append((right, {**box, term: high}, turns))
             if low:
                 pending.append((left, {**box, term: low}, turns))
 
 
-def _sides(span: Span, threshold: float, above: float, nan_left: bool) -> tuple[Span, Span]:
+def sides(span: Span, threshold: float, above: float, nan_left: bool) -> tuple[Span, Span]:
     """The parts of a span that go left and right."""
     left = Span(-math.inf, threshold, nan_left)
     right = Span(above, math.inf, not nan_left) if above > threshold else NOTHING if nan_left else NAN
@@ -72,8 +72,8 @@ def _exits(tree: Tree, first: int, span: Span, above: list[float]) -> dict[int, 
     while run:
         node = heapq.heappop(run)  # in order, so every parent has had its turn
         term, threshold, nan_left, *children = tree.splits[node]
-        sides = _sides(_union(arrivals.pop(node)), threshold, above[node], nan_left)
-        for child, side in zip(children, sides, strict=True):
+        parts = sides(_union(arrivals.pop(node)), threshold, above[node], nan_left)
+        for child, side in zip(children, parts, strict=True):
             if side:
                 if child >= 0 and tree.splits[child][0] == term and child not in arrivals:
                     heapq.heappush(run, child)

@@ -17,7 +17,7 @@ from dpic.policy import expression as ex
 from dpic.policy.errors import DpicError, suggestion
 from dpic.policy.floats import nearest
 from dpic.policy.names import Meaning, is_numeric
-from dpic.policy.syntax import MAX_PARTS, Bindings, Reader
+from dpic.policy.syntax import MAX_PARTS, Bindings, Reader, check_forward
 
 _ON_CONSTANTS: dict[type, Callable[[float, float], float]] = {
     ast.Mult: operator.mul,
@@ -119,14 +119,16 @@ class Parser(Reader):
         return self.multiply(ex.Number(1 / right.value), left)
 
     def read_Compare(self, node: ast.Compare) -> Meaning:
-        sides = [self.read(node.left)]
+        first = node.left
+        is_new = isinstance(first, ast.Name) and first.id not in self.bound and first.id not in self.names
+        sides = [self._read_beside(self.read(node.comparators[0]) if is_new else None, first)]
         for side in node.comparators:
             sides.append(self._read_beside(sides[-1], side))
         tests = tuple(map(self._test, node.ops, sides, sides[1:]))
         return tests[0] if len(tests) == 1 else ex.AllOf(tests)
 
     def _read_beside(self, other: Meaning, node: ast.expr) -> Meaning:
-        """After a head, a label needs no quotes."""
+        """Beside a head, a label needs no quotes."""
         if _is_head(other) and isinstance(node, ast.List | ast.Tuple | ast.Set):
             return tuple(self._read_beside(other, item) for item in node.elts)
         if _is_head(other) and isinstance(node, ast.Name) and node.id not in self.bound:
@@ -142,6 +144,8 @@ class Parser(Reader):
             case ast.Eq() | ast.NotEq():
                 test = self._equal(left, right)
             case ast.In() | ast.NotIn():
+                copied = len(list(ex.walk(left))) - 1 if isinstance(left, ex.Value) else 0
+                self._count(copied * len(self.items(right)))
                 test = ex.AnyOf(tuple(self._equal(left, item) for item in self.items(right)))
             case ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE():
                 sides = (left, right) if isinstance(relation, ast.Lt | ast.LtE) else (right, left)
@@ -211,6 +215,7 @@ class Parser(Reader):
         ends = list(map(self.integer, arguments))
         if ends[2:] == [0] or range(*ends)[MAX_PARTS:]:
             raise DpicError(f"a range needs a step other than zero, and at most {MAX_PARTS} values")
+        check_forward(range(*ends))
         return tuple(map(ex.Number, range(*ends)))
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from dpic.policy import expression as ex
 from dpic.policy import storage
-from dpic.policy.errors import DpicError, suggestion
+from dpic.policy.errors import DpicError, excerpt, suggestion
 from dpic.policy.names import Meaning, Names
 from dpic.policy.parser import Parser
 from dpic.policy.policy import Policy
@@ -25,6 +25,10 @@ from dpic.policy.syntax import Bindings, constant
 MAX_FILE_BYTES = 4 << 20
 MAX_RULES = 10_000
 MAX_FILE_PARTS = 1_000_000
+MAX_NAME = 1000
+
+# tomllib takes time and memory that grow with the square of a dotted key's length.
+_LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|'[^'\n]*+'|"(?:[^"\\\n]|\\.)*+")[ \t]*+){32}""")
 
 Table = Mapping[str, Any]
 
@@ -81,10 +85,13 @@ def read_rules(source: RuleSource) -> RuleFile:
 def read_toml(path: storage.PathLike) -> tuple[Table, str]:
     """A file's tables, and its text."""
     text = storage.decode(storage.read_bytes(path, MAX_FILE_BYTES), path)
+    if _LONG_KEY.search(text):
+        raise DpicError(f"{path} has a key with 32 dots or more")
     try:
         return tomllib.loads(text), text
     except (ValueError, RecursionError) as error:
-        raise DpicError(f"{path} is not valid TOML: {error}") from error
+        hint = "; put a condition or a name in straight quotes" if "Invalid value" in str(error) else ""
+        raise DpicError(f"{path} is not valid TOML: {excerpt(error)}{hint}") from error
 
 
 def _checked(data: Table, path: str, text: str) -> RuleFile:
@@ -101,7 +108,10 @@ def _checked(data: Table, path: str, text: str) -> RuleFile:
             if not isinstance(data.get(key, {}), Mapping):
                 raise DpicError(f"{key!r} must be one table, written [{key}]")
         constants = _constants(data.get("constants", {}))
-    digest = hashlib.sha256(json.dumps(data, default=str).encode()).hexdigest()
+        try:
+            digest = hashlib.sha256(json.dumps(data, default=str).encode()).hexdigest()
+        except RecursionError:
+            raise DpicError("its tables are nested too deep") from None
     return RuleFile(path, digest, tuple(assume), constants, rules, data.get("system"), claims, _lines(text))
 
 
@@ -147,26 +157,23 @@ def check_keys(table: Table, known: Collection[str]) -> None:
             raise DpicError("'assume' belongs at the top of the file, above the first table")
         if key not in known:
             hint = suggestion(str(key), known) or f"; the keys are {', '.join(known)}"
-            raise DpicError(f"there is no key {key!r}{hint}")
+            raise DpicError(f"there is no key {str(key)[:60]!r}{hint}")
 
 
 def bind(file: RuleFile, policy: Policy) -> Rules:
     """Parse a file's conditions in a policy's names."""
-    parser = Parser(Names(policy.inputs, policy.heads, policy.outputs, file.constants))
+    parser = Parser(Names(policy.inputs, policy.heads, policy.outputs, file.constants), MAX_FILE_PARTS)
     with place(file.path):
         assume = assumption(file.assume, parser)
     rules: dict[str, Rule] = {}
-    parts = 0
     for number, table in enumerate(file.rules):
         line, name = file.lines.get(("rule", number)), table.get("name", f"rule {number + 1}")
-        with place(file.path + (f":{line}" if line else "") + f", rule {name!r}"):
-            for rule, size in _unrolled(table, name, line, parser):
+        with place(file.path + (f":{line}" if line else "") + f", rule {str(name)[:100]!r}"):
+            for rule in _unrolled(table, name, line, parser):
                 if rules.setdefault(rule.name, rule) is not rule:
                     raise DpicError(f"two rules are named {rule.name!r}")
-                if len(rules) > MAX_RULES or (parts := parts + size) > MAX_FILE_PARTS:
-                    raise DpicError(
-                        f"a file may unroll to {MAX_RULES} rules with {MAX_FILE_PARTS} parts in all"
-                    )
+                if len(rules) > MAX_RULES:
+                    raise DpicError(f"a file may unroll to {MAX_RULES} rules")
     return Rules(assume, tuple(rules.values()))
 
 
@@ -178,8 +185,8 @@ def assumption(texts: Iterable[str], parser: Parser) -> ex.Condition:
     return assume
 
 
-def _unrolled(table: Table, name: str, line: int | None, parser: Parser) -> Iterator[tuple[Rule, int]]:
-    """The rule for each round of its loop, with its size."""
+def _unrolled(table: Table, name: str, line: int | None, parser: Parser) -> Iterator[Rule]:
+    """The rule for each round of its loop."""
     check_keys(table, ("name", "for", "when", "require"))
     for key, text in table.items():
         if not isinstance(text, str):
@@ -192,10 +199,10 @@ def _unrolled(table: Table, name: str, line: int | None, parser: Parser) -> Iter
             raise DpicError("the loop is empty, so nothing would be proved")
     for bindings in rounds:
         with place("when"):
-            when, size = parser.condition(table.get("when", "True"), bindings), parser.parts
+            when = parser.condition(table.get("when", "True"), bindings)
         with place("require"):
             require = parser.condition(table["require"], bindings)
-        yield Rule(_filled(name, bindings, parser.names), when, require, line), size + parser.parts
+        yield Rule(_filled(name, bindings, parser.names), when, require, line)
 
 
 def _filled(name: str, bindings: Bindings, names: Names) -> str:
@@ -204,4 +211,6 @@ def _filled(name: str, bindings: Bindings, names: Names) -> str:
         text = meaning if isinstance(meaning, str) else Printer(names).value(meaning)
         marker = f"{{{variable}}}"
         name = name.replace(marker, text) if marker in name else f"{name} ({variable} = {text})"
+        if len(name) > MAX_NAME:
+            raise DpicError(f"a looped rule's name may have at most {MAX_NAME} characters")
     return name

@@ -6,6 +6,8 @@ Text is split up by `ast` and never evaluated by Python. `read_<Node>` gives the
 from __future__ import annotations
 
 import ast
+import math
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
@@ -25,10 +27,11 @@ class PlacedError(DpicError):
 
 
 class Reader:
-    def __init__(self, names: Names) -> None:
-        self.names = names
+    def __init__(self, names: Names, most_parts: float = math.inf) -> None:
+        """`most_parts` is a limit on all texts together."""
+        self.names, self._most_parts, self._total_parts = names, most_parts, 0
         self.bound: dict[str, Meaning] = {}
-        self.parts = 0  # read in the last text, with its loops unrolled
+        self.parts = 0  # read in this text, with its loops unrolled
         self._depth = 0
 
     def meaning(self, text: str, bindings: Bindings | None = None) -> Meaning:
@@ -70,6 +73,9 @@ class Reader:
 
     def _count(self, parts: int) -> None:
         self.parts += parts
+        self._total_parts += parts
+        if self._total_parts > self._most_parts:
+            raise DpicError(f"the file has more than {self._most_parts} parts once its loops are unrolled")
         if self.parts > MAX_PARTS:
             raise DpicError(f"the expression has more than {MAX_PARTS} parts once its loops are unrolled")
 
@@ -100,6 +106,7 @@ class Reader:
             )
             if step == 0 or not all(0 <= (end or 0) <= len(items) for end in (start, stop)):
                 raise DpicError(f"a slice of {owner} must lie from 0 to {len(items)}, with a step")
+            check_forward(range(len(items))[start:stop:step])
             return items[start:stop:step]
         if not 0 <= (position := self._integer(index)) < len(items):
             raise DpicError(f"there is no {owner}[{position}]; the indices run from 0 to {len(items) - 1}")
@@ -170,6 +177,12 @@ class Reader:
         return meaning
 
 
+def check_forward(values: range) -> None:
+    """Ends in the wrong order would silently make an `all` true or an `any` false."""
+    if (values.stop - values.start) * values.step < 0:
+        raise DpicError("its ends are in the wrong order, so it is empty")
+
+
 def constant(value: object) -> Meaning:
     """The meaning of a number, a label, or a list of those."""
     if isinstance(value, list) and not any(isinstance(item, list) for item in value):
@@ -186,7 +199,8 @@ def _syntax(text: str) -> ast.expr:
     if len(text) > MAX_CHARACTERS:
         raise DpicError(f"an expression may have at most {MAX_CHARACTERS} characters")
     try:
-        return ast.parse(f"[{text}\n]", mode="eval").body  # in brackets, it may span lines
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(f"[{text}\n]", mode="eval").body  # in brackets, it may span lines
     except (SyntaxError, ValueError) as error:
         lines = text.splitlines() or [""]
         row, column = getattr(error, "lineno", None) or 1, getattr(error, "offset", None) or 1

@@ -39,6 +39,8 @@ OBS, DECISION = [1.0, 5.0, math.nan, 4.0, 7.0, -2.0], (0, 1)
         ("all(r > 0 or isnan(r) for r in radar)", True),
         ("sum(radar[i] * j for i in range(len(radar)) if i % 3 != 2 for j in (1, 2)) == 18", True),
         ("steer == 'left' and steer == left and steer == -1 and steer < 0", True),
+        ("left == steer != ahead", True),
+        ("all(radar[i] > 9 for i in range(3, 3))", True),
         ("steer in (ahead, 'right')", False),
         ("gear == 'high' and action[1] not in ['low']", True),
         ("speed > 9  # a comment ends at its line\n  or speed == 4", True),
@@ -72,6 +74,9 @@ def test_sums_keep_their_order():
         ("radar[3] > 1", "from 0 to 2"),
         ("radar[-1] > 1", r"no radar\[-1\]"),
         ("min(radar[1:9]) > 1", "from 0 to 3"),
+        ("all(radar[i] > 1 for i in range(2, 0))", "wrong order"),
+        ("any(r > 1 for r in radar[2:1])", "wrong order"),
+        ("sum(speed for i in range(999)) in range(999)", "unrolled"),
         ("steer == 'lft'", "did you mean 'left'"),
         ("steer != 2", "never 2"),
         ("gear > 0", "no numeric values"),
@@ -102,6 +107,12 @@ def test_sums_keep_their_order():
 def test_a_mistake_is_named(text, message):
     with pytest.raises(DpicError, match=message):
         Parser(NAMES).condition(text)
+
+
+def test_pythons_own_warnings_are_not_shown(recwarn):
+    with pytest.raises(DpicError, match="do not have"):
+        Parser(NAMES).condition("speed > 1if True else 2")
+    assert not recwarn
 
 
 def test_awkward_names_print_as_what_reads_back():
