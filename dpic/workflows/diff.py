@@ -98,9 +98,15 @@ def _check_fit(first: Policy, second: Policy, limit: int) -> None:
         if len(getattr(first, part)) != len(getattr(second, part)):
             counts = " and ".join(str(len(getattr(policy, part))) for policy in (first, second))
             raise DpicError(f"the policies cannot be compared: they have {counts} {what}")
-    names = first.inputs.names, second.inputs.names
-    if names[0] != names[1] and sorted(names[0]) == sorted(names[1]):
-        raise DpicError("the policies cannot be compared: they take the same inputs in different orders")
+    for what, ours, theirs in (
+        ("input", first.inputs.names, second.inputs.names),
+        ("action", first.action_names, second.action_names),
+    ):
+        in_place = {name for name, other in zip(ours, theirs, strict=True) if name == other}
+        if moved := sorted((set(ours) & set(theirs)) - in_place):
+            raise DpicError(
+                f"the policies cannot be compared: they have the {what} {moved[0]!r} in different places"
+            )
 
 
 def _in_one_precision(*policies: Policy) -> tuple[Sequence[Policy], str]:

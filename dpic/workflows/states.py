@@ -1,37 +1,48 @@
 """Real states for a policy, from a log or an array."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from dpic.policy.batch import Rows
-from dpic.policy.errors import DpicError
+from dpic.policy.errors import DpicError, excerpt
+from dpic.policy.floats import narrowed
 from dpic.policy.policy import Policy
 
 
 def read_states(policy: Policy, source: Any) -> Rows:
-    """A row for each state. A log's columns are taken by name if it has every input's, else in order."""
+    """A row for each state. A log's or a data frame's columns are taken by name if it has every input's."""
     if isinstance(source, str | os.PathLike):
-        source = _logged(policy, source)
-    rows = policy.observations(source, 1)[None] if np.ndim(source) == 1 else policy.observations(source, 2)
+        from dpic.learn.logs.reading import read_observations
+
+        log = read_observations(source, policy.inputs.names)
+        source = log.obs[:, _columns(policy, log.input_names, os.fspath(source))]
+    elif hasattr(source, "columns"):
+        source = np.asarray(source)[:, _columns(policy, list(map(str, source.columns)), "the data frame")]
+    try:
+        states = narrowed(source, policy.inputs.precision)
+    except (TypeError, ValueError) as error:
+        raise DpicError(f"the states must be rows of numbers: {excerpt(error)}") from error
+    rows = policy.observations(states, 1)[None] if states.ndim == 1 else policy.observations(states, 2)
     if not len(rows):
         raise DpicError("there are no states")
     return rows
 
 
-def _logged(policy: Policy, path: Any) -> Rows:
-    from dpic.learn.logs.reading import read_log
-
-    log, names = read_log(path, labelled=False), [name.lower() for name in policy.inputs.names]
-    columns = {name.lower(): column for column, name in enumerate(log.input_names)}
+def _columns(policy: Policy, header: Sequence[str], source: str) -> list[int]:
+    """The column of each input: by name, else in order."""
+    names = [name.lower() for name in policy.inputs.names]
+    columns = {name.lower(): column for column, name in enumerate(header)}
     if len(set(names)) == len(names) and columns.keys() >= set(names):
-        return log.obs[:, [columns[name] for name in names]]
-    if len(log.input_names) != len(names):
-        raise DpicError(f"the policy has {len(names)} inputs, and {path} has {len(log.input_names)}")
+        return [columns[name] for name in names]
+    if len(header) != len(names):
+        lacking = next((f", none named {name!r}" for name in names if name not in columns), "")
+        raise DpicError(f"the policy has {len(names)} inputs, and {source} has {len(header)}{lacking}")
     for column, name in enumerate(names):
         if columns.get(name, column) != column and names.count(name) == 1:
             raise DpicError(
-                f"{path} has {name!r} in another place than the policy, and lacks its other names"
+                f"{source} has {name!r} in another place than the policy, and lacks its other names"
             )
-    return log.obs
+    return list(range(len(names)))

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -103,6 +104,29 @@ def test_a_verification_is_true_only_if_all_is_proved():
     assert dpic.verify(DRIVER, rules("False", "steer == right")).status == 3
     with pytest.raises(AssertionError, match="action  steer = left"):
         dpic.verify("tree.pkl", "rules.toml").assert_proved()
+
+
+def test_a_data_frames_columns_are_matched_by_name():
+    frame = needs.module("pandas").DataFrame({"note": ["x"], "speed": [5], "radar[1]": [1], "radar[0]": [3]})
+    assert judged(DRIVER, "radar[1] < 2", "steer != left", data=frame).data.breaks == 1
+    with pytest.raises(dpic.DpicError, match="none named 'speed'"):
+        judged(DRIVER, "True", "True", data=frame[["radar[0]", "radar[1]"]])
+    with pytest.raises(dpic.DpicError, match="rows of numbers"):
+        judged(DRIVER, "True", "True", data=[[1, 2, 3], [4]])
+
+
+def test_compiling_the_kernel_does_not_count_against_the_time_limit(monkeypatch):
+    from dpic_verify.ensembles import kernel
+
+    search, now = kernel.search, [0.0]
+
+    def slow_at_first(*arguments):
+        now[0] = 1000.0
+        return search(*arguments)
+
+    monkeypatch.setattr(kernel, "search", slow_at_first)
+    monkeypatch.setattr("dpic_verify.subject.time", SimpleNamespace(monotonic=lambda: now[0]))
+    assert judged(voting([("a <= 0", [1, 0, 0], [0, 0, 1])]), "a > 0", "steer == right").verdict == "proved"
 
 
 def test_a_state_that_breaks_a_rule_settles_it_when_time_has_run_out():

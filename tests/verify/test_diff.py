@@ -38,7 +38,10 @@ def altered(policy, rng):
     return replace(policy, body=replace(body, tree=tree))
 
 
-@given(policies(["tree", "heads", "continuous", "ensemble"], linear=False, n_inputs=2), st.integers(0, 99))
+@given(
+    policies(["tree", "heads", "continuous", "ensemble", "ensemble-heads"], linear=False, n_inputs=2),
+    st.integers(0, 99),
+)
 def test_the_verdict_agrees_with_exhaustive_search(first, seed):
     second = altered(first, np.random.default_rng(seed))
     rows, whole = grid([first, second])
@@ -98,7 +101,8 @@ def test_the_command_shows_a_difference_at_nan(cli, tmp_path, assume, status):
     [
         (steering("left", "ab"), "3 and 2 inputs"),
         (turning(0.0), "1 and 0 discrete"),
-        (steering("left", "bac"), "orders"),
+        (steering("left", "bac"), "input 'a' in different places"),
+        (steering("left", "bde"), "input 'b' in different places"),
     ],
 )
 def test_policies_that_do_not_fit_are_refused(other, message):

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import dpic
-from dpic.policy.bodies import DiscreteTree
+from dpic.policy.actions import Head
+from dpic.policy.bodies import DiscreteTree, Ensemble, Member
 from dpic.policy.spans import step
 from dpic.policy.tree import Tree
 from tests import needs
@@ -53,6 +54,22 @@ def test_a_violation_only_through_a_sums_rounding_is_found(engine):
         judged(policy, "a == c and b == 1", "steer == right", "abs(a) < 1e9", engine=engine).verdict
         == "proved"
     )
+
+
+def test_bounds_do_not_hide_a_sums_rounding(engine):
+    policy = steering(("a + b - c <= 0.5", "left", "right"))
+    for limit, verdict in (("2**53", "violated"), ("2**40", "proved")):
+        bounded = f"all(0 <= v <= {limit} for v in x)"
+        assert (
+            judged(policy, "a == c and b == 1", "steer == right", bounded, engine=engine).verdict == verdict
+        )
+
+
+def test_a_sum_of_a_least_value_is_nan_only_where_that_value_makes_it_so(engine):
+    policy, ends = steering("left"), ("a == -inf", "b == 0", "c == inf")
+    assert judged(policy, "max(a, b) + c <= inf", "steer == left", *ends, engine=engine).verdict == "proved"
+    assert judged(policy, "min(a, b) + c <= inf", "steer == left", *ends, engine=engine).verdict == "vacuous"
+    assert judged(policy, "c - min(a, b) > 0", "steer == left", *ends, engine=engine).verdict == "proved"
 
 
 def test_infinities_that_cancel_are_nan(engine):
@@ -119,6 +136,18 @@ def test_the_first_of_tied_scores_wins(engine):
     assert judged(policy, "b <= 0", "steer != right", engine=engine).verdict == "proved"
     assert judged(policy, "a <= 0", "steer == left", engine=engine).verdict == "proved"
     assert judged(policy, "b <= 0", "steer == ahead", engine=engine).counterexample.action == -1
+
+
+@pytest.mark.parametrize(("other", "second_choice"), [(1.0, "right"), (2.0**60, "ahead")])
+def test_a_second_choice_over_two_heads_turns_on_the_rounded_sum_of_scores(engine, other, second_choice):
+    base = voting([("a <= 0", [0, 0, 0], [0, 0, 0])])
+    member = Member(base.trees[0], [[3, 1, 2, other, 0], [1, 2, 3, other, 0]])
+    body, heads = Ensemble([member], np.zeros(5), np.ones(5)), [*base.heads, Head("gear", (0, 1))]
+    keep_off = {"rule": [{"when": "b < 0", "require": "steer != left"}]}
+    policy = dpic.shield(replace(base, body=body, heads=heads), keep_off).policy
+    assert judged(policy, "a <= 0 and b < 0", f"steer == {second_choice}", engine=engine).verdict == "proved"
+    assert judged(policy, "a > 0", "steer == right", engine=engine).verdict == "proved"
+    assert judged(policy, "b < 0", "steer == ahead", engine=engine).verdict == "violated"
 
 
 def test_a_linear_rule_of_an_ensemble_is_decided(engine):

@@ -1,14 +1,17 @@
 """Verdicts on random policies and rules, against exhaustive search and against the other engine."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dpic
-from dpic.policy import batch
+from dpic.policy import batch, floats
 from dpic.policy.bodies import Ensemble
-from tests.strategies import KINDS, policies
+from dpic.policy.rules import bind, read_rules
+from tests.strategies import KINDS, ROUND, SPECIAL, policies
 from tests.verify.questions import breaks, random_file, survey
 
 seeds = st.integers(0, 2**32)
@@ -47,8 +50,7 @@ def check(policy, tables, complete, **options):
 @given(data=st.data(), seed=seeds)
 def test_boxes_agree_with_exhaustive_search(kind, data, seed):
     policy = data.draw(policies([kind], linear=False))
-    is_for_z3 = kind == "ensemble-heads" and policy.guards
-    check(policy, random_file(seed, policy), complete=not is_for_z3, timeout=0.3 if is_for_z3 else 60)
+    check(policy, random_file(seed, policy), complete=True)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -67,3 +69,23 @@ def test_with_arithmetic_no_engine_contradicts_the_search_or_the_other(kind, dat
     tables = random_file(seed, policy, arithmetic=True, entangled=True)
     verdicts = [check(policy, tables, False, engine=engine, timeout=0.2) for engine in ("boxes", "z3")]
     assert all(one == other or "unknown" in (one, other) for one, other in zip(*verdicts, strict=True))
+
+
+@share(2)
+@given(policies(["tree", "continuous"], n_inputs=3, linear=True), seeds)
+def test_with_arithmetic_on_few_values_the_verdict_is_that_of_trying_them_all(policy, seed):
+    rng, precision = np.random.default_rng(seed), policy.inputs.precision
+    pool = [*ROUND, 1e17, -1e17, *(SPECIAL if seed % 2 else ())]
+    middles = floats.narrowed(rng.choice(pool, (3, 3)), precision)
+    axes = np.hstack([middles, floats.above(middles, precision)]).tolist()
+    tables = random_file(seed, policy, arithmetic=True, entangled=True)
+    tables["assume"] = [
+        " or ".join(f"x[{index}] == {value}" if value == value else f"isnan(x[{index}])" for value in axis)
+        for index, axis in enumerate(axes)
+    ]
+    rows = floats.narrowed(list(itertools.product(*axes)), precision)
+    results, decisions = dpic.verify(policy, tables, timeout=0.5).results, policy.decisions(rows)
+    for rule, result in zip(bind(read_rules(tables), policy).rules, results, strict=True):
+        applies, broken = (batch.holds(each, rows, decisions).any() for each in (rule.when, rule.violation))
+        assert "fault" not in " ".join(result.details)
+        assert result.verdict in ("unknown", "violated" if broken else "proved" if applies else "vacuous")

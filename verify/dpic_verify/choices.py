@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from functools import cache, cached_property
 from itertools import product
 from typing import Any, NamedTuple
@@ -19,7 +18,7 @@ from dpic_verify.formulas import NO, Formula, Test, actions_read, every, lowered
 from dpic_verify.guards import Guards
 from dpic_verify.residues import by_residue, separated
 from dpic_verify.solver import Solver
-from dpic_verify.subject import Score, Undecided
+from dpic_verify.subject import Score
 
 
 class Case(NamedTuple):
@@ -54,14 +53,7 @@ class Choices:
         raise NotImplementedError
 
     def score(self, column: int) -> Score:
-        """An ensemble's score, for the branch and bound, which takes only splits on single inputs."""
-        if self._has_sums:
-            raise TooEntangled
-        return Score(self.first_slot + len(self.policy.action_names) + column)
-
-    @cached_property
-    def _has_sums(self) -> bool:
-        return any(tree.sums for tree in self.policy.trees)
+        return self.solver.subject.score(self.policy, column)
 
 
 class _Discrete(Choices):
@@ -79,10 +71,9 @@ class _Discrete(Choices):
     @cached_property
     def _dead_end(self) -> Formula:
         assert self.guards
-        with suppress(Undecided):
-            if self.solver.find(every([self.assume, self.guards.dead_end]), {}, thorough=False) is None:
-                return NO
-        return self.guards.dead_end
+        return (
+            NO if self.solver.excludes(every([self.assume, self.guards.dead_end])) else self.guards.dead_end
+        )
 
     def _unguarded(self, shared: Formula, acting: ex.Condition) -> dict[int, Formula]:
         """The residue of each joint action that may meet the condition at an input where it is allowed."""
@@ -95,7 +86,7 @@ class _Discrete(Choices):
             refuted = {
                 number
                 for number in {guards.class_of[joint] for joint in rest}
-                if self.solver.refutes(every([self.assume, met, guards.allowed[number]]), {})
+                if self.solver.excludes(every([self.assume, met, guards.allowed[number]]))
             }
             kept |= {joint: left for joint in rest if guards.class_of[joint] not in refuted}
         return kept
@@ -176,25 +167,51 @@ class EnsembleChoices(_Discrete):
     def _shielded(self, shared: Formula, acting: ex.Condition) -> Formula:
         guards, unguarded, stuck = self.guards, self._unguarded(shared, acting), self._in_dead_end(acting)
         assert guards
-        if unguarded and len(self.policy.heads) > 1:  # the second choice turns on rounded sums of scores
-            raise TooEntangled
         taken = (
-            every([left, guards.allowed[guards.class_of[action]], self._wins(0, action, guards)])
-            for action, left in unguarded.items()
+            every([left, guards.allowed[guards.class_of[joint]], self._is_taken(joint, guards)])
+            for joint, left in unguarded.items()
         )
-        stands = (
-            every([formula, *(self._wins(*choice) for choice in enumerate(self.policy.joint_actions[joint]))])
-            for joint, formula in stuck.items()
+        return some([*taken, *(every([formula, self._is_own(joint)]) for joint, formula in stuck.items())])
+
+    def _is_taken(self, joint: int, guards: Guards) -> Formula:
+        """Where the shield takes a joint action, if it allows it."""
+        self.solver.clock.left()
+        beats_allowed = every(
+            some([_beats(self._merits, joint, rival), guards.forbidden[number]])
+            for rival, number in enumerate(guards.class_of)
+            if rival != joint
         )
-        return some([*taken, *stands])
+        if len(self.policy.heads) == 1:
+            return beats_allowed
+        # A sum of scores is rounded, so the policy's own action need not be the first of greatest merit.
+        return some([self._is_own(joint), every([self._own_is_forbidden, beats_allowed])])
 
-    def _wins(self, head: int, action: int, guards: Guards | None = None) -> Formula:
-        """Where an action is the first best of its head, but for rivals that the guards forbid."""
-        first = self.policy.columns[head].start
+    @cached_property
+    def _own_is_forbidden(self) -> Formula:
+        guards = self.guards
+        assert guards
+        classes = enumerate(guards.class_of)
+        return some(every([guards.forbidden[number], self._is_own(joint)]) for joint, number in classes)
 
-        def beats(rival: int) -> Formula:
-            earlier, later = (self.score(first + index) for index in sorted((action, rival)))
-            beaten = Test(ex.Compare("<", earlier, later), action > rival)
-            return some([beaten, guards.forbidden[guards.class_of[rival]]]) if guards else beaten
+    @cached_property
+    def _scores(self) -> list[list[ex.Value]]:
+        return [list(map(self.score, range(each.start, each.stop))) for each in self.policy.columns]
 
-        return every(beats(rival) for rival in range(len(self.policy.heads[head])) if rival != action)
+    @cached_property
+    def _merits(self) -> list[ex.Value]:
+        """Of each joint action."""
+        return [ex.Sum((1,) * len(each), each) if each[1:] else each[0] for each in product(*self._scores)]
+
+    def _is_own(self, joint: int) -> Formula:
+        return every(self._wins(*choice) for choice in enumerate(self.policy.joint_actions[joint]))
+
+    def _wins(self, head: int, action: int) -> Formula:
+        """Where an action is the first best of its head."""
+        scores = self._scores[head]
+        return every(_beats(scores, action, rival) for rival in range(len(scores)) if rival != action)
+
+
+def _beats(merits: Sequence[ex.Value], action: int, rival: int) -> Formula:
+    """Of equals, the first wins."""
+    earlier, later = sorted((action, rival))
+    return Test(ex.Compare("<", merits[earlier], merits[later]), action > rival)

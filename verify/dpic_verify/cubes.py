@@ -24,6 +24,7 @@ from dpic_verify.formulas import (
     some,
 )
 from dpic_verify.intervals import Atom, Bounds, outcomes
+from dpic_verify.subject import AtLeaf
 
 
 class Cube(NamedTuple):
@@ -37,8 +38,10 @@ class Cube(NamedTuple):
 
 
 def bounds_in(box: Mapping[int, Bounds], variable: ex.Input | ex.Action) -> Bounds:
+    if isinstance(variable, ex.Input):
+        return box.get(variable.index, ANYTHING)
     return (
-        box.get(variable.index, ANYTHING) if isinstance(variable, ex.Input) else (-math.inf, math.inf, False)
+        (variable.low, variable.high, False) if isinstance(variable, AtLeaf) else (-math.inf, math.inf, False)
     )
 
 
@@ -87,6 +90,13 @@ def _settled(cube: Cube, literal: Within | Test) -> Formula:
         return YES if cube.tests[literal.atom] == literal.truth else NO
     possible = outcomes(literal.atom, partial(bounds_in, cube.box))
     return NO if not possible[not literal.truth] else YES if not possible[literal.truth] else literal
+
+
+def box_and_rest(formula: Formula) -> tuple[Box, Formula]:
+    """The box that a formula needs outright, and what else it needs."""
+    parts = conjuncts(formula)
+    box = {part.index: part.span for part in parts if isinstance(part, Within)}
+    return box, every(part for part in parts if not isinstance(part, Within))
 
 
 def meet(first: Box, second: Box) -> Box | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache
+from itertools import islice
 
 import numpy as np
 
@@ -14,27 +14,31 @@ from dpic.policy.bodies import ContinuousTree, Ensemble
 from dpic.policy.boxes import Box, Region, regions
 from dpic.policy.floats import Precision, floor_to
 from dpic.policy.policy import Policy
+from dpic.policy.spans import step
 from dpic.policy.tree import Tree
 from dpic_verify.choices import Choices, TooEntangled
-from dpic_verify.cubes import meet
-from dpic_verify.formulas import NO, YES, Formula, Test, every, lowered, some
+from dpic_verify.cubes import box_and_rest, cubes, meet
+from dpic_verify.formulas import NO, Formula, Test, every, lowered, negation, some
 from dpic_verify.leaves import turns_of
-from dpic_verify.outputs import last_rounding_to
-from dpic_verify.provers import box_and_rest, choices_for
+from dpic_verify.outputs import OutputChoices, last_rounding_to
+from dpic_verify.provers import choices_for
 from dpic_verify.solver import Solver
-from dpic_verify.subject import Clock, Point, Subject, Undecided
+from dpic_verify.subject import AtLeaf, Clock, Point, Subject, Undecided
 
 AtLeaves = Callable[[int, int], Formula]
 """For a leaf of each policy, where the two differ. An ensemble counts as the one leaf 0."""
+
+_STEPS_TO_A_BOX = 300
 
 
 def differences(
     first: Policy, second: Policy, assume: ex.Condition, clock: Clock
 ) -> Iterator[tuple[Point, Box | None]]:
-    """An input for each pair of regions where the policies differ, with their box if they differ all over it.
+    """An input for each pair of regions where the policies differ, with a box where they do, if there is one.
 
     Raises `Undecided` at the end if some pair could not be settled.
     """
+    second = _sharing(first, second)
     if _is_renamed(first, second):
         return
     solver = Solver(Subject(first, second), clock)
@@ -43,12 +47,36 @@ def differences(
     for formula, box in _questions(solver, assumed):
         try:
             if point := solver.find_finite(formula, box, thorough=False):
-                yield point, box if formula is YES else None
+                yield point, _box_around(point, formula, box)
         except Undecided:
             doubtful.append((formula, box))
     for formula, box in doubtful:
         if point := solver.find_finite(formula, box):
             yield point, None
+
+
+def _box_around(point: Point, formula: Formula, box: Box) -> Box | None:
+    plain = (cube.box for cube in islice(cubes(formula, box), _STEPS_TO_A_BOX) if cube and not cube.tests)
+    return next((each for each in plain if all(point[index] in span for index, span in each.items())), None)
+
+
+def _sharing(first: Policy, second: Policy) -> Policy:
+    """The second policy, with the first's own tree or ensemble where that computes what its own does."""
+    one, other = first.body, second.body
+    if isinstance(one, Ensemble) and isinstance(other, Ensemble):
+        return replace(second, body=one) if _scoring(one) == _scoring(other) else second
+    if isinstance(one, Ensemble) or isinstance(other, Ensemble) or _routing(one.tree) != _routing(other.tree):
+        return second
+    return replace(second, body=replace(other, tree=one.tree))
+
+
+def _routing(tree: Tree) -> object:
+    return tree.splits, tree.sums
+
+
+def _scoring(body: Ensemble) -> object:
+    members = [(_routing(member.tree), member.score.tolist(), member.column) for member in body.members]
+    return members, body.base.tolist(), body.divisor.tolist(), body.precision
 
 
 def _is_renamed(first: Policy, second: Policy) -> bool:
@@ -61,12 +89,14 @@ def _questions(solver: Solver, assumed: Formula) -> Iterator[tuple[Formula, Box]
     subject, (within, rest) = solver.subject, box_and_rest(assumed)
     first, second = subject.policies
     try:
-        at_leaves = _outputs_differ(subject) if first.outputs else _heads_differ(solver, assumed)
+        at_leaves = _outputs_differ(solver, assumed) if first.outputs else _heads_differ(solver, assumed)
     except TooEntangled:
         yield every([rest, some(_differs(*pair) for pair in _actions(subject))]), within
         return
+    is_one_tree = not isinstance(first.body, Ensemble) and not isinstance(second.body, Ensemble)
+    is_one_tree = is_one_tree and first.trees[0] is second.trees[0]
     for one in _regions(first, within):
-        for other in _regions(second, one.box):
+        for other in [one._replace(turns=())] if is_one_tree else _regions(second, one.box):
             solver.clock.left()
             if (formula := at_leaves(one.leaf, other.leaf)) is not NO:
                 turns = (
@@ -120,22 +150,44 @@ def _by_leaf(choices: Choices, condition: ex.Condition) -> dict[int, Formula]:
     }
 
 
-def _outputs_differ(subject: Subject) -> AtLeaves:
-    """An output that two leaves compute alike, and that is shielded alike, is the same."""
+def _outputs_differ(solver: Solver, assumed: Formula) -> AtLeaves:
+    sides = [OutputChoices(solver, assumed, which) for which in (0, 1)]
+    policies = solver.subject.policies
+    shields = [
+        [
+            (
+                output.low,
+                output.high,
+                {replace(clamp, rule="") for clamp in each.clamps if clamp.output == index},
+            )
+            for index, output in enumerate(each.outputs)
+        ]
+        for each in policies
+    ]
 
-    @cache
-    def recipe(which: int, leaf: int, index: int) -> object:
-        policy = subject.policies[which]
-        if not isinstance(body := policy.body, ContinuousTree):
-            return which  # an ensemble is never known to be like another
-        clamps = {replace(clamp, rule="") for clamp in policy.clamps if clamp.output == index}
-        formula, output = body.formula[leaf][index], policy.outputs[index]
-        return body.constant[leaf, index], formula, clamps, (formula or clamps) and (output.low, output.high)
+    def differs(index: int, *leaves: int) -> Formula:
+        one, other = outputs = [side.at_leaf(leaf, index) for side, leaf in zip(sides, leaves, strict=True)]
+        is_alike = policies[0].body is policies[1].body
+        if isinstance(one, AtLeaf) and isinstance(other, AtLeaf):
+            is_alike = (one.constant, one.formula) == (other.constant, other.formula)
+        if is_alike and shields[0][index] == shields[1][index]:
+            return NO
+        constants = {each.constant for each in outputs if isinstance(each, AtLeaf) and not each.formula}
+        if not constants and not (is_alike and shields[0][index][:2] == shields[1][index][:2]):
+            return _differs(one, other)
+        # Where they differ, one of them is a known number, and the other is above or below that.
+        known = constants.union(*(side.clamps[index].ends for side in sides))
+        limits = sorted(known | {step(value, -1, "float32") for value in known})
+        return some(
+            _just_one(*(side.at_most(leaf, index, limit) for side, leaf in zip(sides, leaves, strict=True)))
+            for limit in limits
+        )
 
-    pairs = list(enumerate(_actions(subject)))
-    return lambda one, other: some(
-        _differs(*pair) for index, pair in pairs if recipe(0, one, index) != recipe(1, other, index)
-    )
+    return lambda one, other: some(differs(index, one, other) for index in range(len(policies[0].outputs)))
+
+
+def _just_one(one: Formula, other: Formula) -> Formula:
+    return NO if one == other else some([every([one, negation(other)]), every([negation(one), other])])
 
 
 def in_precision(policy: Policy, precision: Precision) -> Policy:

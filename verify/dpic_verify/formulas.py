@@ -46,6 +46,9 @@ Formula = Within | Test | Every | Some
 YES = Every(())
 NO = Some(())
 
+_MERGED_IN_TURN = 64  # more parts go by halves, or merging one input's sets would take quadratic time
+_LARGEST_TO_SPREAD = 1000  # the rest of a comparison is copied for each part of its `min` or `max`
+
 
 def every(parts: Iterable[Formula]) -> Formula:
     return _joined(Every, parts, YES, NO)
@@ -136,6 +139,9 @@ def lowered(condition: ex.Condition, precision: Precision) -> Formula:
             return Within(index, NAN, NAN.complement(precision))
         case ex.Not(part):
             return negation(lowered(part, precision))
+        case ex.AllOf(parts) | ex.AnyOf(parts) if len(parts) > _MERGED_IN_TURN:
+            kind, half = type(condition), len(parts) // 2
+            return lowered(kind((kind(parts[:half]), kind(parts[half:]))), precision)
         case ex.AllOf(parts):
             return every(lowered(part, precision) for part in parts)
         case ex.AnyOf(parts):
@@ -189,16 +195,32 @@ def _unfolded_order(name: Any, left: ex.Value, right: ex.Value) -> ex.Condition 
             return ex.AllOf((ex.Compare(name, ex.Number(-limit), part), ex.Compare(name, part, right)))
         case ex.Number(limit), ex.Abs(ex.Input() | ex.Action() | ex.Sum() as part):
             return ex.AnyOf((ex.Compare(name, left, part), ex.Compare(name, part, ex.Number(-limit))))
-        case ((ex.Min() | ex.Max() as value), ex.Number()):
-            each, needs_all = (
-                [ex.Compare(name, part, right) for part in value.parts],
-                isinstance(value, ex.Max),
+    if len(list(ex.walk(ex.Compare(name, left, right)))) > _LARGEST_TO_SPREAD:
+        return None
+    for side, other, easiest in ((left, right, ex.Min), (right, left, ex.Max)):
+        if (spread := _spread(side)) and not any(
+            isinstance(node, ex.Min | ex.Max) for node in ex.walk(other)
+        ):
+            kind, parts = spread
+            each = tuple(
+                ex.Compare(name, *((part, other) if easiest is ex.Min else (other, part))) for part in parts
             )
-        case ex.Number(), (ex.Min() | ex.Max() as value):
-            each, needs_all = (
-                [ex.Compare(name, left, part) for part in value.parts],
-                isinstance(value, ex.Min),
-            )
-        case _:
-            return None
-    return ex.AllOf(tuple(each) if needs_all else (ex.Not(ex.IsNan(value)), ex.AnyOf(tuple(each))))
+            if kind is easiest:
+                return ex.AllOf((ex.Not(ex.IsNan(side)), ex.AnyOf(each)))
+            if not isinstance(side, ex.Sum):  # a sum can be NaN at a part that is not the extreme one
+                return ex.AllOf(each)
+    return None
+
+
+def _spread(value: ex.Value) -> tuple[type, tuple[ex.Value, ...]] | None:
+    """`Min` or `Max`, and the values that this one is the least or the greatest of, unless it is NaN."""
+    if isinstance(value, ex.Min | ex.Max):
+        return type(value), value.parts
+    if isinstance(value, ex.Sum):
+        extremes = [(at, part) for at, part in enumerate(value.parts) if isinstance(part, ex.Min | ex.Max)]
+        if len(extremes) == 1 and value.weights[extremes[0][0]]:
+            ((at, extreme),) = extremes
+            before, weight, after = value.parts[:at], value.weights[at], value.parts[at + 1 :]
+            sums = tuple(ex.Sum(value.weights, (*before, part, *after)) for part in extreme.parts)
+            return ex.Min if isinstance(extreme, ex.Min) == (weight > 0) else ex.Max, sums
+    return None

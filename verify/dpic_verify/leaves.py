@@ -15,7 +15,8 @@ from dpic.policy.floats import Precision
 from dpic.policy.spans import ANYTHING, Span
 from dpic.policy.tree import Tree
 from dpic_verify.choices import TooEntangled
-from dpic_verify.formulas import Every, Formula, Test, Within, every, inputs_read, lowered
+from dpic_verify.cubes import bounds_in
+from dpic_verify.formulas import Every, Formula, Test, Within, actions_read, every, inputs_read, lowered
 from dpic_verify.intervals import Bounds, outcomes
 
 Rows = NDArray[np.int64]
@@ -87,6 +88,8 @@ class Table:
         """For rows that meet the box: false only if the formula holds nowhere in their common part."""
 
         def clipped(variable: ex.Input | ex.Action) -> Bounds:
+            if not isinstance(variable, ex.Input):
+                return [np.full(len(rows), bound) for bound in bounds_in(box, variable)]
             span = box.get(variable.index, ANYTHING)
             low, high, nan = (bounds[rows] for bounds in self.column(variable.index))
             low, high = np.maximum(low, span.low), np.minimum(high, span.high)
@@ -116,9 +119,8 @@ def _read_once(formula: Formula, box: Box) -> set[int] | None:
         is_order = isinstance(formula.atom, ex.Compare) and formula.atom.operator != "=="
         has_abs = any(isinstance(node, ex.Abs) for node in ex.walk(formula.atom))
         has_gaps = any(box.get(index, ANYTHING).gaps for index in read)
-        return (
-            set(read) if is_order and not has_abs and not has_gaps and len(set(read)) == len(read) else None
-        )
+        is_loose = has_abs or has_gaps or actions_read(formula.atom) or len(set(read)) < len(read)
+        return set(read) if is_order and not is_loose else None
     seen: set[int] = set()
     for part in formula.parts:
         inner = _read_once(part, box)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from functools import cache, cached_property, lru_cache
+from typing import cast
 
 from dpic.policy import expression as ex
 from dpic.policy.bodies import ContinuousTree
 from dpic.policy.floats import nearest
 from dpic.policy.policy import Policy
 from dpic.policy.spans import finite, step
-from dpic_verify.choices import Case, Choices, TooEntangled, grouped
+from dpic_verify.choices import Case, Choices, grouped
 from dpic_verify.formulas import (
     NO,
     YES,
@@ -26,6 +27,9 @@ from dpic_verify.formulas import (
     replaced,
     some,
 )
+from dpic_verify.intervals import Atom
+from dpic_verify.residues import residue
+from dpic_verify.subject import AtLeaf
 
 Limit = tuple[int, float]
 """An output, and a float32 that it is at most."""
@@ -41,7 +45,10 @@ def last_rounding_to(value: float) -> float:
 
 
 class Clamps:
-    """Where a continuous shield holds one output above or below a number, and where it leaves no value."""
+    """Where a continuous shield holds one output above or below a number, and where it leaves no value.
+
+    `ends` are the values that it may move the output to.
+    """
 
     def __init__(self, policy: Policy, index: int) -> None:
         output, precision = policy.outputs[index], policy.inputs.precision
@@ -52,6 +59,8 @@ class Clamps:
         ]
         self.above = cache(lambda limit: some(when for when, low, _ in self._bounds if low > limit))
         self.at_most = cache(lambda limit: some(when for when, _, high in self._bounds if high <= limit))
+        self.ends = {low for _, low, _ in self._bounds if output.low < low <= output.high}
+        self.ends |= {high for *_, high in self._bounds if output.low <= high < output.high}
         highs = sorted({high for *_, high in self._bounds})
         self.dead_end = some(every([self.above(high), self.at_most(high)]) for high in highs)
 
@@ -65,36 +74,58 @@ class Clamps:
 
 class OutputChoices(Choices):
     @cached_property
-    def _clamps(self) -> list[Clamps]:
+    def clamps(self) -> list[Clamps]:
         return [Clamps(self.policy, index) for index in range(len(self.policy.outputs))]
 
     def cases(self, condition: ex.Condition) -> Iterator[Case]:
         formula = lowered(condition, self.precision)
         parts = list(literals(formula))
-        if any(isinstance(part, Test) and actions_read(part.atom) for part in parts):
-            raise TooEntangled
         sets = [part for part in parts if isinstance(part, Within) and part.index < 0]
         limits = list(dict.fromkeys(limit for part in sets for ends in self._limits(part) for limit in ends))
+        tested = list(
+            {each: 0 for part in parts if isinstance(part, Test) for each in actions_read(part.atom)}
+        )
         is_tree = isinstance(self.policy.body, ContinuousTree)
         owns = (
-            tuple(self._own_at_most(leaf, *limit) for limit in limits)
+            (
+                tuple(self._own_at_most(leaf, *limit) for limit in limits),
+                tuple(self.at_leaf(leaf, action.index - self.first_slot) for action in tested),
+            )
             for leaf in range(self.policy.n_leaves if is_tree else 1)
         )
-        for own, leaves in grouped(owns).items():
+        for (own, outputs), leaves in grouped(owns).items():
             at_most = {
-                (index, limit): self._clamps[index].keeps_at_most(limit, each)
+                (index, limit): self.clamps[index].keeps_at_most(limit, each)
                 for (index, limit), each in zip(limits, own, strict=True)
             }
-            yield Case(leaves if is_tree else None, self._without_outputs(formula, at_most))
+            rewritten = self._rewritten(formula, at_most, dict(zip(tested, outputs, strict=True)))
+            yield Case(leaves if is_tree else None, rewritten)
+
+    def at_leaf(self, leaf: int, index: int) -> ex.Action:
+        """An output, with what a leaf says of it."""
+        body, output, slot = self.policy.body, self.policy.outputs[index], self.first_slot + index
+        if not isinstance(body, ContinuousTree):
+            return ex.Action(slot)
+        constant, formula = float(body.constant[leaf, index]), body.formula[leaf][index]
+        values = (output.low, output.high) if formula else (constant, *self.clamps[index].ends)
+        return AtLeaf(slot, constant=constant, formula=formula, low=min(values), high=max(values))
+
+    def at_most(self, leaf: int, index: int, limit: float) -> Formula:
+        """Among the inputs that reach a leaf, where an output is at most a float32."""
+        return self.clamps[index].keeps_at_most(limit, self._own_at_most(leaf, index, limit))
 
     def _limits(self, part: Within) -> list[tuple[Limit, Limit]]:
         """For each range of an output's set, the limit that the output is over and the one it is at most."""
         index = ~part.index - self.first_slot
         return [((index, step(low, -1, "float32")), (index, high)) for low, high in part.span.ranges]
 
-    def _without_outputs(self, formula: Formula, at_most: Mapping[Limit, Formula]) -> Formula:
+    def _rewritten(
+        self, formula: Formula, at_most: Mapping[Limit, Formula], outputs: Mapping[ex.Action, ex.Action]
+    ) -> Formula:
         def replace(part: Within | Test) -> Formula:
-            if isinstance(part, Test) or part.index >= 0:
+            if isinstance(part, Test):
+                return Test(cast(Atom, residue(part.atom, outputs.__getitem__)), part.truth)
+            if part.index >= 0:
                 return part
             return some(every([negation(at_most[low]), at_most[high]]) for low, high in self._limits(part))
 

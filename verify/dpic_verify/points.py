@@ -15,7 +15,7 @@ from dpic.policy.spans import ANYTHING, Span, finite
 from dpic_verify.cubes import Cube, bounds_in
 from dpic_verify.formulas import actions_read, inputs_read
 from dpic_verify.intervals import Atom, outcomes
-from dpic_verify.subject import Point, Subject
+from dpic_verify.subject import AtLeaf, Point, Subject
 
 _STRIDES = np.array([0, *(sign * 2.0**power for power in (0, -2, 1, 2, -5, 3, 5, 8, 12) for sign in (1, -1))])
 _PROJECTIONS = 300
@@ -100,6 +100,8 @@ def _add_linear(plane: np.ndarray, value: ex.Value, factor: float) -> bool:
             plane[index] += factor
         case ex.Number(number) if math.isfinite(number):
             plane[-1] += factor * number
+        case AtLeaf(constant=constant, formula=formula):
+            return _add_linear(plane, formula or ex.Number(constant), factor)
         case ex.Sum(weights, parts):
             return all(
                 _add_linear(plane, part, factor * weight) for weight, part in zip(weights, parts, strict=True)

@@ -17,8 +17,8 @@ from dpic.policy.bodies import Ensemble
 from dpic.policy.boxes import Box
 from dpic.policy.policy import Policy
 from dpic_verify.choices import Case, Choices, EnsembleChoices, TooEntangled, TreeChoices
-from dpic_verify.cubes import meet
-from dpic_verify.formulas import YES, Formula, Within, actions_read, conjuncts, every, lowered, some
+from dpic_verify.cubes import box_and_rest, meet
+from dpic_verify.formulas import YES, Formula, actions_read, every, lowered, some
 from dpic_verify.leaves import Rows, Table, bounds_decide, turns_of
 from dpic_verify.outputs import OutputChoices
 from dpic_verify.solver import Solver
@@ -69,13 +69,6 @@ class Prover(ABC):
         return ex.holds(self.assume, point) and ex.holds(
             condition, point, evaluate.decide(self.policy, point)
         )
-
-
-def box_and_rest(formula: Formula) -> tuple[Box, Formula]:
-    """The box that a formula needs outright, and what else it needs."""
-    parts = conjuncts(formula)
-    box = {part.index: part.span for part in parts if isinstance(part, Within)}
-    return box, every(part for part in parts if not isinstance(part, Within))
 
 
 class WholeProver(Prover):

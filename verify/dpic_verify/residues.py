@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from dpic.policy import expression as ex
 from dpic_verify.formulas import actions_read, variables
-
-Decision = Sequence[Any] | Mapping[int, Any]
 
 
 def joined(kind: type[ex.AllOf | ex.AnyOf], parts: Iterable[ex.Condition]) -> ex.Condition:
@@ -27,13 +26,13 @@ def separated(condition: ex.Condition) -> tuple[ex.Condition, ex.Condition]:
     return joined(ex.AllOf, sides[0]), joined(ex.AllOf, sides[1])
 
 
-def residue(condition: ex.Condition, decision: Decision) -> ex.Condition:
-    """The condition on the inputs alone that remains, given each head's index or each output's value."""
+def residue(condition: ex.Condition, substitute: Callable[[ex.Action], ex.Value]) -> ex.Condition:
+    """What remains of a condition with another value in the place of each action."""
     match condition:
         case ex.AllOf(parts) | ex.AnyOf(parts):
-            return joined(type(condition), (residue(part, decision) for part in parts))
+            return joined(type(condition), (residue(part, substitute) for part in parts))
         case ex.Not(part):
-            match residue(part, decision):
+            match residue(part, substitute):
                 case ex.TRUE:
                     return ex.FALSE
                 case ex.FALSE:
@@ -43,23 +42,30 @@ def residue(condition: ex.Condition, decision: Decision) -> ex.Condition:
                 case left:
                     return ex.Not(left)
         case ex.Compare(operator, first, second):
-            atom: ex.Condition = ex.Compare(operator, _given(first, decision), _given(second, decision))
+            atom: ex.Condition = ex.Compare(
+                operator, *(substituted(side, substitute) for side in (first, second))
+            )
         case ex.IsNan(value):
-            atom = ex.IsNan(_given(value, decision))
+            atom = ex.IsNan(substituted(value, substitute))
     return atom if variables(atom) else ex.TRUE if ex.holds(atom, ()) else ex.FALSE
 
 
-def _given(value: ex.Value, decision: Any) -> ex.Value:
+def substituted(value: ex.Value, substitute: Callable[[ex.Action], ex.Value]) -> ex.Value:
+    """The value with another in the place of each action."""
     match value:
         case ex.Action():
-            return ex.Number(ex.value_of(value, (), decision))
+            return substitute(value)
         case ex.Sum(weights, parts):
-            return ex.Sum(weights, tuple(_given(part, decision) for part in parts))
+            return ex.Sum(weights, tuple(substituted(part, substitute) for part in parts))
         case ex.Abs(part):
-            return ex.Abs(_given(part, decision))
+            return ex.Abs(substituted(part, substitute))
         case ex.Min(parts) | ex.Max(parts):
-            return type(value)(tuple(_given(part, decision) for part in parts))
+            return type(value)(tuple(substituted(part, substitute) for part in parts))
     return value
+
+
+def _number(decision: Any, action: ex.Action) -> ex.Value:
+    return ex.Number(ex.value_of(action, (), decision))
 
 
 def by_residue(
@@ -71,7 +77,8 @@ def by_residue(
     seen: dict[tuple[int, ...], list[int]] = {}
     for place, action in enumerate(actions):
         if (key := tuple(action[head - first_slot] for head in heads)) not in seen:
-            seen[key] = groups.setdefault(residue(condition, dict(zip(heads, key, strict=True))), [])
+            chosen = partial(_number, dict(zip(heads, key, strict=True)))
+            seen[key] = groups.setdefault(residue(condition, chosen), [])
         seen[key].append(place)
     groups.pop(ex.FALSE, None)
     return groups

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from dpic.policy import expression as ex
+from dpic.policy.bodies import Ensemble
 from dpic.policy.boxes import Box
-from dpic_verify.cubes import Cube, cubes, meet
+from dpic_verify.cubes import Cube, box_and_rest, cubes, meet
 from dpic_verify.formulas import Every, Formula, Test, Within, actions_read, every, literals
 from dpic_verify.points import guess
 from dpic_verify.subject import Clock, Point, Score, Subject, Undecided
@@ -39,17 +40,21 @@ class Solver:
         Unless `thorough`, what only Z3's slow floating-point theory could settle is left undecided.
         """
         read = {type(node) for t in literals(formula) if isinstance(t, Test) for node in actions_read(t.atom)}
-        if read == {Score}:
+        if read == {Score} and self._splits_on_inputs:
             return self._find_by_scores(formula, box, near, thorough)
         for step, cube in enumerate(cubes(formula, box)):
             self.clock.left()
             if cube and (point := guess(cube, self.subject, near)):
                 return point
             if cube or step == _STEPS_BEFORE_Z3:
-                from dpic_verify.smt.search import search
-
-                return search(self.subject, formula, box, self.clock, self._checker(formula, box), thorough)
+                return self._ask_z3(formula, box, thorough)
         return None
+
+    def excludes(self, formula: Formula) -> bool:
+        """Whether the formula is shown to hold nowhere, without Z3's floating-point theory."""
+        with suppress(Undecided):
+            return self.find(formula, {}, thorough=False) is None
+        return False
 
     def find_finite(self, formula: Formula, box: Box, *, thorough: bool = True) -> Point | None:
         """As `find`, with a finite point if there is one."""
@@ -79,17 +84,28 @@ class Solver:
         return None
 
     @cached_property
+    def _splits_on_inputs(self) -> bool:
+        """Whether the branch and bound can take the ensembles."""
+        ensembles = (policy for policy in self.subject.policies if isinstance(policy.body, Ensemble))
+        return not any(tree.sums for policy in ensembles for tree in policy.trees)
+
+    @cached_property
     def _ensembles(self) -> Ensembles:
-        from dpic_verify.ensembles.search import Ensembles
+        with self.clock.paused():  # or a verdict would depend on whether the kernel was compiled before
+            from dpic_verify.ensembles.search import Ensembles
 
-        return Ensembles(self.subject, self.clock)
+            return Ensembles(self.subject, self.clock)
 
-    def _checker(self, formula: Formula, box: Box) -> Callable[[Point], bool]:
+    def _ask_z3(self, formula: Formula, box: Box, thorough: bool) -> Point | None:
+        from dpic_verify.smt.search import search
+
         def check(point: Point) -> bool:
             inside = all(point[index] in span for index, span in box.items())
             return inside and _holds(formula, point, self.subject.outcome(point))
 
-        return check
+        needed, rest = box_and_rest(formula)  # the narrower the box, the smaller the rounding errors
+        both = meet(box, needed)
+        return None if both is None else search(self.subject, rest, both, self.clock, check, thorough)
 
 
 def _holds(formula: Formula, point: Point, outcome: Sequence[float]) -> bool:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from dpic.policy import evaluate
@@ -35,6 +37,14 @@ class Clock:
     def restart(self) -> None:
         self._end = time.monotonic() + self.seconds
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        left, self._end = self.left(), math.inf
+        try:
+            yield
+        finally:
+            self._end = time.monotonic() + left
+
     def left(self) -> float:
         """The seconds that remain. Raises `Undecided` when none do."""
         if (seconds := self._end - time.monotonic()) <= 0:
@@ -45,6 +55,19 @@ class Clock:
 @dataclass(frozen=True)
 class Score(ex.Action):
     """One of an ensemble's scores."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AtLeaf(ex.Action):
+    """A continuous output, for use only among the inputs that reach leaves with this constant and formula.
+
+    Whatever the shield makes of it there, it lies from `low` to `high`.
+    """
+
+    constant: float
+    formula: ex.Sum | None
+    low: float
+    high: float
 
 
 class Subject:
@@ -64,6 +87,11 @@ class Subject:
             self.first_slot.append(len(self.slots))
             scores = len(policy.body.base) if isinstance(policy.body, Ensemble) else 0
             self.slots += [(policy, index) for index in (*range(len(policy.action_names)), *range(scores))]
+
+    def score(self, policy: Policy, column: int) -> Score:
+        """Policies with the very same body share their scores."""
+        which, owner = next(entry for entry in enumerate(self.policies) if entry[1].body is policy.body)
+        return Score(self.first_slot[which] + len(owner.action_names) + column)
 
     def outcome(self, point: Sequence[float]) -> list[float]:
         """What the reference evaluator puts in each slot."""

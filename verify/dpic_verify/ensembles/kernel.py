@@ -37,16 +37,19 @@ class Forest(NamedTuple):
 
 
 class Contests(NamedTuple):
-    """Each array begins with an axis of contests, but `best`. A side is 0 for the winner, 1 for the loser."""
+    """Each array begins with an axis of contests, but `best`.
+
+    A side is 0 for the winner, 1 for the loser. It is the sum, in double, of its parts: a score a head.
+    """
 
     best: Any  # [node, contest]; given for leaves
     lead: Any  # before any tree, with the rounding error added
     error: Any
     strict: Any
-    score: Any  # [contest, side, node]; given for leaves
-    base: Any  # [contest, side]
-    divisor: Any  # [contest, side]
-    is_float32: Any  # [contest, side]
+    score: Any  # [contest, side, part, node]; given for leaves
+    base: Any  # [contest, side, part]
+    divisor: Any  # [contest, side, part]
+    is_float32: Any  # [contest, side, part]
 
 
 class Stack(NamedTuple):
@@ -177,16 +180,19 @@ def _is_open(contests: Contests, roots: Any, undecided: int, work: _Work) -> boo
 @njit(cache=True, nogil=True)
 def _extreme(contests: Contests, contest: int, side: int, roots: Any, undecided: int, work: _Work) -> float:
     """The winner's greatest score or the loser's least, rounded just as the policy rounds it."""
-    score, is_float32 = contests.score[contest, side], contests.is_float32[contest, side]
-    for place in range(undecided):
-        node = work.order[place]
-        left, right = score[work.onward[node, 0]], score[work.onward[node, 1]]
-        score[node] = min(left, right) if side else max(left, right)
-    total = contests.base[contest, side]
-    for root in roots:  # for a sum or a quotient, rounding through double changes nothing
-        total = np.float64(np.float32(total + score[root])) if is_float32 else total + score[root]
-    total /= contests.divisor[contest, side]
-    return np.float64(np.float32(total)) if is_float32 else total
+    merit = 0.0
+    for part in range(contests.base.shape[2]):
+        score, is_float32 = contests.score[contest, side, part], contests.is_float32[contest, side, part]
+        for place in range(undecided):
+            node = work.order[place]
+            left, right = score[work.onward[node, 0]], score[work.onward[node, 1]]
+            score[node] = min(left, right) if side else max(left, right)
+        total = contests.base[contest, side, part]
+        for root in roots:  # for a sum or a quotient, rounding through double changes nothing
+            total = np.float64(np.float32(total + score[root])) if is_float32 else total + score[root]
+        total /= contests.divisor[contest, side, part]
+        merit += np.float64(np.float32(total)) if is_float32 else total
+    return merit
 
 
 @njit(cache=True, nogil=True)

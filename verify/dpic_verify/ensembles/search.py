@@ -16,16 +16,16 @@ from dpic.policy.spans import ANYTHING, Span
 from dpic_verify.cubes import Cube, meet
 from dpic_verify.ensembles import kernel
 from dpic_verify.formulas import actions_read, inputs_read
-from dpic_verify.subject import Clock, Point, Subject, Undecided
+from dpic_verify.subject import Clock, Point, Score, Subject, Undecided
 
 _SPLITS_BETWEEN_PAUSES = 30_000_000
 _NUMBERS_KEPT = 4_000_000
 
 Contest = tuple[ex.Value, ex.Value, bool]
-"""The side that must win, the other, and whether a tie loses. A side is a `Score` or a `Number`."""
+"""The side that must win, the other, and whether a tie loses. A side is a number, a score or their sum."""
 
 
-class _Side(NamedTuple):
+class _Part(NamedTuple):
     score: Any  # for each node
     base: float
     divisor: float
@@ -64,8 +64,9 @@ class Ensembles:
         splits["cut"][order] = is_new.cumsum() - 1
         self.cut_input, self.cut = term[order][is_new], threshold[order][is_new]
         self.forest = kernel.Forest(splits, len(self.cut))
-        self._side = cache(self._new_side)
+        self._part = cache(self._new_part)
         self._goal = lru_cache(1 + _NUMBERS_KEPT // (self.n_nodes * len(subject.slots)))(self._new_goal)
+        self._search(*self._goal(((ex.Number(0), ex.Number(1), True),)), {})  # compiles or loads the kernel
 
     def find(self, cube: Cube, find_rest: Callable[[Cube], Point | None]) -> Point | None:
         """A point of the cube. `find_rest` gives one of a cube with no scores in it.
@@ -97,34 +98,39 @@ class Ensembles:
             raise doubt
         return None
 
-    def _new_side(self, side: ex.Value) -> _Side:
+    def _new_part(self, part: ex.Value) -> _Part:
         score = np.zeros(self.n_nodes)
-        if isinstance(side, ex.Number):
-            return _Side(score, side.value, 1.0, False)
-        assert isinstance(side, ex.Action)
-        policy, column = self.subject.slots[side.index]
+        if isinstance(part, ex.Number):
+            return _Part(score, part.value, 1.0, False)
+        assert isinstance(part, Score)
+        policy, column = self.subject.slots[part.index]
         assert isinstance(policy.body, Ensemble)
         for (body, member), first in zip(self.members, self.first_leaf.tolist(), strict=True):
             if body is policy.body and 0 <= column - member.column < member.score.shape[1]:
                 score[first : first + len(member.score)] = member.score[:, column - member.column]
         body = policy.body
-        return _Side(score, body.base[column], body.divisor[column], body.precision == "float32")
+        return _Part(score, body.base[column], body.divisor[column], body.precision == "float32")
 
     def _new_goal(self, contests: Sequence[Contest]) -> tuple[kernel.Contests, Any]:
         """The contests as arrays, and the roots of the trees that have a say in them."""
-        sides = [self._side(side) for contest in contests for side in contest[:2]]
+        sides = [ex.children(side) or (side,) for contest in contests for side in contest[:2]]
+        width = max(map(len, sides))
+        parts = [
+            self._part(part) for side in sides for part in (*side, *[ex.Number(0)] * (width - len(side)))
+        ]
         score, base, divisor, is_float32 = (
-            np.array(each).reshape(len(contests), 2, *np.shape(each[0])) for each in zip(*sides, strict=True)
+            np.array(each).reshape(len(contests), 2, width, *np.shape(each[0]))
+            for each in zip(*parts, strict=True)
         )
-        largest = np.maximum.reduceat(np.abs(score), self.first_leaf, axis=2)
+        largest = np.maximum.reduceat(np.abs(score), self.first_leaf, axis=3)
         # A sum of n numbers errs by at most n units of the sum of their sizes; so may the kernel's own sums.
-        units = 4 * (len(self.members) + 4) * np.where(is_float32, 2.0**-24, 2.0**-53)
-        error = (units * (largest.sum(axis=2) + np.abs(base)) / divisor).sum(axis=1) + 2.0**-147
-        gain, start = score / divisor[:, :, None], base / divisor
+        units = 4 * (len(self.members) + 4 * width) * np.where(is_float32, 2.0**-24, 2.0**-53)
+        error = (units * (largest.sum(axis=3) + np.abs(base)) / divisor + 2.0**-148).sum(axis=(1, 2))
+        gain, start = (score / divisor[..., None]).sum(axis=2), (base / divisor).sum(axis=2)
         best, lead = np.ascontiguousarray((gain[:, 0] - gain[:, 1]).T), start[:, 0] - start[:, 1] + error
         strict = np.array([contest[2] for contest in contests])
         goal = kernel.Contests(best, lead, error, strict, score, base, divisor, is_float32)
-        return goal, self.roots[largest.any(axis=(0, 1))]
+        return goal, self.roots[largest.any(axis=(0, 1, 2))]
 
     def _search(self, goal: kernel.Contests, roots: Any, box: Box) -> Box | None:
         """A part of the box's hull, throughout which the contests are won. It names the inputs it narrows."""

@@ -16,7 +16,7 @@ from dpic.policy.tree import Tree
 from dpic_verify.formulas import Every, Formula, Some, Test, Within, lowered
 from dpic_verify.guards import Ranking
 from dpic_verify.smt.script import Script, all_of, any_of, negated
-from dpic_verify.subject import Score, Subject
+from dpic_verify.subject import AtLeaf, Score, Subject
 
 Goal = ex.Condition | Formula
 
@@ -24,14 +24,15 @@ Goal = ex.Condition | Formula
 class Encoder:
     def __init__(self, subject: Subject, script: Script[Any]) -> None:
         self.subject, self.script = subject, script
+        self.read: set[int] = set()  # the inputs that the script speaks of
         self._terms: dict[ex.Value, Any] = {}
         self._turns: dict[Tree, list[str]] = {}
 
     def require(self, goal: Goal) -> None:
-        """Assert the goal, within the script's box."""
-        for index, span in self.script.box.items():
-            self.script.require(self._within(index, span))
+        """Assert the goal, and the script's box for the inputs that it reads."""
         self.script.require(self.condition(goal))
+        for index in sorted(self.read & self.script.box.keys()):
+            self.script.require(self._within(index, self.script.box[index]))
 
     def condition(self, goal: Goal) -> str:
         match goal:
@@ -46,7 +47,7 @@ class Encoder:
             case ex.Not(part):
                 return negated(self.condition(part))
             case ex.IsNan(ex.Input(index)):
-                return self.script.input_is_nan(index)
+                return self._with_nan(index, True, "false")
             case ex.IsNan(value):
                 return self.script.is_nan(self.value(value))
             case ex.Compare(_, ex.Input(), ex.Number()) | ex.Compare(_, ex.Number(), ex.Input()):
@@ -64,6 +65,7 @@ class Encoder:
         return self._with_nan(index, span.nan, any_of(ranges))
 
     def _with_nan(self, index: int, holds_at_nan: bool, elsewhere: str) -> str:
+        self.read.add(index)
         nan = self.script.input_is_nan(index)
         return any_of([nan, elsewhere]) if holds_at_nan else all_of([negated(nan), elsewhere])
 
@@ -78,11 +80,12 @@ class Encoder:
             case ex.Number(number):
                 return script.number(number)
             case ex.Input(index):
+                self.read.add(index)
                 return script.input(index)
             case ex.Action():
                 return self._slot(value)
             case ex.Sum(weights, parts):
-                return reduce(script.add, map(script.multiply, weights, map(self.value, parts)))
+                return script.total(weights, list(map(self.value, parts)))
             case ex.Abs(part):
                 term = self.value(part)
                 return self._greater(term, script.multiply(-1, term))
@@ -101,17 +104,18 @@ class Encoder:
     def _slot(self, action: ex.Action) -> Any:
         policy, index = self.subject.slots[action.index]
         body = policy.body
+        if isinstance(action, AtLeaf):
+            return self._clamped(policy, index, self._leaf(action.constant, action.formula))
         if isinstance(body, Ensemble):
             if isinstance(action, Score):
                 return self._score(body, index)
-            first = action.index - index + len(policy.action_names)
-            scores = [self.value(Score(first + column)) for column in range(len(body.base))]
+            scores = [self.value(self.subject.score(policy, column)) for column in range(len(body.base))]
             if policy.outputs:
                 return self._clamped(policy, index, scores[index])
         if isinstance(body, ContinuousTree):
-            return self._clamped(
-                policy, index, self._tree(body.tree, lambda leaf: self._leaf(body, leaf, index))
-            )
+            constants = body.constant[:, index].tolist()
+            own = self._tree(body.tree, lambda leaf: self._leaf(constants[leaf], body.formula[leaf][index]))
+            return self._clamped(policy, index, own)
         assert action.values is not None
         values = list(map(self.script.number, action.values))
         if isinstance(body, Ensemble):
@@ -133,8 +137,8 @@ class Encoder:
             return self.condition(turn_condition(tree, split, True))
         return self._with_nan(term, nan_left, self.script.input_at_most(term, threshold))
 
-    def _leaf(self, body: ContinuousTree, leaf: int, output: int) -> Any:
-        constant, formula = self.script.number(float(body.constant[leaf, output])), body.formula[leaf][output]
+    def _leaf(self, number: float, formula: ex.Sum | None) -> Any:
+        constant = self.script.number(number)
         if formula is None:
             return constant
         return self.script.choose(self.script.is_nan(self.value(formula)), constant, self.value(formula))

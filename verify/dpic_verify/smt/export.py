@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 from dpic.policy import expression as ex
 from dpic.policy.rules import Rule
 from dpic_verify.provers import Prover
 from dpic_verify.results import Result
+from dpic_verify.smt.coarse import Coarse
 from dpic_verify.smt.encoder import Encoder
 from dpic_verify.smt.floats import Floats
 from dpic_verify.smt.reals import Reals
@@ -27,13 +27,15 @@ def smt_file(prover: Prover, rules: Sequence[Rule], results: Sequence[Result]) -
 
 
 def _script(prover: Prover, rule: Rule, result: Result) -> str:
-    """Over the reals, unless that leaves open a rule that was not found violated."""
+    """In the first theory that does not leave open a rule that was not found violated."""
     goal, subject = ex.AllOf((prover.assume, rule.violation)), prover.subject
-    Encoder(subject, reals := Reals(subject.precision, prover.assumed_box)).require(goal)
-    if result.verdict != "violated" and not reals.is_exact:
+    for theory in (Coarse, Reals):
+        Encoder(subject, reals := theory(subject.precision, prover.assumed_box)).require(goal)
         prover.clock.restart()
-        with suppress(Undecided):
-            if solve(reals, prover.clock) is not None:
-                Encoder(subject, floats := Floats(subject.precision, {})).require(goal)
-                return floats.text()
-    return reals.text()
+        try:
+            if result.verdict == "violated" or reals.is_exact or solve(reals, prover.clock) is None:
+                return reals.text()
+        except Undecided:
+            return reals.text()
+    Encoder(subject, floats := Floats(subject.precision, {})).require(goal)
+    return floats.text()

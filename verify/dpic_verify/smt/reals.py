@@ -55,7 +55,7 @@ class Reals(Script[Real]):
         return not self.computed_with and not self._rounded
 
     def input_is_nan(self, index: int) -> str:
-        return self.declare(f"nan{index}", "Bool")
+        return self.declare(f"nan{index}", "Bool") if self.box.get(index, ANYTHING).nan else "false"
 
     def input_at_most(self, index: int, limit: float) -> str:
         if limit == math.inf:
@@ -71,7 +71,8 @@ class Reals(Script[Real]):
             name, nan, bound = self.declare(f"x{index}", "Real"), self.input_is_nan(index), self._bound(index)
             self.computed_with[index] = Real(name, nan, bound, 1.0, self.precision == "float32")
             self.require(self._within(name, self._constant(bound)))
-            for limit in sorted({-math.inf, finite(self.precision).high, *self._limits.get(index, ())}):
+            edges = {-math.inf, finite(self.precision).high} if bound == math.inf else set()
+            for limit in sorted(edges | self._limits.get(index, set())):
                 self._exclude_gap(index, limit)
         return self.computed_with[index]
 
@@ -137,7 +138,7 @@ class Reals(Script[Real]):
         if weight == 0:
             return replace(self.number(0.0), nan=self.define("Bool", any_of([term.nan, up, down])))
         exact = self._unless_infinite(up, down, f"(* {exactly(weight)} {term.value})")
-        product = Real(exact, term.nan, _raised(abs(weight) * term.bound), abs(weight) * term.gain)
+        product = Real(exact, term.nan, raised(abs(weight) * term.bound), abs(weight) * term.gain)
         return product if term.is_float32 else self._round(product, "float64", True)
 
     def divide(self, term: Real, divisor: float) -> Real:
@@ -157,7 +158,7 @@ class Reals(Script[Real]):
 
     def _round(self, exact: Real, precision: Precision, may_underflow: bool) -> Real:
         """The same exact value always gets the same variable."""
-        bound = _raised(exact.bound) if exact.bound < finite(precision).high / 2 else math.inf
+        bound = raised(exact.bound) if exact.bound < finite(precision).high / 2 else math.inf
         if (key := (exact.value, precision)) not in self._rounded:
             self._rounded[key] = self.declare(f"rounded{len(self._rounded)}", "Real")
             self.require(self._rounds(exact.value, self._rounded[key], bound, precision, may_underflow))
@@ -202,6 +203,6 @@ def _is_float32(value: float) -> bool:
     return representable(value, "float32")
 
 
-def _raised(bound: float) -> float:
+def raised(bound: float) -> float:
     """A bound with room for rounding, its own included."""
     return bound * (1 + 2**-20) + 2**-140

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from typing import Any, Generic, TypeVar
 
 from dpic.policy.boxes import Box
@@ -101,6 +102,10 @@ class Script(ABC, Generic[Term]):
     @abstractmethod
     def value_in(self, model: Model, index: int) -> float:
         """The value of the inputs' precision that a model gives an input, or the nearest thing to one."""
+
+    def total(self, weights: Sequence[float], terms: Sequence[Term]) -> Term:
+        """What a `Sum` computes."""
+        return reduce(self.add, map(self.multiply, weights, terms))
 
     def test(self, operator: str, left: Term, right: Term) -> str:
         """A comparison that a rule or a split makes, as opposed to one inside `min` or `abs`."""

@@ -7,6 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 from dpic.policy.boxes import Box
+from dpic_verify.points import point_in
+from dpic_verify.smt.coarse import Coarse
 from dpic_verify.smt.encoder import Encoder, Goal
 from dpic_verify.smt.floats import Floats
 from dpic_verify.smt.margins import Margins
@@ -24,17 +26,21 @@ def search(
     """A point of the box that meets the goal and passes `check`, or None if the goal cannot be met."""
 
     def solved(script: Script[Any]) -> Point | None:
-        Encoder(subject, script).require(goal)
-        model = solve(script, clock)
-        return None if model is None else [script.value_in(model, index) for index in range(subject.n_inputs)]
+        (encoder := Encoder(subject, script)).require(goal)
+        if (model := solve(script, clock)) is None:
+            return None
+        plain = enumerate(point_in(box, subject))
+        return [script.value_in(model, index) if index in encoder.read else value for index, value in plain]
 
-    reals = Reals(subject.precision, box)
-    if (corner := solved(reals)) is None:
+    coarse = Coarse(subject.precision, box)
+    if (corner := solved(coarse)) is None:
         return None
-    for size in _SIZES if reals.computed_with else ():
+    for size in _SIZES if coarse.computed_with else ():
         with suppress(Undecided):
             if (point := solved(Margins(subject.precision, box, size))) and check(point):
                 return point
+    if coarse.sums and not check(corner) and (corner := solved(Reals(subject.precision, box))) is None:
+        return None
     if check(corner):
         return corner
     if not thorough:
