@@ -47,6 +47,7 @@ def demo(output: storage.PathLike = "dpic-demo", *, progress: Progress = quiet) 
         "CartPole-v1",
         max_leaves=2,
         splits="linear",
+        steps=800_000,
         rules=rules,
         output=tree,
         workers=1,  # the job is over before more would have started

@@ -1,5 +1,6 @@
 """Learning until claims about whole episodes are proved: failing starts are fed back in."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
@@ -10,11 +11,14 @@ from dpic.learn.goals import Body
 from dpic.learn.online.arena import Arena
 from dpic.learn.online.lessons import Lesson
 from dpic.learn.online.method import Stages, search
-from dpic.learn.online.review import Judge
+from dpic.learn.online.review import Enough, Judge
+from dpic.learn.online.tuning import tune
 from dpic.policy.policy import Policy
 from dpic.rollout.episodes import Episodes
 
-PROOF_SECONDS = 30.0
+_PROOF_WORK, _GLANCE = 30.0, 0.7  # counted work, in seconds of a usual machine
+_FIRMING_EPISODES = 200
+_FIRMING_SHARE = 0.75
 _MOST_ATTEMPTS = 6
 _FED_BACK_ROWS = 3000
 
@@ -25,7 +29,10 @@ class Examiner(Protocol):
     def shortfall(self, policy: Policy) -> float:
         """Quick and repeatable: 0 if no start that is known to be hard breaks a claim, else up to 1."""
 
-    def examine(self, policy: Policy, seconds: float) -> Any:
+    def frailty(self, policy: Policy) -> float:
+        """Quick and repeatable: 0 if the loop settles firmly enough for an easy proof, else up to 1."""
+
+    def examine(self, policy: Policy, work: float) -> Any:
         """Try a proof. Gives `proved` and the failing `starts`, which `shortfall` tries from then on."""
 
     def observations(self, policy: Policy, starts: np.ndarray) -> np.ndarray:
@@ -38,7 +45,7 @@ def search_until_proved(
     """Leave the best tree in `arena.best`. Says whether it was good enough, and whether it is proved."""
     # Breaking a claim must outweigh any difference in return between trees worth having.
     stake = float(abs(shown.returns.mean()) + np.ptp(shown.returns)) or 1.0
-    arena.pitch = replace(arena.pitch, penalty=partial(_penalty, examiner, stake))
+    arena.pitch = replace(arena.pitch, penalty=partial(_penalty, examiner.shortfall, stake))
     lessons = [Lesson.on(shown, judge.tutor, judge.shape)]
     unproved: list[Body] = []
     start = None
@@ -46,8 +53,12 @@ def search_until_proved(
         enough = search(arena, judge, Lesson.joined(lessons), arena.left / 2, stages, start)
         assert arena.best is not None
         policy = arena.pitch.dress(arena.best)
-        arena.announce("proving the claims")
-        examined = examiner.examine(policy, PROOF_SECONDS)
+        if examiner.frailty(policy) and not _examined(arena, examiner, arena.best, _GLANCE).proved:
+            firm = _firmed(arena, judge, examiner, stake)
+            if firm and _examined(arena, examiner, firm, _PROOF_WORK).proved:
+                arena.best = firm
+                return _is_enough(arena, judge, firm), True
+        examined = _examined(arena, examiner, arena.best, _PROOF_WORK)
         if examined.proved:
             return enough, True
         unproved.append(arena.best)
@@ -62,6 +73,35 @@ def search_until_proved(
     return False, False
 
 
-def _penalty(examiner: Examiner, stake: float, policy: Policy) -> float:
-    shortfall = examiner.shortfall(policy)
+def _examined(arena: Arena, examiner: Examiner, body: Body, work: float) -> Any:
+    arena.announce("proving the claims")
+    return examiner.examine(arena.pitch.dress(body), work)
+
+
+def _firmed(arena: Arena, judge: Judge, examiner: Examiner, stake: float) -> Body | None:
+    """The best tree with its numbers tuned until it is not frail, if that can be done."""
+    assert arena.best is not None
+    pitch, body, end = arena.pitch, arena.best, arena.spent + _FIRMING_SHARE * arena.left
+    arena.announce("making room for a proof")
+    arena.pitch = replace(pitch, penalty=partial(_penalty, examiner.frailty, stake))
+    idle = 0
+    while (frailty := examiner.frailty(pitch.dress(body))) and idle < 2:
+        if arena.spent + (steps := arena.cost(_FIRMING_EPISODES)) > end:
+            break
+        before, body = body, tune(arena, judge, body, steps)
+        idle += body is before
+    arena.pitch = pitch
+    return None if frailty else body
+
+
+def _is_enough(arena: Arena, judge: Judge, body: Body) -> bool:
+    try:
+        judge.review(arena, body, 8)
+    except Enough:
+        return True
+    return False
+
+
+def _penalty(measure: Callable[[Policy], float], stake: float, policy: Policy) -> float:
+    shortfall = measure(policy)
     return stake * (0.2 + shortfall) if shortfall else 0.0

@@ -13,7 +13,15 @@ from dpic_verify.closed_loop.claims import read_claims
 from dpic_verify.closed_loop.deciding import decide_claims
 from dpic_verify.closed_loop.replay import place
 from tests.verify.closed_loop.test_models import SWING
-from tests.verify.closed_loop.worlds import WITH_THE_VELOCITY, decided, example, line, switch
+from tests.verify.closed_loop.worlds import (
+    UPRIGHT,
+    WITH_THE_VELOCITY,
+    balancer,
+    decided,
+    example,
+    line,
+    switch,
+)
 
 FLAG = {"eventually": "position >= 0.5", "within": 200}
 COUNTER = line("s + 1", (0, 0))
@@ -44,6 +52,7 @@ HEATER = line("s + (0.1 if action == 0 else -0.1) + 0.01 * sin(s)", (-1, 1))
         (line("s / s"), {"always": "s <= 1"}, "violated", 1),
         (line("1 / s"), {"always": "isfinite(s)"}, "violated", 1),
         (line("sqrt(s - 0.001)"), {"always": "not isnan(s)", "within": 1}, "violated", 1),
+        (line("sqrt(s - 0.25) if s - 0.25 > 0 else 1"), {"always": "s <= 1"}, "proved", None),
         (line("1 / s if s > 0.5 else 1"), {"always": "s <= 2"}, "proved", None),
     ],
 )
@@ -158,9 +167,21 @@ def test_the_distilled_mountain_car_tree_arrives_and_not_a_step_sooner_than_is_p
 @pytest.mark.parametrize("name", ["cart-pole", "pong"])
 def test_the_other_examples_hold_for_ever(name):
     policy, file = example(name)
-    [result] = decide_claims(read_claims(file, policy), 300)
+    [result] = decide_claims(read_claims(file, policy), 60)
     assert (result.verdict, result.steps) == ("proved", None)
     assert result.details[0].startswith("holds for ever")
+
+
+@pytest.mark.parametrize("weights", [(0.6, 0.5, 8, 1), (1, 0.6, 12, 1), (0.2, 0.5, 8, 1)])
+def test_a_cart_that_swings_back_and_forth_is_proved_for_ever(weights):
+    result = decided(balancer(*weights), "CartPole-v1", always=UPRIGHT)
+    assert result.details[2] == "by an invariant in the loop's modes"
+
+
+def test_a_cart_whose_swings_slowly_grow_is_refuted_long_after_an_episode_would_end():
+    episode = decided(balancer(0.24, -0.03, 7.8, 1), "CartPole-v1", always=UPRIGHT).counterexample
+    assert len(episode.actions) > 500
+    assert episode.replayed_in == "CartPole-v1"
 
 
 def test_a_slower_paddle_misses():

@@ -4,7 +4,7 @@ import numpy as np
 
 from dpic.policy.rules import read_rules
 from dpic_verify.closed_loop.feedback import Feedback
-from tests.verify.closed_loop.worlds import WITH_THE_VELOCITY, example, line, switch
+from tests.verify.closed_loop.worlds import UPRIGHT, WITH_THE_VELOCITY, balancer, example, line, switch
 
 
 def test_the_shortfall_ranks_policies_by_how_easily_they_fail():
@@ -34,3 +34,13 @@ def test_a_failing_start_is_remembered_and_its_inputs_are_given():
     examined = feedback.examine(good, 60)
     assert examined.proved
     assert feedback.observations(good, examined.starts).shape == (0, 1)
+
+
+def test_frailty_falls_to_nothing_as_a_loop_is_better_damped():
+    feedback = Feedback(read_rules({"system": {"model": "CartPole-v1"}, "claim": [{"always": UPRIGHT}]}))
+    undamped, light, firm = (feedback.frailty(balancer(0.4, damping, 9, 1)) for damping in (0, 0.2, 0.5))
+    assert 1 >= undamped > light > firm == 0
+
+
+def test_a_claim_that_needs_no_invariant_makes_no_policy_frail():
+    assert Feedback(example("mountain-car")[1]).frailty(WITH_THE_VELOCITY) == 0

@@ -12,16 +12,21 @@ from hypothesis import strategies as st
 from dpic_verify.closed_loop import frames
 from dpic_verify.closed_loop.falsifying import random_trials
 from dpic_verify.closed_loop.findings import Failure, Reach
+from dpic_verify.closed_loop.fitting import Fit, sample
 from dpic_verify.closed_loop.forms import CENTRE, ERROR, HIGH, LOW, SLOPES
+from dpic_verify.closed_loop.guessing import confirm, guesses
 from dpic_verify.closed_loop.images import Leg
-from dpic_verify.closed_loop.loops import GOING
+from dpic_verify.closed_loop.loops import GIVEN, GOING, NEXT
 from dpic_verify.closed_loop.proving import divide, refine
 from dpic_verify.closed_loop.reaching import Attempt, Grid, enclosure, plain_frame
 from dpic_verify.closed_loop.simulating import evaluate, simulate
 from dpic_verify.closed_loop.solving import solve
+from dpic_verify.closed_loop.spirals import Spiral, with_ceilings
 from tests.strategies import policies
 from tests.verify.closed_loop.worlds import (
+    UPRIGHT,
     answer,
+    balancer,
     example,
     line,
     loop_of,
@@ -78,11 +83,13 @@ def check_containment(loop, grid, rng, horizon):
 
     def check(step):
         states = runs.track[followed > step, step]
-        exact = np.where(grid.frame.plain, states, states.astype(np.longdouble) @ grid.frame.into.T)
-        assert inside(exact, attempt.boxes)
+        exact = np.where(
+            grid.frame.plain[:n], states, states.astype(np.longdouble) @ grid.frame.into[:n, :n].T
+        )
+        assert inside(exact, attempt.boxes[:, :, :n])
         return len(states)
 
-    attempt, done, count = Attempt(loop, grid), -1, 0
+    attempt, done, count, n = Attempt(loop, grid), -1, 0, loop.n_states
     for _ in attempt.run():
         if len(attempt.boxes) > 20_000 or done == horizon:
             break
@@ -103,11 +110,56 @@ def test_every_simulated_state_is_inside_the_computed_sets(policy, seed):
         rng.integers(3)
     ]
     loop = loop_of(policy, random_system(rng, policy), **claim)
-    into = np.eye(n) + rng.normal(size=(n, n)) * (rng.random((n, 1)) < 0.5) * rng.integers(2) / 2
-    width = rng.choice([0.25, 0.3, 1, 100], n)
+    spirals = (random_spiral(rng, n),) * rng.integers(2)
+    axes = n + len(spirals)
+    into = np.eye(axes)
+    into[:n, :n] += rng.normal(size=(n, n)) * (rng.random((n, 1)) < 0.5) * rng.integers(2) / 2
+    width = np.append(rng.choice([0.25, 0.3, 1, 100], n), [1e4] * len(spirals))
     gathering = rng.choice([0, 3, math.inf]) if loop.claim.always else math.inf
-    grid = Grid(frames.framed(into) or plain_frame(n), rng.choice([0, 0.1], n), width, width / 16, gathering)
-    check_containment(loop, grid, rng, 12)
+    guess = np.sort(rng.normal(size=(2, axes)) / 3, axis=0) if rng.integers(2) else None
+    frame, origin = frames.framed(into) or plain_frame(axes), rng.choice([0, 0.1], axes)
+    check_containment(loop, Grid(frame, origin, width, width / 16, gathering, spirals, guess), rng, 12)
+
+
+def random_spiral(rng, n):
+    centre, rate, *row = rng.normal(size=n + 2) + 1j * rng.normal(size=n + 2)
+    return Spiral(np.array(row), centre, rate)
+
+
+@MANY
+@given(SEEDS, st.sampled_from([1e-200, 1e-9, 1, 1e30]))
+def test_a_ceiling_never_drops_a_real_state_even_where_it_is_tight(seed, scale):
+    rng = np.random.default_rng(seed)
+    rate = complex(*rng.normal(size=2))
+    step = {"a": f"{rate.real} * a - {rate.imag} * b", "b": f"{rate.imag} * a + {rate.real} * b"}
+    loop = loop_of(switch(2), {"start": {"a": 0, "b": 0}, "step": step}, always="True")
+    spirals = [Spiral(np.array([1, 1j]), 0j, rate), random_spiral(rng, 2)]
+    rows = np.pad(rng.normal(size=(50, 2)) * scale, [(0, 0), (0, 2)])
+    rows = evaluate(with_ceilings(loop.start, 2, 2, spirals, first=True), rows)[:, NEXT:]
+    program = with_ceilings(loop.step, 2, 2, spirals, first=False)
+    for _ in range(5):
+        results = evaluate(program, rows)
+        assert results[:, GIVEN].all()
+        rows = results[:, NEXT:]
+
+
+def test_a_guessed_invariant_holds_the_episodes_and_proves_no_bound_that_they_reach():
+    policy = balancer(0.6, 0.5, 8, 1)
+    loop = loop_of(policy, "CartPole-v1", always=UPRIGHT)
+    steps = sample(loop)
+    guess = guesses(Fit.of(loop, steps), steps)[0]
+    assert check_containment(loop, guess.grid(1.2, 0), np.random.default_rng(0), 400) > 15_000
+    reached = float(np.abs(steps.after[steps.age > 30, 0]).max())
+    loop = loop_of(policy, "CartPole-v1", always=f"abs(position) < {reached!r}")
+    assert answer(confirm(loop, guess), 60) is None
+
+
+def test_a_start_box_too_thin_to_cut_is_still_followed():
+    loop = loop_of(switch(), line("s * 2", (0, 5e-324)), always="s < 1e-200")
+    span = frames.Layout("", plain_frame(1), loop.system.start, np.ones(1))
+    attempt = Attempt(loop, span.grid(1000))
+    list(attempt.run())
+    assert attempt.stuck is not None
 
 
 @MANY
@@ -127,16 +179,18 @@ def test_every_simulated_state_is_inside_the_forms_carried_from_step_to_step(pol
 def test_the_examples_stay_inside_their_sets_in_every_frame(name):
     policy, file = example(name)
     loop = loop_of(policy, file.system, **file.claims[0])
-    steps = frames.sample(loop)
-    for layout in (frames.plain_layout(steps), *frames.derived_layouts(loop, steps)):
+    steps = sample(loop)
+    for layout in (frames.plain_layout(steps), *frames.derived_layouts(Fit.of(loop, steps), steps)):
         grid = layout.grid(3 if loop.claim.always else 40, 5 if loop.claim.always else math.inf)
         assert check_containment(loop, grid, np.random.default_rng(0), 30) >= 40
 
 
 def provers(loop):
-    steps = frames.sample(loop)
+    steps = sample(loop)
     plain = frames.plain_layout(steps)
-    yield from (refine(loop, layout) for layout in (plain, *frames.derived_layouts(loop, steps)))
+    yield from (
+        refine(loop, layout) for layout in (plain, *frames.derived_layouts(Fit.of(loop, steps), steps))
+    )
     yield divide(loop)
 
 
@@ -150,7 +204,7 @@ def test_a_bound_that_one_episode_just_reaches_is_never_proved(policy, seed, lin
     loop = loop_of(policy, system, always=f"s0 < {float(track[np.isfinite(track)].max())!r}", within=3)
     methods = list(provers(loop))
     if linear:
-        methods.append(solve(loop, frames.plain_layout(frames.sample(loop)).span))
+        methods.append(solve(loop, frames.plain_layout(sample(loop)).span))
     assert not any(isinstance(answer(method, 12), Reach) for method in methods)
 
 
@@ -174,7 +228,7 @@ def test_a_claim_that_fails_on_a_sliver_of_starts_is_never_proved(start, width, 
     }
     for claim in ({"always": "s < 2"}, {"eventually": "t == 3 and s < 2", "within": 3}):
         loop = loop_of(switch(2), system, **claim)
-        plain = frames.plain_layout(frames.sample(loop))
+        plain = frames.plain_layout(sample(loop))
         methods = [refine(loop, plain), *([divide(loop)] if loop.claim.within else [])]
         methods += [solve(loop, plain.span)] if bend == "s" else []
         assert not any(isinstance(answer(method, 25), Reach) for method in methods)

@@ -40,6 +40,15 @@ def test_a_policy_on_the_tape_decides_as_the_policy_does(policy):
     np.testing.assert_array_equal(evaluate(program, rows), policy.decisions(rows))
 
 
+@given(policies())
+def test_a_program_replayed_on_another_tape_gives_the_same_results(policy):
+    n, rows = len(policy.inputs), edge_rows(policy)
+    first, second = Tape(n), Tape(n + 1)
+    program = first.program(decision(first, policy, range(n)))
+    shifted = second.program(second.replay(program, range(1, n + 1)))
+    np.testing.assert_array_equal(evaluate(shifted, np.pad(rows, [(0, 0), (1, 0)])), evaluate(program, rows))
+
+
 @settings(max_examples=settings.default.max_examples * 4)
 @given(st.integers(0, 2**32))
 def test_an_equation_means_what_it_does_in_python(seed):

@@ -1,11 +1,13 @@
 """Small policies and systems, fixed and random."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from dpic.policy.actions import Head, Inputs
 from dpic.policy.bodies import DiscreteTree
+from dpic.policy.expression import Input, Sum
 from dpic.policy.policy import Policy
 from dpic.policy.rules import read_rules
 from dpic.policy.tree import Tree
@@ -32,6 +34,14 @@ def switch(n_inputs=1, on=0, at=0.0, values=(0, 1), names=None, precision="float
     )
 
 
+def balancer(*weights):
+    """Push right where a weighted sum of the inputs is positive."""
+    total = Sum(tuple(np.float32(weights).tolist()), tuple(map(Input, range(len(weights)))))
+    tree = Tree([-1], [0.0], [False], [~0], [~1], [0.5, 0.5], sums=[total])
+    return replace(switch(len(weights)), body=DiscreteTree(tree, [[0], [1]]))
+
+
+UPRIGHT = "abs(angle) <= angle_limit and abs(position) <= position_limit"
 WITH_THE_VELOCITY = switch(2, on=1, values=(0, 1, 2))
 
 
@@ -45,7 +55,7 @@ def loop_of(policy, system, **claim):
     return Loop(policy, claims.system, claims.claims[0])
 
 
-def decided(policy, system, seconds=120, **claim):
+def decided(policy, system, seconds=30, **claim):
     return decide_claims(claims_of(policy, system, **claim), seconds)[0]
 
 
@@ -66,6 +76,9 @@ def random_equation(rng, names, depth, linear=False):
     def part():
         return random_equation(rng, names, depth - 1, linear)
 
+    def test():
+        return random_test(rng, names, depth - 1, linear)
+
     def number():
         return repr(float(rng.choice([0, 1, -1, 0.5, 0.1, 3, round(rng.normal(), 3)])))
 
@@ -79,9 +92,7 @@ def random_equation(rng, names, depth, linear=False):
         lambda: f"{rng.choice(['min', 'max'])}({part()}, {rng.choice([part(), number()])})",
         lambda: f"clip({part()}, -0.5, 1)",
         lambda: f"{rng.choice(['abs', 'float32'])}({part()})",
-        lambda: (
-            f"({part()} if {random_test(rng, names, depth - 1, linear)} else {rng.choice([part(), number()])})"
-        ),
+        lambda: f"({part()} if {test()} else {rng.choice([part(), number()])})",
     ]
     curved = [
         lambda: f"({part()} * {part()})",
@@ -135,7 +146,8 @@ def random_system(rng, policy, linear=False):
     if rng.random() < 0.3:
         system["ends"] = random_test(rng, states, 1, linear)
     system["step"] = {
-        name: f"{rng.choice([0, 0.7, 0.9])} * {name} + 0.2 * u0 + {rng.choice([0.2, 1])} * {random_equation(rng, names, 2, linear)}"
+        name: f"{rng.choice([0, 0.7, 0.9])} * {name} + 0.2 * u0"
+        f" + {rng.choice([0.2, 1])} * {random_equation(rng, names, 2, linear)}"
         for name in states
     }
     return system

@@ -26,6 +26,10 @@ class Claim:
     within: int | None
     line: int | None = None
 
+    def horizon(self, most: int) -> int:
+        """The steps that the claim is about, or `most` if they are more."""
+        return most if self.within is None else min(self.within, most)
+
 
 @dataclass(frozen=True)
 class Claims:

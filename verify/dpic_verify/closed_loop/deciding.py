@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,6 +21,7 @@ from dpic_verify.closed_loop.loops import Loop
 from dpic_verify.closed_loop.racing import race
 from dpic_verify.closed_loop.replay import trajectory_of
 from dpic_verify.closed_loop.results import ClaimResult
+from dpic_verify.closed_loop.tape import Floats
 
 _TIGHTENING_WORK = 2.0
 
@@ -83,12 +85,9 @@ def _proof(loop: Loop, proof: Reach, deadline: float) -> dict[str, Any]:
         proof, slowest = _tightened(loop, proof, deadline)
         steps = proof.steps
         what = f"holds by step {steps}" + (", the least bound," if slowest == steps else "")
-    starts = ", ".join(map(_range, loop.system.states, *loop.system.start))
-    details = [f"{what} in every episode from {starts}"]
+    details = [f"{what} in every episode", f"from {_ranges(loop.system.states, loop.system.start)}"]
     if loop.system.disturbances:
-        details.append(
-            f"at each step, any {', '.join(map(_range, loop.system.disturbances, *loop.system.bounds))}"
-        )
+        details.append(f"at each step, any {_ranges(loop.system.disturbances, loop.system.bounds)}")
     trusts = _trusts(loop, proof)
     details += [f"by {proof.method}", f"trusts {'; '.join(trusts)}"]
     return {"steps": steps, "details": tuple(details), "trusts": trusts, "reach": proof}
@@ -148,5 +147,9 @@ def _state(loop: Loop, values: Iterable[float], form: str = ".6g") -> str:
     )
 
 
-def _range(name: str, low: float, high: float) -> str:
-    return f"{name} = {low:.9g}" if low == high else f"{name} in [{low:.9g}, {high:.9g}]"
+def _ranges(names: Sequence[str], box: Floats) -> str:
+    """Names with the same range share it."""
+    sharing = defaultdict(list)
+    for name, low, high in zip(names, *box, strict=True):
+        sharing[f"= {low:.9g}" if low == high else f"in [{low:.9g}, {high:.9g}]"].append(name)
+    return "; ".join(f"{', '.join(group)} {span}" for span, group in sharing.items())

@@ -11,14 +11,15 @@ import numpy as np
 
 from dpic.policy import storage
 from dpic.policy.errors import DpicError, import_extra
-from dpic_verify.closed_loop import frames
 from dpic_verify.closed_loop.claims import Claims
 from dpic_verify.closed_loop.falsifying import random_trials
 from dpic_verify.closed_loop.findings import NOTHING_YET, Reach
+from dpic_verify.closed_loop.fitting import sample
+from dpic_verify.closed_loop.frames import plain_layout
 from dpic_verify.closed_loop.images import Leg
 from dpic_verify.closed_loop.loops import Loop
 from dpic_verify.closed_loop.proving import refine
-from dpic_verify.closed_loop.reaching import Attempt, bounds
+from dpic_verify.closed_loop.reaching import Attempt
 from dpic_verify.closed_loop.results import ClaimResult
 from dpic_verify.closed_loop.simulating import simulate
 from dpic_verify.closed_loop.tape import Floats
@@ -70,16 +71,13 @@ def _draw_claim(row: Any, n_panels: int, loop: Loop, result: ClaimResult) -> Non
         for shadow in shadows:
             shadow.add(boxes)
 
-    horizon = min(_HORIZON if loop.claim.within is None else loop.claim.within, _HORIZON)
+    horizon = loop.claim.horizon(_HORIZON)
     trials = random_trials(loop, loop.system.start, _EPISODES, np.random.default_rng(0))
     tracks = simulate(loop, trials.starts, trials.disturbances, horizon, recorded=horizon).track
     extent = "may be reached" + ("" if reach.proved else f" by step {reach.steps}")
     panels = row.subplots(1, n_panels, squeeze=False)[0]
     for panel, pair, shadow in zip(panels, pairs, shadows, strict=True):
-        shadow.draw(
-            panel,
-            extent,
-        )
+        shadow.draw(panel, extent)
         for number, track in enumerate(tracks):
             label = None if number else "simulated"
             panel.plot(*_timed(track)[:, pair].T, color=_SAMPLES, linewidth=0.4, alpha=0.6, label=label)
@@ -101,7 +99,7 @@ def _drawable(loop: Loop, reach: Reach | None) -> Reach:
     if reach and (reach.grid or (reach.parts is not None and loop.n_states > 1)):
         return reach
     best = NOTHING_YET
-    for finding in refine(loop, frames.plain_layout(frames.sample(loop))):
+    for finding in refine(loop, plain_layout(sample(loop))):
         if isinstance(finding, Reach) and (finding.proved or finding.steps >= best.steps):
             best = finding
         if best.proved or loop.work > _SEARCH_WORK:
@@ -116,7 +114,7 @@ def _reached(loop: Loop, reach: Reach) -> Iterator[Floats]:
         return np.concatenate([boxes, np.broadcast_to([[first], [last]], (len(boxes), 2, 1))], axis=2)
 
     if reach.parts is not None:
-        attempt = Attempt(loop, frames.plain_layout(frames.sample(loop)).grid(_CELLS ** (1 / loop.n_states)))
+        attempt = Attempt(loop, plain_layout(sample(loop)).grid(_CELLS ** (1 / loop.n_states)))
         collections.deque(attempt.advance(loop.step, reach.parts, Leg(reach.steps, 1, False)), maxlen=0)
         yield spanning(np.concatenate([reach.parts, attempt.boxes]), 0, reach.steps)
     elif reach.grid:
@@ -125,7 +123,7 @@ def _reached(loop: Loop, reach: Reach) -> Iterator[Floats]:
             if attempt.steps > step and len(attempt.fresh):
                 step = attempt.steps
                 last = step + 1 if step < reach.grid.gathering else reach.steps + 1
-                yield spanning(bounds(reach.grid.frame.back, attempt.fresh), step - 0.5, last - 0.5)
+                yield spanning(attempt.around(attempt.fresh), step - 0.5, last - 0.5)
             if attempt.steps == reach.steps:
                 break
 

@@ -46,9 +46,8 @@ class EquationParser(Parser):
     """`names.inputs` are the state variables, of which there are `n_states`, and then the disturbances."""
 
     def __init__(self, names: Names, n_states: int) -> None:
-        super().__init__(names)
+        super().__init__(names, MAX_PARTS)
         self.formulas: list[Formula] = []
-        self._all_parts = 0
         disturbances = len(names.inputs) - n_states
         self._reads = [set[str]()] * n_states + [{"a disturbance"}] * disturbances
 
@@ -58,11 +57,7 @@ class EquationParser(Parser):
             text = repr(text)
         if not isinstance(text, str):
             raise DpicError("this must be a number, or an expression in quotes")
-        meaning = super().meaning(text, bindings)
-        self._all_parts += self.parts
-        if self._all_parts > MAX_PARTS:
-            raise DpicError(f"a system and its claims may have {MAX_PARTS} parts in all")
-        return meaning
+        return super().meaning(text, bindings)
 
     def define(self, name: str, text: Any) -> None:
         """Name a constant, a value or a condition."""
@@ -108,11 +103,9 @@ class EquationParser(Parser):
         return reduce(self.multiply, [self._formula(COPY, base)] * self.integer(power))
 
     def read_IfExp(self, node: ast.IfExp) -> Meaning:
-        test, then, otherwise = (
-            self.as_condition(self.read(node.test)),
-            self.read(node.body),
-            self.read(node.orelse),
-        )
+        # The test goes on the tape first, so that a prover knows its outcome in `sqrt(s) if s > 0 else 0`.
+        test = self._formula(COPY, self.as_condition(self.read(node.test)))
+        then, otherwise = self.read(node.body), self.read(node.orelse)
         if isinstance(then, ex.Condition):
             return ex.Compare(
                 "<", ex.Number(0), self._formula(SELECT, test, then, self.as_condition(otherwise))

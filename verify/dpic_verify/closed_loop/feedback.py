@@ -16,6 +16,8 @@ from dpic.policy.rules import RuleFile
 from dpic_verify.closed_loop.claims import Claim, Claims, read_claims
 from dpic_verify.closed_loop.falsifying import played, random_trials, rounds
 from dpic_verify.closed_loop.findings import Failure
+from dpic_verify.closed_loop.fitting import Fit, sample
+from dpic_verify.closed_loop.guessing import guesses, needs_invariant
 from dpic_verify.closed_loop.loops import Loop
 from dpic_verify.closed_loop.racing import race
 from dpic_verify.closed_loop.simulating import Runs, evaluate, simulate
@@ -25,6 +27,9 @@ _ROUNDS = 5
 _OPERATIONS_A_ROUND = 600_000
 _STEPS_SHOWN = 100
 _REMEMBERED = 256
+_EPISODES_FITTED = 16
+_RIMS = np.geomspace(0.03, 1.3, 32).repeat(12)
+_STEPS_FROM_A_RIM = 25
 
 
 @dataclass(frozen=True)
@@ -70,11 +75,15 @@ class Feedback:
                 return (1 + _severity(runs) / number) / (number + 1)
         return 0.0
 
-    def examine(self, policy: Policy, seconds: float) -> Examined:
-        """Try to prove each claim. `shortfall` tries the failing episodes from now on."""
+    def frailty(self, policy: Policy) -> float:
+        """0 if each claim that needs an invariant has room for one. Else up to 1, for no room at all."""
+        return max(_frailty(loop) if needs_invariant(loop.claim) else 0.0 for loop in self._loops(policy))
+
+    def examine(self, policy: Policy, work: float) -> Examined:
+        """Try to prove each claim, with `work` seconds' worth. From now on `shortfall` tries what fails."""
         proved, starts = True, []
         for loop in self._loops(policy):
-            finding = race(loop, work=seconds)
+            finding = race(loop, work=work)
             proved &= not isinstance(finding, Failure) and finding.proved
             if isinstance(finding, Failure):
                 self._failures.append((loop.claim, finding))
@@ -97,6 +106,15 @@ class Feedback:
             :, : len(policy.inputs)
         ]
         return seen[(np.abs(seen) <= FLOAT32_MAX).all(axis=1)].astype(np.float32)
+
+
+def _frailty(loop: Loop) -> float:
+    """The share of failures among episodes that start on the rim of a guessed invariant, at many sizes."""
+    steps, rng = sample(loop, _EPISODES_FITTED), np.random.default_rng(0)
+    for guess in guesses(Fit.of(loop, steps), steps)[:1]:
+        pushes = random_trials(loop, loop.system.start, len(_RIMS), rng).disturbances
+        return float(simulate(loop, guess.rim(_RIMS, rng), pushes, _STEPS_FROM_A_RIM).failed.mean())
+    return 1.0
 
 
 def _severity(runs: Runs) -> float:

@@ -19,9 +19,8 @@ from dpic_verify.closed_loop.tape import Floats
 
 LOW, HIGH, CENTRE, ERROR, SPREAD, SLOPES = range(6)
 
-ROUNDING = (
-    2.0**-44
-)  # 512 roundings: more than any one operation makes on a form of 64 slopes, the most there are
+# 512 roundings: more than any one operation makes on a form of 96 slopes, the most there are.
+ROUNDING = 2.0**-44
 UNDERFLOW = 1e-100
 OVERFLOW = 1e100
 LIBRARY_ERROR = 1e-14  # trusted of sin and cos; of exp, relative to its value

@@ -24,20 +24,21 @@ def refine(loop: Loop, layout: Layout) -> Method:
     gathering = 0 if loop.claim.always else math.inf
     for cuts in itertools.takewhile(lambda cuts: cuts < _MOST_CUTS, (finer**n for n in itertools.count())):
         attempt = Attempt(loop, layout.grid(cuts, gathering))
-        steps = -1
-        for _ in attempt.run():
-            yield _reach(attempt, layout) if attempt.steps > steps else None
-            steps = attempt.steps
-        yield _reach(attempt, layout)
+        yield from watched(attempt, f"boxes in {layout.name}")
         if attempt.exhausted:
             return
         # Gathering blurs when a state is reached, so it waits until the start has faded.
         gathering = max(gathering, min(attempt.steps + 2, _LATEST_GATHERING))
 
 
-def _reach(attempt: Attempt, layout: Layout) -> Reach:
-    stuck = None if attempt.stuck is None else layout.frame.back @ attempt.stuck.mean(axis=0)
-    return Reach(attempt.steps, f"boxes in {layout.name}", attempt.proved, stuck, attempt.grid)
+def watched(attempt: Attempt, method: str) -> Method:
+    """Run an attempt, and tell of each step that it gains and of how it ends."""
+    steps = -1
+    for _ in attempt.run():
+        yield Reach(attempt.steps, method, grid=attempt.grid) if attempt.steps > steps else None
+        steps = attempt.steps
+    stuck = None if attempt.stuck is None else attempt.around(attempt.stuck[None])[0].mean(axis=0)
+    yield Reach(attempt.steps, method, attempt.proved, stuck, attempt.grid)
 
 
 def divide(loop: Loop) -> Method:

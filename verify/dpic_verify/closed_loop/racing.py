@@ -7,14 +7,18 @@ import time
 from dataclasses import dataclass
 
 from dpic.policy.progress import Progress, quiet
-from dpic_verify.closed_loop import frames
 from dpic_verify.closed_loop.falsifying import falsify
 from dpic_verify.closed_loop.findings import NOTHING_YET, Failure, Method, Reach
+from dpic_verify.closed_loop.fitting import Fit, sample
+from dpic_verify.closed_loop.frames import derived_layouts, plain_layout
+from dpic_verify.closed_loop.guessing import confirm, guesses, needs_invariant
 from dpic_verify.closed_loop.loops import Loop
 from dpic_verify.closed_loop.proving import divide, refine
+from dpic_verify.closed_loop.reaching import enclosure
 from dpic_verify.closed_loop.tape import Floats, is_piecewise_linear
 
 _LEADER_SHARE = 4.0
+_HEAD_START = 1.0
 _Z3_HANDICAP = 0.1  # the work that each other method gets first, since most claims need no more
 
 
@@ -31,10 +35,11 @@ def race(
 
     Turns go by work, so the answer is the same on every run that the clock does not cut short.
     """
-    deadline, best, leader = time.monotonic() + seconds, NOTHING_YET, None
     falsifier = falsify(loop)
     if failure := next(falsifier):
         return failure
+    enclosure(loop, loop.start, loop.system.start)  # a first run compiles the prover, before the clock starts
+    deadline, best, leader = time.monotonic() + seconds, NOTHING_YET, None
     runners = [*_provers(loop), _Runner(falsifier)]
     while (left := deadline - time.monotonic()) > 0 and loop.work < work:
         progress(f"{loop.claim.name}: followed to step {max(best.steps, 0)}", 1 - left / seconds)
@@ -55,10 +60,14 @@ def race(
 
 
 def _provers(loop: Loop) -> list[_Runner]:
-    steps = frames.sample(loop)
-    plain = frames.plain_layout(steps)
-    runners = [_Runner(refine(loop, layout)) for layout in (plain, *frames.derived_layouts(loop, steps))]
-    if loop.claim.within is not None:
+    steps, claim = sample(loop), loop.claim
+    plain, fit = plain_layout(steps), Fit.of(loop, steps)
+    runners = [_Runner(refine(loop, layout)) for layout in (plain, *derived_layouts(fit, steps))]
+    if needs_invariant(claim):
+        # The first guess is the likeliest to hold, and then it holds soon.
+        head_starts = (-_HEAD_START, 0.0)
+        runners += map(_Runner, (confirm(loop, guess) for guess in guesses(fit, steps)), head_starts)
+    if claim.within is not None:
         runners.append(_Runner(divide(loop)))
     if is_piecewise_linear(loop.step):
         runners.append(_Runner(_solve(loop, plain.span), _Z3_HANDICAP))

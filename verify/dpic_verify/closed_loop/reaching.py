@@ -13,6 +13,7 @@ from dpic_verify.closed_loop.cells import Cells, doubled, empty_cells
 from dpic_verify.closed_loop.forms import ROUNDING, UNDERFLOW
 from dpic_verify.closed_loop.images import ONE_STEP, Frame, Leg
 from dpic_verify.closed_loop.loops import NEXT, Loop
+from dpic_verify.closed_loop.spirals import Spiral, with_ceilings
 from dpic_verify.closed_loop.tape import Floats, Program, Tape
 
 MAX_COORDINATES = 1 << 22  # cells times state variables, in one grid: about 130 MB
@@ -23,7 +24,8 @@ _WORK_OF_A_CALL, _WORK_OF_A_SLOPE = 1e-4, 3e-9
 class Grid:
     """Each step gets fresh cells until step `gathering`. Then they gather all, and may come to rest.
 
-    A box that keeps growing moves by whole multiples of `notch`.
+    A box that keeps growing moves by whole multiples of `notch`. The last axes are the spirals' ceilings.
+    `guess` is a box that joins the cells when they start to gather.
     """
 
     frame: Frame
@@ -31,6 +33,19 @@ class Grid:
     width: Floats
     notch: Floats
     gathering: float
+    spirals: tuple[Spiral, ...] = ()
+    guess: Floats | None = None
+
+    @classmethod
+    def over(
+        cls, frame: Frame, span: Floats, cuts: Floats, notches: Floats | float, gathering: float
+    ) -> Grid:
+        """A grid with so many cells and notches across a (low, high) box."""
+        extent = np.where(span[1] - span[0] > UNDERFLOW, span[1] - span[0], 1.0)
+        width = extent / np.where(cuts > 0, cuts, 0.01)
+        # An axis that needs no cuts gets one wide cell. On the others, two cells meet in the middle.
+        origin = span.mean(axis=0) - np.where(cuts > 0, 0.0, width / 2)
+        return cls(frame, origin, width, extent / notches, gathering)
 
 
 class Attempt:
@@ -42,6 +57,8 @@ class Attempt:
 
     def __init__(self, loop: Loop, grid: Grid) -> None:
         self.loop, self.grid, self.steps = loop, grid, -1
+        self._n_axes = len(grid.width)
+        self._n_variables = loop.n_variables + len(grid.spirals)
         self.proved = self.exhausted = False
         self.stuck: Floats | None = None
         self.cells = self._empty(0)
@@ -51,9 +68,13 @@ class Attempt:
     def boxes(self) -> Floats:
         return self.cells.boxes[: self.cells.count[0]]
 
+    def around(self, boxes: Floats) -> Floats:
+        """Some of the grid's boxes, bounded in the state's own coordinates."""
+        return bounds(self.grid.frame.back, boxes)[:, :, : self.loop.n_states]
+
     def run(self) -> Iterator[None]:
         """Do the work, pausing every few milliseconds and after each step."""
-        loop, claim = self.loop, self.loop.claim
+        step, claim = self._with_ceilings(self.loop.step, first=False), self.loop.claim
         covered = yield from self._cover_start()
         while covered:
             self.steps += 1
@@ -68,26 +89,34 @@ class Attempt:
                 return
             if self.steps < self.grid.gathering:
                 self.cells = self._empty(2 * len(grown))
-            covered = yield from self.advance(loop.step, self.fresh)
+            if self.steps + 1 == self.grid.gathering and self.grid.guess is not None:
+                covered = yield from self._add(self.grid.guess[None])
+            covered = covered and (yield from self.advance(step, self.fresh))
+
+    def _with_ceilings(self, program: Program, first: bool) -> Program:
+        return with_ceilings(program, self.loop.n_states, self.loop.n_variables, self.grid.spirals, first)
 
     def _empty(self, room: int) -> Cells:
-        room = min(room, MAX_COORDINATES // (2 * self.loop.n_states))
+        room = min(room, MAX_COORDINATES // (2 * self._n_axes))
         return empty_cells(self.grid.origin, self.grid.width, self.grid.notch, room)
+
+    def _add(self, boxes: Floats) -> Generator[None, None, bool]:
+        tape = Tape(self._n_variables)
+        return self.advance(tape.program([tape.false, tape.true, tape.true, *range(self._n_axes)]), boxes)
 
     def _cover_start(self) -> Generator[None, None, bool]:
         """Cut a box around the starts along the grid, then shrink each piece to the starts that it holds."""
-        loop, frame, tape = self.loop, self.grid.frame, Tape(self.loop.n_variables)
-        stay = tape.program([tape.false, tape.true, tape.true, *range(loop.n_states)])
-        starts = loop.system.start[None]
-        if not (yield from self.advance(stay, np.where(frame.plain, starts, bounds(frame.into, starts)))):
+        loop, frame = self.loop, self.grid.frame
+        starts = np.pad(loop.system.start, [(0, 0), (0, len(self.grid.spirals))])[None]
+        if not (yield from self._add(np.where(frame.plain, starts, bounds(frame.into, starts)))):
             return False
         pieces, self.cells = self.boxes, self._empty(0)
-        return (yield from self.advance(loop.start, pieces))
+        return (yield from self.advance(self._with_ceilings(loop.start, first=True), pieces))
 
     def advance(self, program: Program, sources: Floats, leg: Leg = ONE_STEP) -> Generator[None, None, bool]:
         """Add what follows some boxes to the cells. False if that may break the claim, or does not fit."""
         frame, disturbances = self.grid.frame, self.loop.system.bounds
-        work = scratch_for(program, self.loop.n_states, self.loop.n_variables)
+        work = scratch_for(program, self._n_axes, self._n_variables)
         while True:
             status, done, _, effort = images.advance(
                 program, frame, sources, disturbances, leg, self.cells, work

@@ -82,6 +82,7 @@ class _Path:
     def __init__(self, loop: Loop, envelope: Floats, box: Floats) -> None:
         self.loop, self.envelope, self.solver = loop, envelope, z3.SimpleSolver()
         self.solver.set("arith.solver", 2)  # the plain simplex, which is the quicker on these
+        self.solver.set(ctrl_c=False)  # or Z3 would take it for itself; each check is short
         self.start = self.state = self._fresh(box)
         self.disturbances: list[list[Any]] = []
 

@@ -139,6 +139,21 @@ class Tape:
             root = self.node(self.false, condition, True, *children)
         return self.walk(root)
 
+    def replay(self, program: Program, variables: Sequence[int]) -> list[int]:
+        """Record a program's operations on these variables, and give its results."""
+        registers = [*variables, *map(self.number, program.constants[len(variables) :])]
+        tests, nodes = program.tests.tolist(), list[int]()
+        for operation, target, a, b, _ in program.ops.tolist():
+            if operation < CHOOSE:
+                registers[target] = self.apply(operation, registers[a], registers[b])
+                continue
+            for test, *children in program.nodes[len(nodes) : a + 1].tolist():
+                left, right, strict = tests[test]
+                children = [nodes[child] if child >= 0 else ~registers[~child] for child in children]
+                nodes.append(self.node(registers[left], registers[right], bool(strict), *children))
+            registers[target] = self.walk(nodes[a], operation)
+        return [registers[result] for result in program.results]
+
     def needed(self, results: Sequence[int]) -> tuple[set[int], set[int]]:
         """The registers and the nodes that results depend on."""
         sources, nodes = self._sources, list(self._nodes)
