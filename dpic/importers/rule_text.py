@@ -120,6 +120,8 @@ def _inputs(outline: _Outline) -> Inputs:
             for item in items(line.text):
                 run = _RUN.fullmatch(item)
                 indices = range(int(run[2]), int(run[3]) + 1) if run else range(1)
+                if not indices:
+                    raise DpicError(f"{item[:40]!r} names no input; put the lower index first")
                 check_size(len(names) + len(indices), MAX_INPUTS, "inputs")
                 names += (f"{run[1]}[{index}]" if run else unquoted(item) for index in indices)
     return Inputs(tuple(names), _precision(outline.only("precision"), "float32"))

@@ -222,6 +222,7 @@ def test_a_new_leaf_needs_no_statistics():
         (SAMPLE.replace(", brake = on", ""), "line 10: this does not set 'brake'"),
         ("inputs: a\noutput u: from 0 to 1\nu = 2", "line 3: 2 is outside the bounds"),
         ("inputs: a\noutput u: from 0 to 1\nu = 0,5", "line 3: .*comma meant as a point"),
+        ("inputs: a[3..0], b\naction: no\nno", "line 1: .*lower index first"),
         ("inputs: a[0..999999999]\naction: no\nno", "line 1: .*inputs"),
     ],
 )
