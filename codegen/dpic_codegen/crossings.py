@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dpic.policy import floats
-from dpic.policy.boxes import Box
-from dpic.policy.boxes import sides
+from dpic.policy.boxes import Box, sides
 from dpic.policy.expression import Sum
 from dpic.policy.spans import ANYTHING, NAN, Span
 from dpic_codegen.graph import Graph

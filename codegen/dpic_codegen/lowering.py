@@ -74,15 +74,19 @@ def _tree(w: Writer, body: DiscreteTree | ContinuousTree, optimize: str, with_sc
     finding, finish = [w.declare("index", "leaf", _leaf(w, graph, layout))], outcomes.finish()
     program = Program(layout, finding + finish)
     if layout == "fast":
-        # Walks in turn hop among rows, which a processor cannot foresee. Fetching whole rows ahead pays
-        # where they span several cache lines and a walk reads a good part of those.
-        prefetches = 1 < len(w.policy.inputs) * BYTES[w.real] / _CACHE_LINE < 2 * graph.mean_depth
+        prefetches = _prefetching_pays(w, [graph])
         has_vectors = keys.define_vectors(w, graph, prefetches)
         program = replace(program, finish=finish, has_vectors=has_vectors, prefetches=prefetches)
     if not merits:
         return program
     scores = finding + _leaf_scores(w, dict(zip(outcomes.codes, merits, strict=True)))
     return replace(program, new_scores=[w.array("double", "scores", len(merits[0]))], scores=scores)
+
+
+def _prefetching_pays(w: Writer, graphs: Sequence[Graph]) -> bool:
+    """Whether a row spans several cache lines, and walks read a good part of them in no order."""
+    lines = len(w.policy.inputs) * BYTES[w.real] / _CACHE_LINE
+    return 1 < lines < 2 * sum(graph.mean_depth for graph in graphs)
 
 
 def _leaf(w: Writer, graph: Graph, layout: str) -> str:
@@ -137,7 +141,9 @@ def _quickest_adding(w: Writer, ensemble: Ensemble, addends: Sequence[ensembles.
     if _fit_branches(w, graphs):
         # Smaller blocks than one tree's, since many trees share the caches.
         leaves = [blocks.finder(w, graph, f"_{k}", block=4) + "(obs)" for k, graph in enumerate(graphs)]
-        return ensembles.one_by_one(w, ensemble, addends, leaves)
+        starts = range(0, len(w.policy.inputs), _CACHE_LINE // BYTES[w.real])
+        fetching = ["#ifdef __GNUC__", *(f"__builtin_prefetch(obs + {start});" for start in starts), "#endif"]
+        return fetching * _prefetching_pays(w, graphs) + ensembles.one_by_one(w, ensemble, addends, leaves)
     return _by_steps(w, ensemble, addends)
 
 

@@ -73,7 +73,7 @@ def test_the_c_layouts_agree_and_are_clean_of_warnings(compiler, monkeypatch):
     monkeypatch.setenv("CFLAGS", STRICT)
     policies = [policy for policy in every_kind(40, 100) if not policy.trees[0].sums]
     assert_agree("c", policies)
-    assert_agree("c", every_kind()[::7], ("readable", "size"))
+    assert_agree("c", [*every_kind()[::7], search_tree(np.arange(300), chain=True)], ("readable", "size"))
 
 
 def test_each_layout_of_ensembles_is_chosen_for_its_shape_and_agrees():
