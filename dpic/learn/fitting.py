@@ -62,6 +62,14 @@ def _cycle(root: Node, problem: Problem, criterion: str, max_leaves: int, passes
     editing.refit(root, problem, passes)
 
 
+def refit(body: Body, obs: np.ndarray, goal: Goal, max_leaves: int, *, splits: str = "axis") -> Body:
+    """One cycle of `fit` that starts from a tree, and so builds on the work that went into it."""
+    root, problem = _draft(body), Problem(obs, goal, splits)
+    _cycle(root, problem, DEFAULT_CRITERION, max_leaves, passes=2)
+    editing.tidy(root, problem)
+    return _finished(root, problem)
+
+
 def grow(
     obs: np.ndarray,
     goal: Goal,

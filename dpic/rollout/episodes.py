@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ import numpy as np
 from dpic.policy.errors import DpicError
 from dpic.rollout import spaces
 from dpic.rollout.task import Task
+
+_OUTLOOK_STEPS = 16
 
 Act = Callable[[np.ndarray], Any]
 """From one flat observation to the action's value, or a tuple of values, as `Policy.act` gives."""
@@ -23,6 +26,7 @@ class Episodes:
     lengths: np.ndarray
     observations: np.ndarray
     teacher_observations: np.ndarray  # empty unless the teacher sees something else than the tree
+    outlooks: np.ndarray  # the mean reward over the next steps, the nearest counting most
 
     @property
     def steps(self) -> int:
@@ -50,11 +54,11 @@ def play(
     step = env.step
     returns: list[float] = []
     lengths: list[int] = []
-    rows, teacher_rows = [], []
+    rows, teacher_rows, outlooks = [], [], []
     for seed in seeds:
         observation, info = env.reset(seed=seed)
-        total, length, terminated, truncated = bonus, 0, False, False
-        while not (terminated or truncated) and length < task.max_episode_steps:
+        rewards, terminated = [], False
+        for _ in range(task.max_episode_steps):
             row = read(observation)
             if mask_source:
                 row = np.concatenate((row, np.hstack(mask_source(env, info))))
@@ -63,15 +67,28 @@ def play(
                 if task.teacher_shape:
                     teacher_rows.append(np.ravel(bare.teacher_observation()).copy())
             observation, reward, terminated, truncated, info = step(write(act(row)))
-            total += float(reward)
-            length += 1
+            rewards.append(float(reward))
+            if terminated or truncated:
+                break
+        total = sum(rewards, bonus)
         if not math.isfinite(total):
             raise DpicError(f"{task.name} gave the return {total} for the seed {seed}")
         returns.append(total)
-        lengths.append(length)
+        lengths.append(len(rewards))
+        outlooks += _outlooks(rewards, terminated) if record else []
         if enough and enough(returns, lengths):
             break
-    return Episodes(np.array(returns), np.array(lengths, np.int64), np.array(rows), np.array(teacher_rows))
+    recorded = map(np.array, (rows, teacher_rows, outlooks))
+    return Episodes(np.array(returns), np.array(lengths, np.int64), *recorded)
+
+
+def _outlooks(rewards: list[float], terminated: bool) -> list[float]:
+    """An episode that was only cut short is taken to go on at its mean reward."""
+    beyond = 0.0 if terminated else sum(rewards) / len(rewards)
+    backwards = accumulate(
+        reversed(rewards), lambda later, reward: later + (reward - later) / _OUTLOOK_STEPS, initial=beyond
+    )
+    return list(backwards)[:0:-1]
 
 
 def visit(task: Task, act: Act, steps: int, seeds: Iterable[int]) -> Episodes:

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -165,6 +165,5 @@ def _play(pitch: Pitch, rows_an_episode: int, job: tuple[Body, Sequence[int]]) -
         start + rng.permutation(n)[:rows_an_episode] for start, n in zip(starts, played.lengths, strict=True)
     ]
     rows, seen = np.sort(np.concatenate(picks)), played.teacher_observations
-    return replace(
-        played, observations=played.observations[rows], teacher_observations=seen[rows] if len(seen) else seen
-    )
+    seen = seen[rows] if len(seen) else seen
+    return Episodes(played.returns, played.lengths, played.observations[rows], seen, played.outlooks[rows])

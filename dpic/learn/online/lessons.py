@@ -56,7 +56,9 @@ class Lesson:
     def sampled(self, count: int, rng: np.random.Generator) -> Self:
         if len(self.obs) <= count:
             return self
-        rows = np.sort(rng.choice(len(self.obs), count, replace=False))
+        return self.take(np.sort(rng.choice(len(self.obs), count, replace=False)))
+
+    def take(self, rows: np.ndarray) -> Self:
         return replace(self, obs=self.obs[rows], goal=self.goal.take(rows))
 
     def regularised(self, alpha: float) -> Self:

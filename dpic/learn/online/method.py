@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from dpic.learn import fitting
 from dpic.learn.goals import Body
 from dpic.learn.online.arena import Arena
@@ -17,6 +19,7 @@ from dpic.rollout.episodes import Episodes, visit
 _LEAST_SHOWN = 10_000
 _SHOWN_A_LEAF = 400
 _IMITATION_EPISODES = 300  # imitation gains the most from an episode, so a small budget goes to it first
+_IMITATION_SHARES = (16, 64), (0.1, 0.35)  # by leaves: an edit does less for a large tree
 _PRUNING_SHARE = 0.3
 _EPISODES_A_PRUNED_LEAF = 120
 _LARGE_ROUNDS = 6
@@ -72,7 +75,8 @@ def _first_trees(
     arena: Arena, judge: Judge, lessons: list[Lesson], budget: float, stages: Stages
 ) -> list[Body]:
     shape = judge.shape
-    steps = max(0.1 * budget, min(0.9 * budget, arena.cost(_IMITATION_EPISODES)))
+    share = float(np.interp(shape.max_leaves, *_IMITATION_SHARES))
+    steps = max(share * budget, min(0.9 * budget, arena.cost(_IMITATION_EPISODES)))
     count = min(max(arena.affordable(budget) // _EPISODES_A_LINEAGE, 1), _MOST_LINEAGES)
     arena.announce("imitating the teacher")
     trees = imitate(arena, judge, lessons, shape, steps, count, ROUNDS if stages.rounds else 1)
@@ -93,8 +97,8 @@ def _first_trees(
 def _is_far_behind(arena: Arena, judge: Judge, body: Body) -> bool:
     """Whether a larger tree may know something worth keeping. If not, the steps do more in other stages."""
     [played] = arena.play([body], arena.affordable(0.005 * arena.budget, most=200))
-    spread = min(judge.teacher_returns.std(), played.returns.std())
-    return bool(judge.teacher_returns.mean() - played.returns.mean() > _FAR_BEHIND * spread > 0)
+    spread = min(judge.shown.returns.std(), played.returns.std())
+    return bool(judge.shown.returns.mean() - played.returns.mean() > _FAR_BEHIND * spread > 0)
 
 
 def _last_one_standing(

@@ -37,7 +37,7 @@ class Judge:
 
     tutor: Tutor
     shape: Shape
-    teacher_returns: np.ndarray
+    shown: Episodes  # the teacher's own
     target: float | None = None
 
     def review(self, arena: Arena, body: Body, count: int) -> Review:
@@ -78,7 +78,7 @@ class Judge:
             return False
         if self.target is not None:
             return bool(returns.mean() >= self.target)
-        return bool(returns.min() == returns.max() >= self.teacher_returns.max())
+        return bool(returns.min() == returns.max() >= self.shown.returns.max())
 
     def _sure(self, returns: np.ndarray, most: int) -> bool:
         if self.target is None or returns.min() == returns.max() == self.target:

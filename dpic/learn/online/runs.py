@@ -21,7 +21,7 @@ from dpic.rollout.episodes import play, visit
 from dpic.rollout.seeds import training_seeds
 from dpic.rollout.workers import Workers
 
-BUDGETS = ((1e-4, 6_000_000), (1e-3, 1_000_000), (1e-2, 100_000), (math.inf, 20_000))
+BUDGETS = ((1e-4, 6_000_000), (4e-4, 2_500_000), (1e-3, 1_000_000), (1e-2, 100_000), (math.inf, 20_000))
 """The default steps, by the most seconds that one takes. Wide tiers keep load from moving it."""
 
 _TIMED_STEPS = 100
@@ -163,7 +163,7 @@ def _run_at(
 
 def _by_default(arena: Arena, school: School, plan: Plan) -> dict[str, Any]:
     shown = watch(arena, school.tutor, plan.shape)
-    judge = Judge(school.tutor, plan.shape, shown.returns, plan.target)
+    judge = Judge(school.tutor, plan.shape, shown, plan.target)
     if school.examiner is not None:
         enough, proved = search_until_proved(arena, judge, shown, school.examiner, plan.stages)
         return {"enough": enough, "proved": proved}

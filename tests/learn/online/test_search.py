@@ -1,3 +1,4 @@
+import itertools
 from functools import partial
 
 import numpy as np
@@ -7,12 +8,13 @@ from hypothesis import strategies as st
 
 from dpic.learn import fitting
 from dpic.learn.goals import Costs, Targets
-from dpic.learn.online import runs
+from dpic.learn.online import imitation, runs
 from dpic.learn.online.arena import Arena, Pitch
 from dpic.learn.online.dials import panel
 from dpic.learn.online.edits import Survey
 from dpic.learn.online.lessons import Lesson, Shape
 from dpic.learn.online.method import Stages
+from dpic.learn.online.review import Judge
 from dpic.learn.teaching import Tutor
 from dpic.policy import batch
 from dpic.policy.bodies import DiscreteTree
@@ -118,3 +120,43 @@ def test_tuning_mends_linear_leaves():
 @pytest.mark.parametrize(("pause", "steps"), [(0.0, 6_000_000), (0.002, 100_000)])
 def test_a_slow_environment_gets_a_smaller_default_budget(pause, steps):
     assert runs.default_steps(school_of(toys.line_teacher, toys.Line, pause=pause).tutor) == steps
+
+
+def test_the_states_before_a_mishap_are_those_whose_next_rewards_fall_below_the_teachers():
+    school = school_of("bundled:cartpole", "CartPole-v1")
+    shown = school.tutor.play([0], record=True)
+    by_angle = DiscreteTree(Tree([3], [0.0], [False], [~0], [~1], [0.5, 0.5]), [[0], [1]])
+    played = school.pitch.play(by_angle, range(5), record=True)
+    assert played.lengths.max() < 500
+
+    def mishaps(episodes):
+        lesson = Lesson.on(episodes, school.tutor, Shape(2))
+        return imitation._before_mishaps(lesson, episodes, shown, np.random.default_rng(0))
+
+    last = np.concatenate([played.observations[end - 40 : end] for end in played.lengths.cumsum()])
+    assert np.isin(mishaps(played)[0].obs[:, 0], last[:, 0]).mean() > 0.8
+    assert mishaps(shown) == []
+
+
+def test_rare_failures_are_kept_for_edits_and_the_other_extra_episodes_are_not():
+    class Ledge(toys.Line):
+        def move(self, action):
+            return -float(self.np_random_seed % 50 == 49)
+
+    school = school_of(toys.line_teacher, Ledge, length=1)
+    arena = Arena(school.pitch, Workers(), itertools.count(), np.random.default_rng(0), 100_000, quiet)
+    shown = school.tutor.play([0])
+    arena.pay([shown])
+    review = Judge(school.tutor, Shape(1), shown).review(arena, blank_policy(school.pitch.task).body, 8)
+    assert review.seeds.tolist() == [*range(8), 49]
+    assert (list(arena.hard), review.hard.tolist()) == ([49], [False] * 8 + [True])
+
+
+@settings(max_examples=12)
+@given(trees)
+def test_a_refit_costs_no_more_than_the_tree_that_it_starts_from(case):
+    body, lesson, shape = case
+    better = fitting.refit(body, lesson.obs, lesson.goal, shape.max_leaves, splits=shape.splits)
+    before, after = (fitting.mean_cost(each, lesson.obs, lesson.goal) for each in (body, better))
+    assert better.tree.n_leaves <= shape.max_leaves
+    assert after <= 1.02 * before  # a sum's terms have a price, so a shorter one may cost a little more
