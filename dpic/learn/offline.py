@@ -1,5 +1,6 @@
 """A tree from a log alone, judged on rows that it has not seen."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -54,7 +55,7 @@ def labelled(log: Log, teacher: Teacher, progress: Progress) -> Log:
     )
 
 
-def learn(log: Log, settings: Settings, progress: Progress) -> Policy:
+def learn(log: Log, settings: Settings, shield: Callable[[Policy], Policy], progress: Progress) -> Policy:
     """The tree, with its settings and its held-out figures as its provenance."""
     goal = _goal(log, settings)
     training, held_out = _parted(goal.all_rows(), settings.seed)
@@ -66,9 +67,8 @@ def learn(log: Log, settings: Settings, progress: Progress) -> Policy:
     else:
         body, chosen = _by_the_paper(log, goal, training, settings, progress)
     guards = mask_guards(log.heads, log.masks.start) if log.masks else ()
-    policy = Policy(
-        inputs=Inputs(log.input_names), body=body, heads=log.heads, outputs=log.outputs, guards=guards
-    )
+    inputs = Inputs(log.input_names)
+    policy = shield(Policy(inputs=inputs, body=body, heads=log.heads, outputs=log.outputs, guards=guards))
     shown = asdict(settings) | {"method": settings.method or "default"} | chosen
     if log.heads:
         del shown["leaf_model"]
@@ -128,7 +128,7 @@ def _parted(rows: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _figures(policy: Policy, obs: np.ndarray, goal: Goal) -> dict[str, Any]:
-    """Of the policy as it ships, masks included. Any action of least cost agrees with the teacher."""
+    """Of the policy as it ships, shield included. Any action of least cost agrees with the teacher."""
     decisions = policy.decisions(obs)
     if isinstance(goal, Costs):
         columns = decisions + [head.start for head in policy.columns]

@@ -22,7 +22,7 @@ from dpic.policy.rules import RuleSource, read_rules
 from dpic.rollout.task import EnvSource, open_task
 from dpic.teachers.options import TeacherOptions
 from dpic.workflows.distill_data import distill_data
-from dpic.workflows.distill_online import distill_online, shielded
+from dpic.workflows.distill_online import distill_online
 
 DEFAULT_LEAVES = 16
 DEFAULT_LEAVES_FOR_A_TARGET = 64
@@ -67,13 +67,14 @@ def distill(
     if output is not None:
         storage.check_output(output, teacher, data, rules)
     file = None if rules is None else read_rules(rules)
-    if data is not None or (isinstance(teacher, str | os.PathLike) and is_log(teacher)):
+    log = _log_in(teacher, env) if data is None else data
+    if log is not None:
         if sweep or any(given is not None for given in (env, steps, target_return)):
             raise DpicError(
                 "a log is learnt without episodes; drop --env, --steps, --target-return and --sweep"
             )
         policy = distill_data(
-            teacher if data is None else data,
+            log,
             teacher=None if data is None else teacher,
             teacher_options=teacher_options,
             log_options=log_options,
@@ -84,10 +85,10 @@ def distill(
             seed=seed,
             input_names=input_names,
             action_names=action_names,
+            file=file,
             notify=notify,
             progress=progress,
         )
-        policy = shielded(policy, file)
     elif env is None:
         raise DpicError("a teacher needs an environment (--env ID), or a log of observations (--data LOG)")
     else:
@@ -106,6 +107,13 @@ def distill(
     if output is not None:
         policy.save(output)
     return policy
+
+
+def _log_in(teacher: object, env: EnvSource | None) -> storage.PathLike | None:
+    """The first argument, if it is a log. Beside an environment, a `.txt` file is rule text."""
+    if not isinstance(teacher, str | os.PathLike) or not is_log(teacher):
+        return None
+    return None if env is not None and os.fspath(teacher).lower().endswith(".txt") else teacher
 
 
 def _check_settings(

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import dropwhile
 from typing import Any
 
@@ -19,12 +20,14 @@ from dpic.policy.errors import DpicError
 from dpic.policy.naming import ActionNames
 from dpic.policy.policy import Policy
 from dpic.policy.progress import Progress, quiet
+from dpic.policy.rules import RuleFile
 from dpic.policy.storage import PathLike
 from dpic.rollout.statistics import state_summary
 from dpic.teachers.loading import load_teacher
 from dpic.teachers.options import TeacherOptions
 from dpic.teachers.teacher import Teacher
 from dpic.teachers.wiring import InputMisfit, actions_in_words
+from dpic.workflows.distill_online import shielded
 
 _SUMMARY_ROWS = 20_000
 _USUAL_AGREEMENT = 0.95
@@ -43,10 +46,13 @@ def distill_data(
     seed: int = 0,
     input_names: Sequence[str] | None = None,
     action_names: ActionNames | None = None,
+    file: RuleFile | None = None,
     notify: Callable[[str], object] = warnings.warn,
     progress: Progress = quiet,
 ) -> Policy:
     """The tree of least cost on the log. Its provenance has the cost and agreement on held-out rows."""
+    if file is not None and file.claims:
+        notify("a log has no episodes, so the claims play no part in learning; dpic verify decides them")
     progress("reading the log", 0.0)
     log = read_log(path, log_options, labelled=teacher is None)
     if teacher is not None:
@@ -55,7 +61,7 @@ def distill_data(
     for remark in _remarks(log, teacher is not None):
         notify(remark)
     settings = offline.Settings(max_leaves, splits, "linear" if linear_leaves else "constant", method, seed)
-    policy = offline.learn(log, settings, progress)
+    policy = offline.learn(log, settings, partial(shielded, file=file), progress)
     states = state_summary(log.obs[:: len(log.obs) // _SUMMARY_ROWS + 1])
     return replace(
         policy, provenance={**log.origin, "log": os.path.basename(path), **policy.provenance, **states}

@@ -190,3 +190,11 @@ def test_the_papers_offline_methods_run_on_a_log(tmp_path):
     assert policy.provenance["settings"]["alpha"] in (0.02, 0.04, 0.08, 0.1, 0.15)
     with pytest.raises(dpic.DpicError, match="needs an environment"):
         dpic.distill(tmp_path / "log.npz", method="viper")
+
+
+def test_held_out_figures_are_of_the_shielded_tree(tmp_path):
+    np.savez(tmp_path / "log.npz", obs=OBS, q=Q)
+    rules = {"rule": [{"name": "never the first", "require": "action == 1"}]}
+    plain, safe = (dpic.distill(tmp_path / "log.npz", max_leaves=2, rules=each) for each in (None, rules))
+    assert plain.provenance["held_out"]["agreement"] > 0.98
+    assert safe.provenance["held_out"]["agreement"] == pytest.approx(np.mean(OBS[:, 0] < 0.25), abs=0.1)

@@ -265,3 +265,9 @@ def test_failing_starts_are_fed_back_until_a_claim_is_proved():
 )
 def test_bad_settings_are_refused_before_any_work(cli, arguments, message):
     assert message in cli("distill", *arguments).refusal
+
+
+def test_rule_text_can_teach(tmp_path):
+    text = tmp_path / "teacher.txt"
+    dpic.compile(distill(toys.line_teacher, toys.Line), "rules", output=text)
+    assert keeps_the_return(distill(text, toys.Line, notify=print))
