@@ -16,7 +16,8 @@ from dpic.learn.online.tuning import tune
 from dpic.policy.policy import Policy
 from dpic.rollout.episodes import Episodes
 
-_PROOF_WORK, _GLANCE = 30.0, 0.7  # counted work, in seconds of a usual machine
+# Counted work, in seconds of a usual machine. While there is budget, another tree is a better bet than more.
+_GLANCE, _ATTEMPT, _LAST_ATTEMPT = 0.7, 4.0, 30.0
 _FIRMING_EPISODES = 200
 _FIRMING_SHARE = 0.75
 _MOST_ATTEMPTS = 6
@@ -55,10 +56,10 @@ def search_until_proved(
         policy = arena.pitch.dress(arena.best)
         if examiner.frailty(policy) and not _examined(arena, examiner, arena.best, _GLANCE).proved:
             firm = _firmed(arena, judge, examiner, stake)
-            if firm and _examined(arena, examiner, firm, _PROOF_WORK).proved:
+            if firm is not arena.best and _examined(arena, examiner, firm, _ATTEMPT).proved:
                 arena.best = firm
                 return _is_enough(arena, judge, firm), True
-        examined = _examined(arena, examiner, arena.best, _PROOF_WORK)
+        examined = _examined(arena, examiner, arena.best, _ATTEMPT * (1 + len(unproved)))
         if examined.proved:
             return enough, True
         unproved.append(arena.best)
@@ -70,7 +71,8 @@ def search_until_proved(
         # A tree that fails from some start can be mended. One that only resists proof is best replaced.
         start = arena.best if examiner.shortfall(policy) else None
     [arena.best] = arena.race(unproved, arena.left / 2)
-    return False, False
+    proved = _examined(arena, examiner, arena.best, _LAST_ATTEMPT).proved
+    return proved and _is_enough(arena, judge, arena.best), proved
 
 
 def _examined(arena: Arena, examiner: Examiner, body: Body, work: float) -> Any:
@@ -78,20 +80,20 @@ def _examined(arena: Arena, examiner: Examiner, body: Body, work: float) -> Any:
     return examiner.examine(arena.pitch.dress(body), work)
 
 
-def _firmed(arena: Arena, judge: Judge, examiner: Examiner, stake: float) -> Body | None:
-    """The best tree with its numbers tuned until it is not frail, if that can be done."""
+def _firmed(arena: Arena, judge: Judge, examiner: Examiner, stake: float) -> Body:
+    """The best tree with its numbers tuned until it is not frail, or as far as that can be done."""
     assert arena.best is not None
     pitch, body, end = arena.pitch, arena.best, arena.spent + _FIRMING_SHARE * arena.left
     arena.announce("making room for a proof")
     arena.pitch = replace(pitch, penalty=partial(_penalty, examiner.frailty, stake))
     idle = 0
-    while (frailty := examiner.frailty(pitch.dress(body))) and idle < 2:
+    while examiner.frailty(pitch.dress(body)) and idle < 2:
         if arena.spent + (steps := arena.cost(_FIRMING_EPISODES)) > end:
             break
         before, body = body, tune(arena, judge, body, steps)
         idle += body is before
     arena.pitch = pitch
-    return None if frailty else body
+    return body
 
 
 def _is_enough(arena: Arena, judge: Judge, body: Body) -> bool:

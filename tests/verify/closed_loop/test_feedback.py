@@ -40,6 +40,7 @@ def test_frailty_falls_to_nothing_as_a_loop_is_better_damped():
     feedback = Feedback(read_rules({"system": {"model": "CartPole-v1"}, "claim": [{"always": UPRIGHT}]}))
     undamped, light, firm = (feedback.frailty(balancer(0.4, damping, 9, 1)) for damping in (0, 0.2, 0.5))
     assert 1 >= undamped > light > firm == 0
+    assert feedback.frailty(balancer(1.4, 1.15, 4.6, 1)) > 0  # well damped, but it barely catches some starts
 
 
 def test_a_claim_that_needs_no_invariant_makes_no_policy_frail():

@@ -29,6 +29,7 @@ _STEPS_SHOWN = 100
 _REMEMBERED = 256
 _EPISODES_FITTED = 16
 _RIMS = np.geomspace(0.03, 1.3, 32).repeat(12)
+_WIDER = np.linspace(1, 3, 96)
 _STEPS_FROM_A_RIM = 25
 
 
@@ -109,12 +110,19 @@ class Feedback:
 
 
 def _frailty(loop: Loop) -> float:
-    """The share of failures among episodes that start on the rim of a guessed invariant, at many sizes."""
-    steps, rng = sample(loop, _EPISODES_FITTED), np.random.default_rng(0)
-    for guess in guesses(Fit.of(loop, steps), steps)[:1]:
-        pushes = random_trials(loop, loop.system.start, len(_RIMS), rng).disturbances
-        return float(simulate(loop, guess.rim(_RIMS, rng), pushes, _STEPS_FROM_A_RIM).failed.mean())
-    return 1.0
+    """The share of failures from the rim of a guessed invariant and from wider starts, each at many sizes."""
+    steps, rng, start = sample(loop, _EPISODES_FITTED), np.random.default_rng(0), loop.system.start
+    found = guesses(Fit.of(loop, steps), steps)
+    if not found:
+        return 1.0
+    corners = random_trials(loop, start, len(_RIMS), rng, cornered=1)
+    rims = simulate(loop, found[0].rim(_RIMS, rng), corners.disturbances, _STEPS_FROM_A_RIM)
+    corners = corners.take(slice(len(_WIDER)))
+    wider = start.mean(axis=0) + _WIDER[:, None] * (corners.starts - start.mean(axis=0))
+    return (
+        float(rims.failed.mean() + simulate(loop, wider, corners.disturbances, _STEPS_SHOWN).failed.mean())
+        / 2
+    )
 
 
 def _severity(runs: Runs) -> float:
