@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
-
-import numpy as np
 
 from dpic.policy import expression as ex
 from dpic.policy import floats
@@ -36,27 +34,34 @@ def regions(tree: Tree, precision: Precision, within: Box | None = None) -> Iter
     A run of splits on one input counts as one step, so a set of categories makes no more regions than a
     threshold does. Other sharing of children gives a leaf a region for each path, which may be very many.
     """
-    splits, above = tree.splits, floats.above(tree.threshold, precision).tolist()
-    children = np.concatenate([tree.left, tree.right])
-    is_shared = len(children) > tree.n_splits + tree.n_leaves - 1
+    splits, ways_on = tree.splits, branching(tree, precision)
     pending: list[tuple[int, Box, tuple[tuple[int, bool], ...]]] = [(tree.root, within or {}, ())]
     while pending:
         node, box, turns = pending.pop()
         if node < 0:
             yield Region(~node, box, turns)
             continue
-        term, threshold, nan_left, left, right = splits[node]
+        term, _, _, left, right = splits[node]
         if term < 0:
             pending += (right, box, (*turns, (node, False))), (left, box, (*turns, (node, True)))
-        elif is_shared:
-            exits = _exits(tree, node, box.get(term, ANYTHING), above)
-            pending += ((child, {**box, term: span}, turns) for child, span in exits.items())
-        else:
-            low, high = sides(box.get(term, ANYTHING), threshold, above[node], nan_left)
-            if high:
-                pending.append((right, {**box, term: high}, turns))
-            if low:
-                pending.append((left, {**box, term: low}, turns))
+            continue
+        for child, span in ways_on(node, box.get(term, ANYTHING)):
+            if span:
+                pending.append((child, {**box, term: span}, turns))
+
+
+def branching(tree: Tree, precision: Precision) -> Callable[[int, Span], Iterable[tuple[int, Span]]]:
+    """For a split on an input and the values there, each way on, with the values, if any, that take it."""
+    splits, above = tree.splits, floats.above(tree.threshold, precision).tolist()
+    if tree.n_splits >= tree.n_leaves:  # some children are shared
+        return lambda node, span: _exits(tree, node, span, above).items()
+
+    def ways_on(node: int, span: Span) -> Iterable[tuple[int, Span]]:
+        _, threshold, nan_left, left, right = splits[node]
+        low, high = sides(span, threshold, above[node], nan_left)
+        return (right, high), (left, low)
+
+    return ways_on
 
 
 def sides(span: Span, threshold: float, above: float, nan_left: bool) -> tuple[Span, Span]:

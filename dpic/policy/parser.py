@@ -38,7 +38,8 @@ class Parser(Reader):
 
     def as_value(self, meaning: Meaning) -> Any:
         if isinstance(meaning, ex.Condition | str | tuple):
-            found = {str: "a label", tuple: "a list"}.get(type(meaning), "a condition")
+            kind = "a list" if isinstance(meaning, tuple) else "a condition"
+            found = f"the text {meaning[:40]!r}" if isinstance(meaning, str) else kind
             raise DpicError(f"a number is needed here, not {found}")
         if _is_head(meaning) and not is_numeric(head := self.names.heads[meaning.index]):
             raise DpicError(f"{head.name!r} has no numeric values; compare it with ==, != or in")

@@ -80,6 +80,7 @@ def test_sums_keep_their_order():
         ("steer == 'lft'", "did you mean 'left'"),
         ("steer != 2", "never 2"),
         ("gear > 0", "no numeric values"),
+        ("speed < '2.0'", "not the text '2.0'"),
         ("speed * speed > 1", "linear"),
         ("1 / speed > 1", "linear"),
         ("1e39 * speed > 1", "range of float32"),

@@ -113,7 +113,10 @@ class TreeChoices(_Discrete):
     @cached_property
     def _leaves_by_action(self) -> dict[tuple[int, ...], NDArray[np.int64]]:
         assert isinstance(self.policy.body, DiscreteTree)
-        return grouped(zip(*self.policy.body.action.T.tolist(), strict=True))
+        action = self.policy.body.action
+        order = np.lexsort(action.T)
+        starts = np.flatnonzero(np.diff(action[order], axis=0).any(axis=1)) + 1
+        return {tuple(action[leaves[0]].tolist()): leaves for leaves in np.split(order, starts)}
 
     def _unshielded(self, acting: ex.Condition) -> list[Case]:
         leaves = list(self._leaves_by_action.values())

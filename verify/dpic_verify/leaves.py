@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import operator
+from collections import defaultdict
 from functools import reduce
-from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dpic.policy import expression as ex
-from dpic.policy.boxes import Box, Region, regions, turn_condition
+from dpic.policy.boxes import Box, Region, branching, turn_condition
 from dpic.policy.floats import Precision
 from dpic.policy.spans import ANYTHING, Span
 from dpic.policy.tree import Tree
@@ -22,18 +23,9 @@ from dpic_verify.intervals import Bounds, outcomes
 Rows = NDArray[np.int64]
 
 _SPARE_REGIONS = 50_000  # beyond one a leaf, for trees whose splits share children
-_MOST_BOUNDS = 30_000_000
 
-
-def all_regions(tree: Tree, precision: Precision) -> list[Region]:
-    """Raises `TooEntangled` if they are too many to hold."""
-    found, size = [], 0
-    for region in regions(tree, precision):
-        found.append(region)
-        size += len(region.box) + len(region.turns)
-        if size > _MOST_BOUNDS or len(found) > tree.n_leaves + _SPARE_REGIONS:
-            raise TooEntangled
-    return found
+_Path = tuple[Any, int, Any] | None
+"""The path before its last step; then an input and its span, or `~split` and whether it goes left there."""
 
 
 def turns_of(region: Region, tree: Tree, precision: Precision) -> Formula:
@@ -42,33 +34,61 @@ def turns_of(region: Region, tree: Tree, precision: Precision) -> Formula:
 
 
 class Table:
-    """A row for each region, and, made when first needed, a column of bounds for each input."""
+    """A row for each region, depth first, and, made when first needed, a column of bounds for each input.
+
+    Raises `TooEntangled` if the regions are too many.
+    """
 
     def __init__(self, tree: Tree, precision: Precision) -> None:
-        self.regions = all_regions(tree, precision)
-        boxes = [region.box for region in self.regions]
-        self.leaf = np.array([region.leaf for region in self.regions])
+        self._paths: list[_Path] = []
+        self._changes: dict[int, dict[int, Span]] = defaultdict(lambda: {0: ANYTHING})  # from each row on
+        self.leaf = np.array(self._descend(tree, precision))
         self.share = tree.share[self.leaf]
-        self._spans = list(chain.from_iterable(box.values() for box in boxes))
-        self._rows = np.repeat(np.arange(len(boxes)), list(map(len, boxes)))
-        inputs = np.fromiter(chain.from_iterable(boxes), np.int64, len(self._spans))
-        self._order = np.argsort(inputs.astype(np.min_scalar_type(inputs.max(initial=0))), kind="stable")
-        self._starts = [0, *np.bincount(inputs).cumsum().tolist()]
         self._columns: dict[int, Bounds] = {}
         self.is_plain = not tree.sums  # whether bounds say all that the regions ask of the inputs read so far
 
+    def _descend(self, tree: Tree, precision: Precision) -> list[int]:
+        """Gives each row's leaf. One box is changed and changed back, so a deep path costs nothing extra."""
+        splits, ways_on, most = tree.splits, branching(tree, precision), tree.n_leaves + _SPARE_REGIONS
+        paths, changes, leaves, box = self._paths, self._changes, list[int](), dict[int, Span]()
+        pending: list[tuple[int | None, _Path]] = [(tree.root, None)]
+        while pending:
+            node, path = pending.pop()
+            if path and path[1] >= 0:
+                box[path[1]] = changes[path[1]][len(leaves)] = path[2]
+            if node is None:
+                continue
+            if node < 0:
+                leaves.append(~node)
+                paths.append(path)
+                if len(leaves) > most:
+                    raise TooEntangled
+            elif (term := splits[node][0]) < 0:
+                pending += (splits[node][4], (path, ~node, False)), (splits[node][3], (path, ~node, True))
+            else:
+                pending.append((None, (None, term, before := box.get(term, ANYTHING))))
+                for child, span in ways_on(node, before):
+                    if span:
+                        pending.append((child, (path, term, span)))
+        return leaves
+
+    def region(self, row: int) -> Region:
+        box, turns, path = dict[int, Span](), [], self._paths[row]
+        while path:
+            path, index, step = path
+            if index < 0:
+                turns.append((~index, step))
+            else:
+                box.setdefault(index, step)
+        return Region(int(self.leaf[row]), box, tuple(reversed(turns)))
+
     def column(self, index: int) -> Bounds:
         if index not in self._columns:
-            count = len(self.regions)
-            column = np.full(count, -np.inf), np.full(count, np.inf), np.ones(count, dtype=bool)
-            if index + 1 < len(self._starts) and len(
-                at := self._order[self._starts[index] : self._starts[index + 1]]
-            ):
-                *values, gaps = zip(*map(self._spans.__getitem__, at.tolist()), strict=True)
-                self.is_plain &= not any(gaps)
-                for bounds, value in zip(column, values, strict=True):
-                    bounds[self._rows[at]] = value
-            self._columns[index] = column
+            starts = [*self._changes[index], len(self.leaf)]
+            lengths = np.array(list(map(operator.sub, starts[1:], starts)))
+            *values, gaps = zip(*self._changes[index].values(), strict=True)
+            self.is_plain &= not any(gaps)
+            self._columns[index] = [np.array(each).repeat(lengths) for each in values]
         return self._columns[index]
 
     def meeting(self, box: Box, rows: Rows) -> Rows:

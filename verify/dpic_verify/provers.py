@@ -199,7 +199,7 @@ class BoxProver(WholeProver):
     def _search_region(
         self, row: int, formula: Formula, box: Box, near: Sequence[float] | None, thorough: bool
     ) -> Point | None:
-        region = self.table.regions[row]
+        region = self.table.region(row)
         if (both := meet(box, region.box)) is None:
             return None
         turns = turns_of(region, self.policy.trees[0], self.subject.precision)

@@ -104,7 +104,7 @@ def _boxes(prover: BoxProver, condition: ex.Condition) -> list[Box]:
         raise TooEntangled
     boxes, spare = [], _STEPS_TO_LIST_BOXES
     for rows, formula, box in prover.candidates(condition, {}):
-        regions = [prover.table.regions[row].box for row in rows.tolist()]
+        regions = [prover.table.region(row).box for row in rows.tolist()]
         if formula is YES and not box:
             boxes += regions
             continue
