@@ -5,13 +5,12 @@ claims are distilled with `--rules`. Pong's is the example's. Times are CPU time
 its kernels compiled; for MountainCar that includes the search for the least bound.
 
 Z3 gets the easier problem that VIPER gave it: the same tree, starts and limits, for 10 steps, with the
-equations linearised about the upright pole and no rounding.
+equations linearised about the upright pole and no rounding. Its numbers have four decimals, and it uses its
+plain simplex; both make it quicker.
 """
 
-import math
 import tempfile
 import time
-from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -50,30 +49,25 @@ def _distilled(env: str, leaves: int, splits: str, example: str | None = None) -
 def _z3_linearised(policy: Any, steps: int) -> str:
     import z3
 
-    def exact(value: float) -> Any:
-        return z3.RealVal(str(Fraction(value)))
-
     def action(state: list[Any], node: int) -> Any:
         if node < 0:
-            return z3.RealVal(int(policy.body.action[~node, 0]))
+            return z3.BoolVal(bool(policy.body.action[~node, 0]))
         term, threshold, _, left, right = tree.splits[node]
         terms = zip(tree.sums[~term].weights, tree.sums[~term].parts, strict=True) if term < 0 else ()
-        value = state[term] if term >= 0 else sum(exact(weight) * state[part.index] for weight, part in terms)
-        return z3.If(value <= exact(threshold), action(state, left), action(state, right))
+        value = state[term] if term >= 0 else sum(round(weight, 4) * state[x.index] for weight, x in terms)
+        return z3.If(value <= round(threshold, 4), action(state, left), action(state, right))
 
-    tree, solver, failures = policy.body.tree, z3.Solver(), []
+    tree, solver, failures = policy.body.tree, z3.SimpleSolver(), []
+    solver.set("arith.solver", 2, timeout=1000 * SECONDS)
     state = z3.Reals("x v a w")
     solver.add([z3.And(value >= -0.05, value <= 0.05) for value in state])
     for _ in range(steps):
-        x, v, a, w = state
-        push = (20 * action(state, tree.root) - 10) / 1.1
-        turn = (9.8 * a - push) / round(0.5 * (4 / 3 - 0.1 / 1.1), 6)
-        moved = x + 0.02 * v, v + 0.02 * (push - 0.05 * turn / 1.1), a + 0.02 * w, w + 0.02 * turn
+        (x, v, a, w), push = state, z3.If(action(state, tree.root), z3.RealVal(1), z3.RealVal(-1))
+        moved = x + 0.02 * v, v - 0.0143 * a + 0.1951 * push, a + 0.02 * w, w + 0.3155 * a - 0.2927 * push
         state = [z3.FreshReal() for _ in moved]
         solver.add([new == value for new, value in zip(state, moved, strict=True)])
-        failures += [z3.Abs(state[0]) > 2.4, z3.Abs(state[2]) > round(math.radians(12), 6)]
+        failures += [z3.Abs(state[0]) > 2.4, z3.Abs(state[2]) > 0.2094]
     solver.add(z3.Or(failures))
-    solver.set(timeout=1000 * SECONDS)
     return {"unsat": "proved", "sat": "violated"}.get(str(solver.check()), "unknown")
 
 

@@ -6,11 +6,13 @@ import pytest
 
 from dpic.policy import expression as ex
 from dpic.policy.actions import Output
-from dpic.policy.bodies import ContinuousTree, Ensemble, Member
+from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble, Member
 from dpic.policy.rules import read_rules
 from dpic.policy.shield import Clamp, Guard
+from dpic.policy.tree import Tree
 from dpic_verify.closed_loop.claims import read_claims
 from dpic_verify.closed_loop.deciding import decide_claims
+from dpic_verify.closed_loop.racing import race
 from dpic_verify.closed_loop.replay import place
 from tests.verify.closed_loop.test_models import SWING
 from tests.verify.closed_loop.worlds import (
@@ -20,6 +22,7 @@ from tests.verify.closed_loop.worlds import (
     decided,
     example,
     line,
+    loop_of,
     switch,
 )
 
@@ -182,6 +185,13 @@ def test_a_cart_whose_swings_slowly_grow_is_refuted_long_after_an_episode_would_
     episode = decided(balancer(0.24, -0.03, 7.8, 1), "CartPole-v1", always=UPRIGHT).counterexample
     assert len(episode.actions) > 500
     assert episode.replayed_in == "CartPole-v1"
+
+
+def test_only_the_variables_that_run_away_need_cuts():
+    # On the angular velocity where it is large, else on the angle.
+    tree = Tree([3, 3, 2], [-0.3, 0.3, 0], [False] * 3, [~0, 2, ~1], [1, ~3, ~2], [0.25] * 4)
+    policy = replace(switch(4), body=DiscreteTree(tree, [[0], [0], [1], [1]]))
+    assert race(loop_of(policy, "CartPole-v1", always=UPRIGHT, within=60), work=0.5).proved
 
 
 def test_a_slower_paddle_misses():

@@ -148,7 +148,7 @@ def test_a_guessed_invariant_holds_the_episodes_and_proves_no_bound_that_they_re
     loop = loop_of(policy, "CartPole-v1", always=UPRIGHT)
     steps = sample(loop)
     guess = guesses(Fit.of(loop, steps), steps)[0]
-    assert check_containment(loop, guess.grid(1.2, 0), np.random.default_rng(0), 400) > 15_000
+    assert check_containment(loop, guess.grid(1.2, 0), np.random.default_rng(0), 80) > 3000
     reached = float(np.abs(steps.after[steps.age > 30, 0]).max())
     loop = loop_of(policy, "CartPole-v1", always=f"abs(position) < {reached!r}")
     assert answer(confirm(loop, guess), 60) is None

@@ -91,6 +91,8 @@ class EquationParser(Parser):
         return self._formula(op.DIVIDE, left, right)
 
     def read_BinOp(self, node: ast.BinOp) -> Meaning:
+        if isinstance(node.op, ast.BitXor):
+            raise DpicError("write a power with **")
         if not isinstance(node.op, ast.Pow):
             return super().read_BinOp(node)
         base, power = self.as_value(self.read(node.left)), self.read(node.right)

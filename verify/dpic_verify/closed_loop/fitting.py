@@ -60,13 +60,15 @@ class Fit:
     """Each has a row for every state variable. One that takes only a few values keeps a row to itself.
 
     `whole` are the modes of the loop. A controller that keeps switching holds the state to a surface, and
-    `sliding` are the modes along that. Of the rows `pushed`, the action moves only `pivot`.
+    `sliding` are the modes along that. Of the rows `pushed`, the action moves only `pivot`. Left to
+    themselves, the `runaway` variables grow fastest, and so does any doubt about them.
     """
 
     whole: Modes
     sliding: Modes | None = None
     pushed: Floats | None = None
     pivot: int = 0
+    runaway: NDArray[np.bool_] | None = None
 
     @classmethod
     def of(cls, loop: Loop, steps: Sample) -> Fit | None:
@@ -108,7 +110,10 @@ class Fit:
         if normal is not None and normal @ push:
             pushed[pivot] = normal
             sliding = modes(drift @ (identity - np.outer(push, normal) / (normal @ push)), normal)
-        return cls(whole, sliding, in_units(pushed), smooth[pivot])
+        rates, vectors = np.linalg.eig(drift.T)
+        weights, runaway = np.abs(vectors[:, np.abs(rates).argmax()]), np.ones(loop.n_states, np.bool_)
+        runaway[smooth] = weights > 0.1 * weights.max()
+        return cls(whole, sliding, in_units(pushed), smooth[pivot], runaway)
 
 
 def _fitted(causes: Floats, effects: Floats) -> Floats:

@@ -54,7 +54,10 @@ def _coordinates(fit: Fit) -> Iterator[tuple[str, Floats, Floats]]:
     axes = np.arange(len(fit.whole.rates))
     yield "the loop's modes", fit.whole.real_rows, np.ones(len(axes))
     if fit.pushed is not None:
-        yield "coordinates of which the action moves one", fit.pushed, np.where(axes == fit.pivot, 3.0, 1.0)
+        name, detail = "coordinates of which the action moves one", np.where(axes == fit.pivot, 3.0, 1.0)
+        yield name, fit.pushed, detail
+        if not np.all(fit.runaway):
+            yield name, fit.pushed, detail * fit.runaway
     if fit.sliding:
         name, rates = "the modes along the switching surface", fit.sliding.rates
         yield name, fit.sliding.real_rows, np.where(rates == 0, 3.0, rates.imag != 0)
