@@ -21,7 +21,9 @@ def finder(w: Writer, graph: Graph, suffix: str = "", block: int = 6) -> str:
     if cold:
         count, step = len(graph.splits), w.assign("node", f"{w.private('step')}(obs, node)")
         body = [*w.block(w.syntax("while", test=f"node < {count}"), [step]), f"return (int)(node - {count});"]
-        w.function("walk", "index", [w.obs, "size_t node"], body)
+        walk = w.function("walk", "index", [w.obs, "size_t node"], body)
+        # A copy of the loop at each of a thousand ends would take gcc gigabytes to compile.
+        w.definitions[walk] = w.syntax("apart", PREFIX=w.prefix.upper(), function=w.definitions[walk])
 
     table = w.private(f"blocks{suffix}")
     codes: list[int] = []
