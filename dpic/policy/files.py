@@ -27,8 +27,17 @@ VERSION = 1
 MAX_NESTING = 200
 
 
+def check_name(path: storage.PathLike) -> None:
+    """Refuse a name that promises another kind of file, such as `policy.c`."""
+    if os.path.splitext(path)[1].lower() not in ("", ".pkl", ".pickle", ".json"):
+        raise DpicError(
+            f"cannot write {path}: a policy is .pkl or .json; dpic compile gives code or rule text"
+        )
+
+
 def save(policy: Policy, path: storage.PathLike) -> None:
     """Write JSON if the name ends in `.json`, else a pickle of the same data."""
+    check_name(path)
     data = {"format": FORMAT, "version": VERSION, "provenance": policy.provenance, **_function_data(policy)}
     if os.fspath(path).lower().endswith(".json"):
         lines = (f" {json.dumps(key)}: {json.dumps(value, default=_listed)}" for key, value in data.items())

@@ -126,3 +126,10 @@ def test_a_file_past_the_limit_is_refused(tmp_path):
         file.truncate(storage.MAX_FILE_BYTES + 1)
     with pytest.raises(dpic.DpicError, match="larger than the limit"):
         dpic.load(tmp_path / "tree.pkl")
+
+
+def test_a_policy_is_not_saved_under_the_name_of_code(cli, tmp_path):
+    code = tmp_path / "policy.c"
+    code.write_text("kept")
+    assert "dpic compile" in cli("distill", "bundled:cartpole", "--env", "CartPole-v1", "-o", code).refusal
+    assert code.read_text() == "kept"

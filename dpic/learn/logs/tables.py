@@ -66,7 +66,7 @@ class Table:
         if re.fullmatch(r"-?\d[\d\s]*[.,][\d.,\s]*\d", str(cell).strip()):
             mark = "comma" if self.decimal_comma else "point"
             return f"{place} is {cell!r}; write all numbers with a decimal {mark} and no thousands separator"
-        return f"{place} is {str(cell)[:40]!r}, not a number; mend it, or leave it out with --ignore-columns"
+        return f"{place} is {str(cell)[:40]!r}, not a number; mend it, or leave its column out"
 
 
 def number(cell: object, decimal_comma: bool = False) -> float | None:
