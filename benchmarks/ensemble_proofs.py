@@ -12,16 +12,19 @@ the rule's part of one `dpic.verify` of all 15, with the set-up shared out and t
 Times are CPU time.
 """
 
+import subprocess
+import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
 
 import dpic
-from benchmarks.harness import table
+from benchmarks.harness import RUNS, table
 
 LIMIT = 3.0
 STATES, SIZES = 3, 5
@@ -87,7 +90,17 @@ def theirs(trees: Any, focal: float, action: int, low: Any, high: Any) -> tuple[
     return time.process_time() - start, "violated" if search.num_solutions() else "proved"
 
 
+def install_peer() -> None:
+    folder, pins = RUNS / "verifiers", Path(__file__).with_name("requirements-verifiers.txt")
+    if not folder.exists():
+        subprocess.run(
+            [sys.executable, "-m", "pip", "install", "-qr", pins, "--no-deps", "-t", folder], check=True
+        )
+    sys.path.append(str(folder))
+
+
 def measure() -> str:
+    install_peer()
     import veritas
 
     rows, ratios = [], []

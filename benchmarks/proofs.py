@@ -5,16 +5,19 @@ beam: never steer toward a beam that reads under 2. The fitted tree breaks them 
 shielded, or once 64 more splits test the beams first. The linear rules also take off half the speed.
 
 Each time runs from a loaded policy and a rule file to the verdicts, and is CPU time. dpic's is all of
-`dpic.verify`. The whole-tree baseline is `--engine z3` on every 16th rule, and its time is multiplied by
-16. The incremental baseline gives one Z3 solver the same encoding once, and checks each rule as an
-assumption; it does not test for vacuity, count leaves, or replay and word its counterexamples.
+`dpic.verify`. The whole-tree baseline is `--engine z3` on the first rule of each half, and its time is
+multiplied by 32. The incremental baseline gives one Z3 solver the same encoding once, and checks each rule as
+an assumption; it does not test for vacuity, count leaves, or replay and word its counterexamples. A baseline
+that is stopped after 15 s is marked "over".
 """
 
+import math
 import resource
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -32,7 +35,7 @@ from dpic_verify.smt.encoder import Encoder
 from dpic_verify.smt.reals import Reals
 from dpic_verify.subject import Subject
 
-BEAMS, INPUTS, EVERY = 64, 200, 16
+BEAMS, INPUTS, LIMIT = 64, 200, 15.0
 NAMES = (*(f"radar[{i}]" for i in range(BEAMS)), "speed", *(f"other[{i}]" for i in range(INPUTS - BEAMS - 1)))
 RULES = """
 [[rule]]
@@ -76,13 +79,12 @@ def beams_first(policy: Policy) -> Policy:
     return replace(policy, body=DiscreteTree(tree, np.r_[policy.body.action, np.full((BEAMS, 1), 5)]))
 
 
-def verified(policy: Policy, rules: Path, verdict: str, engine: str) -> None:
-    assert {result.verdict for result in dpic.verify(replace(policy), rules, engine=engine).results} == {
-        verdict
-    }
+def verified(policy: Policy, rules: Path, engine: str) -> set[str]:
+    results = dpic.verify(replace(policy), rules, engine=engine, timeout=LIMIT / 2).results
+    return {result.verdict for result in results}
 
 
-def incremental(policy: Policy, rules: Path, verdict: str) -> None:
+def incremental(policy: Policy, rules: Path) -> set[str]:
     import z3
 
     script = Reals(policy.inputs.precision, {})
@@ -92,30 +94,38 @@ def incremental(policy: Policy, rules: Path, verdict: str) -> None:
             f"(=> {script.declare(f'breaks{number}', 'Bool')} {encoder.condition(rule.violation)})"
         )
     solver.from_string(script.text())
+    end, verdicts = time.monotonic() + LIMIT, set()
     for number in range(BEAMS):
-        assert solver.check(z3.Bool(f"breaks{number}")) == (z3.sat if verdict == "violated" else z3.unsat)
+        if (left := end - time.monotonic()) <= 0:
+            return verdicts | {"unknown"}
+        solver.set(timeout=math.ceil(1000 * left))
+        answer = str(solver.check(z3.Bool(f"breaks{number}")))
+        verdicts.add({"sat": "violated", "unsat": "proved"}.get(answer, "unknown"))
+    return verdicts
+
+
+def timed(run: Callable[[], set[str]], verdict: str) -> tuple[float, str]:
+    """The best time of five runs, or of as many as two seconds allow; and "over " if a run was stopped."""
+    times: list[float] = []
+    while len(times) < 5 and sum(times) < 2:
+        start = time.process_time()
+        verdicts = run()
+        times.append(time.process_time() - start)
+        assert verdicts <= {verdict, "unknown"}
+    return min(times), "over " * ("unknown" in verdicts)
 
 
 def side_by_side(policy: Policy, rules: Path, verdict: str) -> list[str]:
-    some = rules.with_name("some.toml")
-    some.write_text(
-        rules.read_text().replace("range(32)", f"range(0, 32, {EVERY})").replace("64)", f"64, {EVERY})")
-    )
-    contestants = {
-        "dpic": partial(verified, policy, rules, verdict, "boxes"),
-        "whole": partial(verified, policy, some, verdict, "z3"),
-        "incremental": partial(incremental, policy, rules, verdict),
-    }
-    is_slow = policy.guards or policy.n_leaves > 2000
-    own, whole, one = best_seconds(contestants, 1 if is_slow else 3, time.process_time).values()
-    whole *= EVERY
-    return [
-        f"{own * 1e3:.0f} ms",
-        f"{whole:.1f} s",
-        f"{whole / own:,.0f}×",
-        f"{one:.2f} s",
-        f"{one / own:,.0f}×",
-    ]
+    two = rules.with_name("two.toml")
+    two.write_text(rules.read_text().replace("range(32)", "[0]").replace("range(32, 64)", "[32]"))
+    own, stopped = timed(partial(verified, policy, rules, "boxes"), verdict)
+    assert not stopped
+    cells = [f"{own * 1e3:.0f} ms"]
+    baselines = (partial(verified, policy, two, "z3"), BEAMS / 2), (partial(incremental, policy, rules), 1)
+    for run, factor in baselines:
+        seconds, over = timed(run, verdict)
+        cells += f"{over}{factor * seconds:.2f} s", f"{over}{factor * seconds / own:,.0f}×"
+    return cells
 
 
 def children_seconds() -> float:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dpic.policy import batch
+from dpic.policy import batch, evaluate
 from dpic.policy import expression as ex
 from dpic.policy.rules import Rule
 from dpic_verify.formulas import inputs_read, lowered
@@ -36,7 +36,7 @@ class Judge:
         blind = self._dead_sensors(rule) if verdict == "proved" else ()
         details, violation = [reason] if reason else [], None
         if finding:
-            decision = self.policy.decide(finding.point)
+            decision = evaluate.decide(self.policy, finding.point)
             violation = self._violation(finding.point, decision)
             details += self._violation_lines(rule, finding, violation.path, decision)
         if blind:
