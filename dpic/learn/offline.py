@@ -58,6 +58,7 @@ def labelled(log: Log, teacher: Teacher, progress: Progress) -> Log:
 def learn(log: Log, settings: Settings, shield: Callable[[Policy], Policy], progress: Progress) -> Policy:
     """The tree, with its settings and its held-out figures as its provenance."""
     goal = _goal(log, settings)
+    frame = shield(_one_leaf(log, goal))  # first, so that a mistake in the rules shows before the long work
     training, held_out = _parted(goal.all_rows(), settings.seed)
     chosen: dict[str, Any] = {}
     if settings.method is None:
@@ -66,9 +67,7 @@ def learn(log: Log, settings: Settings, shield: Callable[[Policy], Policy], prog
         )
     else:
         body, chosen = _by_the_paper(log, goal, training, settings, progress)
-    guards = mask_guards(log.heads, log.masks.start) if log.masks else ()
-    inputs = Inputs(log.input_names)
-    policy = shield(Policy(inputs=inputs, body=body, heads=log.heads, outputs=log.outputs, guards=guards))
+    policy = replace(frame, body=body)
     shown = asdict(settings) | {"method": settings.method or "default"} | chosen
     if log.heads:
         del shown["leaf_model"]
@@ -76,6 +75,17 @@ def learn(log: Log, settings: Settings, shield: Callable[[Policy], Policy], prog
     if len(held_out):
         record["held_out"] = _figures(policy, log.obs[held_out], goal.take(held_out))
     return replace(policy, provenance=record)
+
+
+def _one_leaf(log: Log, goal: Goal) -> Policy:
+    first = goal.all_rows()[:1]
+    return Policy(
+        inputs=Inputs(log.input_names),
+        body=fitting.grow(log.obs[first], goal.take(first), 1),
+        heads=log.heads,
+        outputs=log.outputs,
+        guards=mask_guards(log.heads, log.masks.start) if log.masks else (),
+    )
 
 
 def _by_the_paper(
