@@ -88,7 +88,8 @@ def _against_z3(name: str, policy: Policy) -> tuple[str, ...]:
     }
     seconds = best_seconds(turns, 2, time.process_time)
     cells = (f"{verdicts[who]} in {seconds[who]:.3f} s" for who in turns)
-    return f"{name}, {policy.n_leaves} leaves", *cells, f"{seconds['Z3'] / seconds['dpic']:.0f}×"
+    ratio = "over " * (verdicts["Z3"] == "unknown") + f"{seconds['Z3'] / seconds['dpic']:.0f}×"
+    return f"{name}, {policy.n_leaves} leaves", *cells, ratio
 
 
 def measure() -> str:

@@ -1,5 +1,6 @@
 """Learning until claims about whole episodes are proved: failing starts are fed back in."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -56,7 +57,7 @@ def search_until_proved(
         policy = arena.pitch.dress(arena.best)
         if examiner.frailty(policy) and not _examined(arena, examiner, arena.best, _GLANCE).proved:
             firm = _firmed(arena, judge, examiner, stake)
-            if firm is not arena.best and _examined(arena, examiner, firm, _ATTEMPT).proved:
+            if firm is not arena.best and _examined(arena, examiner, firm, 3 * _ATTEMPT).proved:
                 arena.best = firm
                 return _is_enough(arena, judge, firm), True
         examined = _examined(arena, examiner, arena.best, _ATTEMPT * (1 + len(unproved)))
@@ -86,7 +87,7 @@ def _firmed(arena: Arena, judge: Judge, examiner: Examiner, stake: float) -> Bod
     pitch, body, end = arena.pitch, arena.best, arena.spent + _FIRMING_SHARE * arena.left
     arena.announce("making room for a proof")
     arena.pitch = replace(pitch, penalty=partial(_penalty, examiner.frailty, stake))
-    idle = 0
+    judge, idle = replace(judge, target=math.inf), 0  # no return is enough to stop at
     while examiner.frailty(pitch.dress(body)) and idle < 2:
         if arena.spent + (steps := arena.cost(_FIRMING_EPISODES)) > end:
             break

@@ -189,9 +189,21 @@ def test_a_cart_whose_swings_slowly_grow_is_refuted_long_after_an_episode_would_
 
 def test_only_the_variables_that_run_away_need_cuts():
     # On the angular velocity where it is large, else on the angle.
-    tree = Tree([3, 3, 2], [-0.3, 0.3, 0], [False] * 3, [~0, 2, ~1], [1, ~3, ~2], [0.25] * 4)
+    tree = Tree([3, 3, 2], [-0.25, 0.25, 0], [False] * 3, [~0, 2, ~1], [1, ~3, ~2], [0.25] * 4)
     policy = replace(switch(4), body=DiscreteTree(tree, [[0], [0], [1], [1]]))
     assert race(loop_of(policy, "CartPole-v1", always=UPRIGHT, within=60), work=0.5).proved
+
+
+def test_a_continuous_policy_holds_the_pendulum_up_for_ever_through_sensor_noise():
+    law = ex.Sum((-8, -0.5), (ex.Input(1), ex.Input(2)))
+    policy = replace(SWING, body=ContinuousTree(SWING.body.tree, [[0.0]], [[law]]))
+    system = {
+        "model": "Pendulum",
+        "start": {"angle": [-0.1, 0.1], "angular_velocity": [-0.1, 0.1]},
+        "noise": {"angular_velocity": [-0.05, 0.05]},
+    }
+    assert decided(policy, system, always="abs(angle) < 0.2").verdict == "proved"
+    assert decided(policy, system, always="abs(angle) < 0.1").verdict == "violated"
 
 
 def test_a_slower_paddle_misses():

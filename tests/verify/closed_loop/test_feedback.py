@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 
+import dpic
 from dpic.policy.rules import read_rules
 from dpic_verify.closed_loop.feedback import Feedback
 from tests.verify.closed_loop.worlds import UPRIGHT, WITH_THE_VELOCITY, balancer, example, line, switch
@@ -45,3 +46,13 @@ def test_frailty_falls_to_nothing_as_a_loop_is_better_damped():
 
 def test_a_claim_that_needs_no_invariant_makes_no_policy_frail():
     assert Feedback(example("mountain-car")[1]).frailty(WITH_THE_VELOCITY) == 0
+
+
+def test_a_low_target_return_does_not_cut_short_the_way_to_a_proof():
+    rules = {"system": {"model": "CartPole-v1"}, "claim": [{"always": UPRIGHT}]}
+    options = {"max_leaves": 2, "splits": "linear", "steps": 200_000, "max_episode_steps": 100, "workers": 1}
+    policy = dpic.distill(
+        "bundled:cartpole", "CartPole-v1", target_return=-1e3, rules=rules, notify=print, **options
+    )
+    assert policy.provenance["claims_proved"]
+    assert policy.provenance["target_reached"]

@@ -18,7 +18,7 @@ _EXACT_GROWTHS = 6
 class Cells(NamedTuple):
     """A hash table of cells. Along an axis, cell k starts at `origin + k * width`.
 
-    The first `count[0]` rows are in use: `keys[c]` is a cell's place and `boxes[c]` its (low, high).
+    The first `used[0]` rows are in use: `keys[c]` is a cell's place and `boxes[c]` its (low, high).
     `grown[c]` is set whenever the box grows, and `growths[c]` counts the times that it was cleared again.
     `slots` holds 1 + c, or 0.
     """
@@ -26,7 +26,7 @@ class Cells(NamedTuple):
     origin: Floats
     width: Floats
     notch: Floats
-    count: Integers
+    used: Integers
     keys: Integers
     boxes: Floats
     grown: NDArray[np.bool_]
@@ -52,7 +52,7 @@ def empty_cells(origin: Floats, width: Floats, notch: Floats, room: int) -> Cell
 def doubled(cells: Cells) -> Cells:
     """The same cells, with room for as many again."""
     larger = empty_cells(cells.origin, cells.width, cells.notch, 2 * len(cells.keys))
-    for name in ("count", "keys", "boxes", "grown", "growths"):
+    for name in ("used", "keys", "boxes", "grown", "growths"):
         old = getattr(cells, name)
         getattr(larger, name)[: len(old)] = old
     _fill_slots(larger)
@@ -61,7 +61,7 @@ def doubled(cells: Cells) -> Cells:
 
 @kernel
 def _fill_slots(cells: Cells) -> None:
-    for cell in range(cells.count[0]):
+    for cell in range(cells.used[0]):
         cells.slots[_slot(cells.slots, cells.keys, cells.keys[cell])] = cell + 1
 
 
@@ -111,10 +111,10 @@ def insert(cells: Cells, box: Floats, span: Integers) -> int:
     for _ in range(int(pieces)):
         slot = _slot(cells.slots, cells.keys, key)
         if not cells.slots[slot]:
-            cell = cells.count[0]
+            cell = cells.used[0]
             if cell == len(cells.keys):
                 return 0
-            cells.count[0] = cells.slots[slot] = cell + 1
+            cells.used[0] = cells.slots[slot] = cell + 1
             for axis in range(len(key)):
                 cells.keys[cell, axis] = key[axis]
                 cells.boxes[cell, 0, axis], cells.boxes[cell, 1, axis] = math.inf, -math.inf

@@ -66,7 +66,8 @@ def _draw_claim(row: Any, n_panels: int, loop: Loop, result: ClaimResult) -> Non
     names = (*loop.system.states, "step")
     last = loop.n_states - 1
     pairs = [(min(2 * n, last - 1), min(2 * n + 1, last)) if last else (1, 0) for n in range(n_panels)]
-    reach, shadows = _drawable(loop, result.reach), [_Shadow(pair) for pair in pairs]
+    reach = _drawable(loop, result.reach)  # type: ignore[attr-defined]
+    shadows = [_Shadow(pair) for pair in pairs]
     for boxes in _reached(loop, reach):
         for shadow in shadows:
             shadow.add(boxes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,7 +38,7 @@ def sample(loop: Loop, episodes: int = 128) -> Sample:
     count = affordable(loop, horizon, _OPERATIONS, episodes)
     trials = random_trials(loop, loop.system.start, count, np.random.default_rng(1))
     track = simulate(loop, trials.starts, trials.disturbances, horizon, recorded=horizon).track
-    tame = (np.abs(track) <= MAX_BOUND).all(axis=2)
+    tame = np.abs(track).max(axis=2) <= MAX_BOUND
     taken = tame[:, :-1] & tame[:, 1:]
     before = np.concatenate([track[:, :-1], trials.pushes(horizon)], axis=2)[taken]
     return Sample(before, track[:, 1:][taken], np.nonzero(taken)[1], track[tame])
@@ -83,7 +83,7 @@ class Fit:
             np.eye(len(smooth)),
         )
 
-        def in_units(rows: NDArray[np.inexact]) -> NDArray[np.inexact]:
+        def in_units(rows: NDArray[Any]) -> NDArray[Any]:
             full = np.eye(loop.n_states, dtype=rows.dtype)
             full[np.ix_(smooth, smooth)] = rows / scale
             return full / np.abs(full).max(axis=1, keepdims=True)

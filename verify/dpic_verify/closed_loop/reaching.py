@@ -66,7 +66,7 @@ class Attempt:
 
     @property
     def boxes(self) -> Floats:
-        return self.cells.boxes[: self.cells.count[0]]
+        return self.cells.boxes[: self.cells.used[0]]
 
     def around(self, boxes: Floats) -> Floats:
         """Some of the grid's boxes, bounded in the state's own coordinates."""
@@ -78,7 +78,7 @@ class Attempt:
         covered = yield from self._cover_start()
         while covered:
             self.steps += 1
-            grown = np.flatnonzero(self.cells.grown[: self.cells.count[0]])
+            grown = np.flatnonzero(self.cells.grown[: self.cells.used[0]])
             self.cells.grown[grown] = False
             self.cells.growths[grown] += 1
             self.fresh = self.cells.boxes[grown]

@@ -113,7 +113,8 @@ def state_condition(parser: EquationParser, text: Any) -> ex.Condition:
 def _with_model(own: Table, folder: Path) -> tuple[dict[str, Any], str | None]:
     """The user's entries laid over those of the model that they name, and that model's name."""
     check_keys(own, ("model", *_KEYS))
-    model, base = own.get("model"), {}
+    model = own.get("model")
+    base: Any = {}
     if model is not None:
         if not isinstance(model, str):
             raise DpicError("'model' must be a name in quotes")
