@@ -145,7 +145,7 @@ def _guarded(policy: Policy, rows: Rows, own: NDArray[np.int64], merit: Rows) ->
         chunk = slice(start, start + step)
         allowed = np.ones((len(rows[chunk]), len(joint)), dtype=bool)
         for guard in policy.guards:
-            allowed[np.ix_(holds(guard.when, rows[chunk]), guard.forbids)] = False
+            allowed[np.ix_(holds(guard.when, rows[chunk]), np.array(guard.forbids, np.intp))] = False
         moved = np.flatnonzero(allowed.any(axis=1) & ~allowed[np.arange(len(allowed)), own_joint[chunk]])
         merits = policy.joint_merit(merit[start + moved])
         own[start + moved] = joint[np.where(allowed[moved], merits, -np.inf).argmax(axis=1)]

@@ -50,7 +50,7 @@ class Names:
             *(constants or {}).items(),
         ):
             self.meanings.setdefault(_spelling(name), []).append(meaning)
-        unless_taken = _BUILT_IN | self._arrays() | {"x": self.by_position["x"]}
+        unless_taken: dict[str, Meaning] = {**_BUILT_IN, **self._arrays(), "x": self.by_position["x"]}
         if actions:
             unless_taken["action"] = actions[0] if len(actions) == 1 else tuple(actions)
         self.meanings = {name: [meaning] for name, meaning in unless_taken.items()} | self.meanings

@@ -101,9 +101,8 @@ class Reader:
                 return self.names[name]
         items = self.names.by_position[owner] if by_position else self.items(self.read(node.value))
         if isinstance(index, ast.Slice):
-            start, stop, step = (
-                part and self._integer(part) for part in (index.lower, index.upper, index.step)
-            )
+            parts = index.lower, index.upper, index.step
+            start, stop, step = (self._integer(part) if part else None for part in parts)
             if step == 0 or not all(0 <= (end or 0) <= len(items) for end in (start, stop)):
                 raise DpicError(f"a slice of {owner} must lie from 0 to {len(items)}, with a step")
             check_forward(range(len(items))[start:stop:step])

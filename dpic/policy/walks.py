@@ -94,7 +94,7 @@ def _walk(forest: _Forest, tree: int, rows: Any, node: Any, walking: Any) -> Non
             if split.term >= 0:
                 value = np.float64(rows[row, uint64(split.term)])
             else:
-                value = -0.0
+                value = np.float64(-0.0)
                 for product in range(first_product[~split.term], first_product[~split.term + 1]):
                     value += weights[product] * rows[row, inputs[product]]
             child = split.child[uint64((value <= split.threshold) | (split.nan_left & (value != value)))]

@@ -49,17 +49,16 @@ def _road(canvas: Canvas, road: np.ndarray, here: int) -> None:
         paint(along, along + 2, -0.08, 0.08, "#ffffff90")
         for side in (-1, 1):
             paint(along, along + 2, side * HALF_WIDTH, side * (HALF_WIDTH + 0.4), "#d9574e")
-            scatter = math.sin(
-                along * 12.9 + side * 4.1
-            )  # scenery must not draw on the task's random numbers
+            # Scenery must not draw on the task's random numbers.
+            scatter = math.sin(along * 12.9 + side * 4.1)
             if scatter > -0.2:
                 spot, radius = at(along, side * (HALF_WIDTH + 5 + 30 * scatter % 7)), 1.3 + 0.6 * scatter
                 canvas.disc((spot[0] + 0.3, spot[1] + 0.3), radius, SHADOW)
                 canvas.disc(spot, radius, "#4e8f57")
                 canvas.disc((spot[0] - 0.3, spot[1] - 0.3), radius * 0.6, "#62a468")
     for column in range(int(2 * HALF_WIDTH)):
-        along = world.DESTINATION + column % 2
-        paint(along, along + 1, column - HALF_WIDTH, column + 1 - HALF_WIDTH, "#f4f4f0")
+        line = world.DESTINATION + column % 2
+        paint(line, line + 1, column - HALF_WIDTH, column + 1 - HALF_WIDTH, "#f4f4f0")
 
 
 def _from(body: np.void, heading: float, ahead: float, right: float = 0.0) -> Point:

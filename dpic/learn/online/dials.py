@@ -123,16 +123,10 @@ def _dials_of(
     if not isinstance(lesson.goal, Targets):
         return []
     scales = lesson.goal.actions.std(axis=0).tolist()
+    says: Any = node.says
     return [
-        dial(
-            output,
-            formula,
-            0.0 if formula else constant,
-            scales[output],
-            obs.mean(axis=0),
-            shape.linear_leaves,
-        )
-        for output, (constant, formula) in enumerate(node.says)  # type: ignore[arg-type, var-annotated]
+        dial(output, formula, 0.0 if formula else constant, scales[output], obs.mean(0), shape.linear_leaves)
+        for output, (constant, formula) in enumerate(says)
         if scales[output] > 0
     ]
 

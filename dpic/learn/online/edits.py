@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from dpic.learn import draft, fitting
 from dpic.learn.draft import Node, Split, Term
-from dpic.learn.goals import Body, Costs
+from dpic.learn.goals import Body, Costs, Targets
 from dpic.learn.linear_splits import separating_sum
 from dpic.learn.online.lessons import Lesson, Shape, draft_of
 from dpic.policy.expression import Input
@@ -183,7 +183,7 @@ def _other_leaf(survey: Survey, node: Node, rng: Generator) -> Hashable:
     place = rng.integers(len(says))
     if isinstance(goal, Costs) and not borrowed:
         says[place] = int(rng.integers(goal.heads[place]))
-    elif not borrowed:
+    elif isinstance(goal, Targets) and not borrowed:
         value = np.quantile(goal.best[:, place], rng.choice((0, 1, rng.random())), method="nearest")
         says[place] = (float(np.float32(f"{value:.2g}").clip(goal.low[place], goal.high[place])), None)
     return tuple(says)

@@ -58,8 +58,7 @@ def imitate(
     rounds = min(most_rounds, _ROUNDS_WITH_WEIGHTS) if shape.has_weights else most_rounds
     rounds = arena.affordable((1 - _RACE_SHARE) * steps / len(_RECIPES) / 1.5, most=rounds)
     end = arena.spent + steps
-    recipes, fitted, trees, means = list(_RECIPES), [], [], []
-    mishaps: list[Lesson] = []
+    recipes, fitted, trees, means, mishaps = list(_RECIPES), list[Body](), [], [], list[Lesson]()
     for done in range(rounds):
         seen, before_mishaps = Lesson.joined(lessons), Lesson.joined(mishaps) if mishaps else None
         samples = [recipe.lesson(seen, before_mishaps, rows, arena.rng) for recipe in recipes]
@@ -99,7 +98,7 @@ def _before_mishaps(
     blame = (np.quantile(shown.outlooks, _RARELY) - played.outlooks).clip(min=0)
     if not blame.any():
         return []
-    count = min(len(blame) // 5 + 1, 8 * np.count_nonzero(blame))
+    count = min(len(blame) // 5 + 1, 8 * int(np.count_nonzero(blame)))
     return [lesson.take(rng.choice(len(blame), count, p=blame / blame.sum()))]
 
 

@@ -86,7 +86,7 @@ def _trial(pitch: Pitch, survey: Survey, review: Review, seed: int) -> tuple[Epi
     at_top = (rival == rival.max()) & (np.median(rival) == rival.max() > rival.min())
     order = np.lexsort((np.random.default_rng(seed).random(len(seeds)), ~review.hard, at_top))
     bar = (rival[order] + price(rival) * (size(body) - size(survey.body))).cumsum()
-    patience = min(_TIES_FORGIVEN, np.count_nonzero(~at_top))
+    patience = min(_TIES_FORGIVEN, int(np.count_nonzero(~at_top)))
 
     def behind(returns: list[float], _: list[int]) -> bool:
         count = len(returns)

@@ -62,9 +62,8 @@ def _batch(
         seeds = arena.sample_seeds(steps)
         for row in group:
             order = np.argsort(-arena.rng.normal(mean, 1.5 * spread))
-            edit, places = compatible(
-                (edits[index] for index in order), arena.rng.integers(at_once // 2, at_once) + 1
-            )
+            most = int(arena.rng.integers(at_once // 2, at_once)) + 1
+            edit, places = compatible((edits[index] for index in order), most)
             row[order[places]] = 1
             jobs.append((survey.edited(edit), seeds))
     returns = np.reshape([part.returns.mean() for part in arena.play_each(jobs)], carried.shape[:2])
