@@ -133,3 +133,17 @@ def test_a_policy_is_not_saved_under_the_name_of_code(cli, tmp_path):
     code.write_text("kept")
     assert "dpic compile" in cli("distill", "bundled:cartpole", "--env", "CartPole-v1", "-o", code).refusal
     assert code.read_text() == "kept"
+
+
+def test_the_sample_rule_file_keeps_its_meaning(tmp_path):
+    header = "inputs: position, velocity, angle, angular_velocity\naction: left = 0, right = 1\n"
+    (tmp_path / "tree.txt").write_text(
+        f"{header}if angle <= 0.15:\n  action = left\nelse:\n  action = right\n"
+    )
+    results = dpic.verify(tmp_path / "tree.txt", SAMPLES / "v1-rules.toml").results
+    assert [(result.name, result.verdict) for result in results] == [
+        ("push under a fall of 0", "violated"),
+        ("push under a fall of 1", "proved"),
+        ("never push right", "violated"),
+        ("stays up at first", "proved"),
+    ]
