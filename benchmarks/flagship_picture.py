@@ -13,7 +13,7 @@ from dpic.policy.wording import Wording
 from dpic_codegen.rule_text import tree_lines
 from examples.autopilot.flagship import Stage
 
-CLOSE = 4.0  # as in rules.toml
+CLOSE = 3.5  # as in rules.toml
 LISTED_LINES, SEARCHED_EPISODES, SEARCHED_STEPS = 16, 200, 150
 RED, GREEN = "#d9363e", "#1f9d55"
 

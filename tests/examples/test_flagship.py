@@ -13,7 +13,7 @@ def stages(tmp_path_factory):
 
 
 def breaks_the_rule(policy, states):
-    return (states[:, :32] < 4).any(axis=1) & (policy.predict(states)[:, 0] < 0)
+    return (states[:, :32] < 3.5).any(axis=1) & (policy.predict(states)[:, 0] < 0)
 
 
 def test_the_verifier_finds_the_tree_steering_toward_an_obstacle(stages):
@@ -28,7 +28,7 @@ def test_the_shielded_driver_is_proved_where_the_rule_often_applies(stages):
     _, after = stages
     after.verification.assert_proved()
     assert not breaks_the_rule(after.policy, after.trial.states).any()
-    assert (after.trial.states[:, :32] < 4).any(axis=1).mean() >= 0.05
+    assert (after.trial.states[:, :32] < 3.5).any(axis=1).mean() >= 0.05
 
 
 def test_the_compiled_c_drives_as_the_proved_policy_does_and_keeps_the_return(stages):
