@@ -144,6 +144,8 @@ def _cell(case: Case) -> str:
     returns = [result["return"] for result in _results(case)]
     if not returns:
         return "not run"
+    if len(returns) == 1:
+        return f"{returns[0]:.1f} (n = 1)"
     return f"{statistics.median(returns):.1f} ({min(returns):.1f} to {max(returns):.1f}, n = {len(returns)})"
 
 

@@ -37,7 +37,7 @@ def measure() -> str:
     with open_workers(school.pitch.task, 2, None, print) as pair:
         learnt(replace(CASE, steps=30_000), replace(school, workers=pair), 0)  # imports and kernels
         two, shared_tree = _timed(replace(school, workers=pair))
-    one, own_tree = _timed(school)
+        one, own_tree = _timed(school)  # under the same limit on the threads of matrix products
     serial = one - sum(seconds for seconds, _ in alone.batches)
     at_64 = serial + sum(seconds / min(jobs, 64) for seconds, jobs in alone.batches)
     rows = [

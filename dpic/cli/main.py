@@ -1,6 +1,7 @@
 """The `dpic` command: finds the subcommand, and turns bad input into one line and exit status 2."""
 
 import gc
+import os
 import sys
 from importlib import import_module
 
@@ -25,6 +26,8 @@ COMMANDS = [
     "explain",
     "report",
 ]
+
+_WITHOUT_NETWORKS = {"info", "compile", "check", "verify", "shield", "diff", "robustness", "explain"}
 
 BAD_INPUT = 2
 INTERRUPTED = 130
@@ -67,6 +70,8 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
+    if sys.argv[1:2] and sys.argv[1] in _WITHOUT_NETWORKS:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin while NumPy is imported
     # The collector would otherwise scan the libraries again and again as they load, and once more at exit.
     gc.set_threshold(100_000)
     status = run(sys.argv[1:])

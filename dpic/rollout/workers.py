@@ -16,7 +16,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 MAX_DEFAULT_WORKERS = 16
-CHUNKS_A_WORKER = 4
+CHUNKS_A_WORKER = 8
 CONNECT_SECONDS = 10
 
 
