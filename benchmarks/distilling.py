@@ -51,7 +51,7 @@ class Case:
         return range(3 if self.is_lander else 5)
 
 
-CAR = Case("MountainCar-v0", "dqn", 4, "axis", 4 * MILLION)
+CAR = Case("MountainCar-v0", "dqn", 4, "axis", 10 * MILLION)
 LANDER = Case("LunarLander-v3", "ppo", 16, "axis", 24 * MILLION)
 SHORT_LANDER = replace(LANDER, steps=3 * MILLION)
 
@@ -59,7 +59,7 @@ TARGETS: dict[Case, float | None] = {
     Case("CartPole-v1", "dqn", 2, "linear", 6 * MILLION): 500,
     Case("CartPole-v1", "dqn", 3, "axis", 6 * MILLION): 500,
     CAR: -100.5,
-    replace(CAR, leaves=8): -99,
+    replace(CAR, leaves=8, steps=4 * MILLION): -99,
     Case("Acrobot-v1", "ppo", 8, "linear", MILLION): -76,
     Case("Acrobot-v1", "ppo", 8, "axis", MILLION): None,
     Case("Pendulum-v1", "sac", 8, "axis", MILLION): -170,
