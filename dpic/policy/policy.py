@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -18,6 +18,7 @@ from dpic.policy.bodies import Body, ContinuousTree, DiscreteTree, Ensemble
 from dpic.policy.errors import DpicError
 from dpic.policy.expression import Action, Expression, Input, walk
 from dpic.policy.floats import narrowed, representable
+from dpic.policy.matching import RENAME, match_names
 from dpic.policy.shield import MAX_JOINT_ACTIONS, Clamp, Guard
 from dpic.policy.storage import PathLike
 from dpic.policy.tree import Tree
@@ -101,8 +102,32 @@ class Policy:
 
         return digest(self)
 
-    def observations(self, values: ArrayLike, dimensions: int) -> NDArray[np.floating]:
-        """One observation, or a row for each of many, checked and in the inputs' precision."""
+    def match_inputs(
+        self, offered: Sequence[str], source: str, *, remedy: str = RENAME, origin: str | None = None
+    ) -> list[int]:
+        """For each input, its place among the names that `source` offers: see `match_names`.
+
+        `origin` is the environment's id or the log's file name, by which a provenance may know the source.
+        """
+        recorded = self.provenance.get("source_names")
+        learnt_as: Sequence[str] | None = None
+        if isinstance(recorded, list):
+            learnt_as = list(map(str, recorded))
+        elif origin is not None and origin in map(self.provenance.get, ("environment", "log")):
+            learnt_as = offered
+        if learnt_as is not None and len(learnt_as) != len(self.inputs):
+            learnt_as = None
+        return match_names(self.inputs.names, offered, source, remedy=remedy, learnt_as=learnt_as)
+
+    def observations(self, values: Any, dimensions: int) -> NDArray[np.floating]:
+        """One observation, or a row for each of many, checked and in the inputs' precision.
+
+        The columns of a data frame, and the labels of one of its rows, are matched to the inputs by name.
+        """
+        if (labels := _labels(values)) is not None:
+            remedy = "rename its columns, or pass an array"
+            places = self.match_inputs(labels, "the data frame", remedy=remedy)
+            values = np.asarray(values)[..., places]
         try:
             array = narrowed(values, self.inputs.precision)
         except (TypeError, ValueError) as error:
@@ -163,6 +188,15 @@ class Policy:
     def __repr__(self) -> str:
         actions = ", ".join(self.action_names)
         return f"<Policy {self.digest[:12]}: {len(self.inputs)} inputs, {self.n_leaves} leaves -> {actions}>"
+
+
+def _labels(values: Any) -> list[str] | None:
+    """The column names of a pandas, Polars or Arrow table, or the labels of a pandas row."""
+    for attribute in ("column_names", "columns", "index"):
+        labels = getattr(values, attribute, None)
+        if labels is not None and not callable(labels):
+            return list(map(str, labels))
+    return None
 
 
 def _expressions(policy: Policy) -> Iterator[Expression]:
