@@ -26,14 +26,32 @@ def random_number(rng, precision):
     )
 
 
-def random_sum(rng, n_inputs, offset=False):
+def random_sum(rng, n_inputs, offset=False, typed=False):
+    """With `typed`, it may be as people write them: with double weights, quotients, brackets and numbers."""
+    if typed and rng.random() < 0.6:
+        inner = random_sum(rng, n_inputs, rng.random() < 0.3)
+        first, second = (ex.Input(index) for index in rng.integers(n_inputs, size=2))
+        divisor = rng.choice([10, 3, -0.7, 4, 1e-3])
+        parts = (
+            (
+                first,
+                ex.Quotient(first, divisor),
+                ex.Quotient(inner, divisor),
+                inner,
+            )[rng.integers(4)],
+            second,
+        )
+        count = rng.integers(1, 3)
+        weights = rng.choice([1, -1, 0.1, 1 / 3], count).tolist()
+        extra = offset or rng.random() < 0.2
+        return ex.Sum(weights + [1] * extra, [*parts[:count]] + [ex.Number(rng.normal())] * extra)
     indices = rng.permutation(n_inputs)[: rng.integers(1, 4)]
     weights = [floats.nearest(rng.choice([1, -1, 0.5, 0.1, 7, rng.normal()]), "float32") for _ in indices]
     parts = [ex.Input(index) for index in indices]
     return ex.Sum((*weights, 1), (*parts, ex.Number(rng.normal()))) if offset else ex.Sum(weights, parts)
 
 
-def random_tree(rng, inputs, n_splits, linear=False, shared=False):
+def random_tree(rng, inputs, n_splits, linear=False, shared=False, typed=False):
     """With `shared`, some splits lead to a node that has another parent."""
     size = 2 * n_splits + 1
     term, left, right = np.zeros(size, int), np.full(size, -1), np.full(size, -1)
@@ -44,7 +62,7 @@ def random_tree(rng, inputs, n_splits, linear=False, shared=False):
         leaves += [child, child + 1]
         if linear and rng.random() < 0.5:
             term[node], threshold[node] = ~len(sums), random_number(rng, "float64")
-            sums.append(random_sum(rng, len(inputs)))
+            sums.append(random_sum(rng, len(inputs), typed=typed))
         else:
             term[node], threshold[node] = rng.integers(len(inputs)), random_number(rng, inputs.precision)
     if shared:
@@ -57,24 +75,29 @@ def random_tree(rng, inputs, n_splits, linear=False, shared=False):
     )[0]
 
 
-def random_value(rng, inputs, depth):
+def random_value(rng, inputs, depth, typed=False):
     kind = rng.integers(6 if depth else 2)
     if kind < 2:
-        return random_sum(rng, len(inputs)) if rng.random() < 0.3 else ex.Input(rng.integers(len(inputs)))
-    parts = (random_value(rng, inputs, depth - 1), random_value(rng, inputs, depth - 1))
+        is_sum = rng.random() < 0.3
+        return random_sum(rng, len(inputs), typed=typed) if is_sum else ex.Input(rng.integers(len(inputs)))
+    parts = (random_value(rng, inputs, depth - 1, typed), random_value(rng, inputs, depth - 1, typed))
+    if typed and rng.random() < 0.3:
+        return ex.Quotient((ex.Min, ex.Max)[rng.integers(2)](parts), rng.choice([10, -3]))
     weights = (floats.nearest(0.1, "float32"), -1, 1)
     return (ex.Abs(parts[0]), ex.Min(parts), ex.Max(parts), ex.Sum(weights, (*parts, ex.Number(0.1))))[
         kind - 2
     ]
 
 
-def random_condition(rng, inputs, depth=2, arithmetic=True):
+def random_condition(rng, inputs, depth=2, arithmetic=True, typed=False):
     kind = rng.integers(8 if depth else 5)
     if kind >= 5:
-        parts = tuple(random_condition(rng, inputs, depth - 1, arithmetic) for _ in range(rng.integers(1, 4)))
+        parts = tuple(
+            random_condition(rng, inputs, depth - 1, arithmetic, typed) for _ in range(rng.integers(1, 4))
+        )
         return (ex.Not(parts[0]), ex.AllOf(parts), ex.AnyOf(parts))[kind - 5]
     plain = ex.Input(rng.integers(len(inputs)))
-    value = random_value(rng, inputs, rng.integers(2)) if arithmetic else plain
+    value = random_value(rng, inputs, rng.integers(2), typed) if arithmetic else plain
     if kind == 4:
         return ex.IsNan(value)
     other = plain if arithmetic and rng.random() < 0.2 else ex.Number(random_number(rng, inputs.precision))
@@ -93,6 +116,7 @@ def random_policy(
     linear=False,
     shared=False,
     shielded=False,
+    typed=False,
 ):
     rng = np.random.default_rng(seed)
     inputs = Inputs.numbered(n_inputs, precision)
@@ -106,7 +130,7 @@ def random_policy(
     width = sum(map(len, heads)) + len(outputs)
 
     def tree():
-        return random_tree(rng, inputs, n_splits, linear, shared)
+        return random_tree(rng, inputs, n_splits, linear, shared, typed)
 
     def numbers(*shape, precision="float64"):  # half are tenths, whose sums tie or differ only by rounding
         values = np.where(rng.random(shape) < 0.5, rng.integers(-3, 4, shape) / 10, rng.normal(size=shape))
@@ -122,7 +146,10 @@ def random_policy(
     elif outputs:
         t = tree()
         formula = [
-            [random_sum(rng, n_inputs, True) if linear and rng.random() < 0.7 else None for _ in outputs]
+            [
+                random_sum(rng, n_inputs, True, typed) if linear and rng.random() < 0.7 else None
+                for _ in outputs
+            ]
             for _ in range(t.n_leaves)
         ]
         body = ContinuousTree(t, numbers(t.n_leaves, width, precision="float32").clip(-2, 2), formula)
@@ -134,7 +161,7 @@ def random_policy(
 
     guards, clamps = [], []
     for number in range(rng.integers(1, 4) if shielded else 0):
-        rule, when = f"rule {number}", random_condition(rng, inputs, arithmetic=linear)
+        rule, when = f"rule {number}", random_condition(rng, inputs, arithmetic=linear, typed=typed)
         if heads:
             joint = math.prod(map(len, heads))
             guards.append(Guard(rule, when, rng.permutation(joint)[: rng.integers(1, joint)]))
@@ -153,6 +180,7 @@ def policies(kinds=KINDS, **fixed):
         "linear": st.booleans(),
         "shared": st.booleans(),
         "shielded": st.booleans(),
+        "typed": st.booleans(),
     } | {name: st.just(value) for name, value in fixed.items()}
     return st.builds(random_policy, st.integers(0, 2**32), st.sampled_from(kinds), **drawn)
 

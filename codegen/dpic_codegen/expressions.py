@@ -1,6 +1,8 @@
 """Sums and conditions as text that computes exactly what the reference evaluator does."""
 
+import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from dpic.policy import expression as ex
@@ -11,6 +13,7 @@ from dpic_codegen.writer import Writer
 # Parsers limit nesting, and some recurse along a chain of operators. What is larger becomes a function.
 _MOST_NESTED = 20
 _LONGEST_CHAIN = 100
+_FOLDED_IN_TURN = 8
 
 # `x < 0` is stored as `x <= JUST_BELOW_ZERO`. Code must not say so: where a game or a board has set its
 # processor to read subnormal numbers as zero, that would hold for an input of 0.
@@ -42,9 +45,12 @@ def input_as_double(w: Writer, index: int | str) -> str:
     return w.syntax("input", w.real, value=w.at("obs", index))
 
 
-def product(w: Writer, weight: str, part: str, is_input: bool = True) -> str:
-    """Only the product of a weight and a float32 input is exact; any other must not be fused with a sum."""
-    if is_input and w.real == "float":
+def product(w: Writer, weight: str, part: str, is_narrow: bool = True) -> str:
+    """Only a float32 weight times a float32 input is exact; no other product may be fused with a sum.
+
+    `is_narrow` says that the weight is a float32 and the part an input.
+    """
+    if is_narrow and w.real == "float":
         return f"{weight} * {part}"
     return w.syntax("unfused", prefix=w.prefix, product=f"{weight} * {part}")
 
@@ -64,11 +70,22 @@ def _value(w: Writer, expression: ex.Value) -> _Text:
         case ex.Sum(weights, parts):
             terms = [_term(w, weight, part) for weight, part in zip(weights, parts, strict=True)]
             return _chain(w, "double", terms)
+        case ex.Quotient(part, divisor):
+            # A compiler may multiply where that is exact, as for a power of two, and then fuse the product.
+            inner = _value(w, part)
+            text = w.syntax(
+                "unfused", prefix=w.prefix, product=f"{inner.enclosed} / {w.number(abs(divisor))}"
+            )
+            return _chain(w, "double", [("-" if divisor < 0 else "+", _Text(text, inner.nesting + 1))])
         case ex.Abs(part):
             return _call(w, "magnitude", [_value(w, part)])
     assert isinstance(expression, ex.Min | ex.Max)
-    name = "least" if isinstance(expression, ex.Min) else "greatest"
-    texts = [_value(w, part) for part in expression.parts]
+    name, neutral = ("least", math.inf) if isinstance(expression, ex.Min) else ("greatest", -math.inf)
+    texts = []
+    for start in range(0, len(expression.parts), _FOLDED_IN_TURN):
+        # Later groups start from infinity, so none is NaN, and the order in which they meet does not matter.
+        group = [ex.Number(neutral)] * bool(start) + list(expression.parts[start : start + _FOLDED_IN_TURN])
+        texts.append(reduce(lambda *pair: _call(w, name, pair), (_value(w, part) for part in group)))
     while len(texts) > 1:  # in pairs, to keep the nesting shallow
         pairs = (texts[k : k + 2] for k in range(0, len(texts), 2))
         texts = [_call(w, name, pair) if len(pair) == 2 else pair[0] for pair in pairs]
@@ -83,7 +100,8 @@ def _term(w: Writer, weight: float, part: ex.Value) -> tuple[str, _Text]:
     inner = _value(w, part)
     text = inner.enclosed
     if abs(weight) != 1:
-        text = product(w, w.number(abs(weight)), text, isinstance(part, ex.Input))
+        is_narrow = isinstance(part, ex.Input) and floats.representable(weight, "float32")
+        text = product(w, w.number(abs(weight)), text, is_narrow)
     return "-" if weight < 0 else "+", _Text(text, inner.nesting + 1)
 
 
@@ -108,15 +126,14 @@ def _function_of(w: Writer, kind: str, text: str) -> _Text:
 
 def _call(w: Writer, name: str, arguments: Sequence[_Text]) -> _Text:
     """Languages differ in what their own abs, min and max make of NaN, and C's need libm."""
-    passes_nan = w.syntax("isnan", value="a") + f" {w.syntax('or')} "
-    test, otherwise = {
-        "magnitude": (f"a > {w.number(0.0)}", "-a"),
-        "least": (passes_nan + "a < b", "b"),
-        "greatest": (passes_nan + "a > b", "b"),
+    test, then, otherwise = {
+        "magnitude": (f"a > {w.number(0.0)}", "a", "-a"),
+        "least": ("b < a", "b", "a"),
+        "greatest": ("b > a", "b", "a"),
     }[name]
     parameters = [w.parameter("double", letter) for letter in "ab"[: len(arguments)]]
     function = w.function(
-        name, "double", parameters, w.when(test, [w.returning("a")], [w.returning(otherwise)])
+        name, "double", parameters, w.when(test, [w.returning(then)], [w.returning(otherwise)])
     )
     text = f"{function}({', '.join(argument.text for argument in arguments)})"
     return _shallow(w, "double", _Text(text, 1 + max(argument.nesting for argument in arguments)))

@@ -16,6 +16,7 @@ from dpic.policy.actions import Head
 from dpic.policy.bodies import DiscreteTree, Ensemble
 from dpic.policy.floats import FLOAT32_MAX
 from dpic.policy.policy import Policy
+from dpic.policy.printer import Printer
 from dpic.policy.shield import Guard
 from dpic.policy.wording import Wording, branches, decimal, word
 from dpic_codegen.rendering import render
@@ -39,6 +40,7 @@ def generate(policy: Policy, name: str = "policy", own: Path | None = None) -> s
         name=name,
         version=VERSION,
         policy=policy,
+        weights=wording.weights,
         inputs=_wrapped(_input_words(policy.inputs.names)),
         heads=[(word(head.name), _choices(head)) for head in policy.heads],
         outputs=[(word(output.name), _range(output.low, output.high)) for output in policy.outputs],
@@ -126,12 +128,13 @@ def _totals(wording: Wording) -> dict[str, list[str]] | None:
 
 def _rules(wording: Wording) -> Iterator[tuple[str, str, list[str]]]:
     """The shield: each rule's name, condition and demands."""
+    printer = Printer(wording.printer.names)
     for guard in wording.policy.guards:
         demands = [f"forbid {action}" for action in _forbidden(guard, wording)]
-        yield repr(guard.rule), wording.printer.condition(guard.when), demands
+        yield repr(guard.rule), printer.condition(guard.when), demands
     for clamp in wording.policy.clamps:
         demand = f"keep {wording.actions[clamp.output]} {_range(clamp.low, clamp.high)}"
-        yield repr(clamp.rule), wording.printer.condition(clamp.when), [demand]
+        yield repr(clamp.rule), printer.condition(clamp.when), [demand]
 
 
 def _forbidden(guard: Guard, wording: Wording) -> Iterator[str]:

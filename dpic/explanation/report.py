@@ -13,8 +13,8 @@ from dpic.explanation.charts import Comparison, return_axis, size_axis
 from dpic.explanation.importance import overall_importance
 from dpic.explanation.ranges import input_ranges, typical_state
 from dpic.policy import drawing
-from dpic.policy import expression as ex
 from dpic.policy.bodies import DiscreteTree
+from dpic.policy.files import expression_data
 from dpic.policy.policy import Policy
 from dpic.policy.subtrees import shares_and_sizes
 from dpic.policy.wording import Wording
@@ -99,14 +99,7 @@ def _tree_data(wording: Wording, member: int) -> dict[str, Any]:
     return {
         "root": tree.root,
         "splits": tree.splits,
-        "sums": [
-            [
-                (weight, part.index)
-                for weight, part in zip(s.weights, s.parts, strict=True)
-                if isinstance(part, ex.Input)
-            ]
-            for s in tree.sums
-        ],
+        "sums": list(map(expression_data, tree.sums)),
         "tests": [wording.test(tree, split) for split in range(tree.n_splits)],
         "leaves": [", ".join(wording.leaf(member, leaf)) for leaf in range(tree.n_leaves)],
         "costs": [_costs(policy, leaf) for leaf in range(tree.n_leaves)],

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -24,14 +26,17 @@ from dpic.importers.rule_words import (
     split,
     unquoted,
 )
+from dpic.policy import expression as ex
+from dpic.policy import version_1
 from dpic.policy.actions import Head, Inputs, Output, joint_actions
 from dpic.policy.bodies import Body, Ensemble
 from dpic.policy.errors import DpicError
-from dpic.policy.floats import FLOAT32_MAX, PRECISIONS, Precision, narrowed
+from dpic.policy.floats import FLOAT32_MAX, PRECISIONS, Precision, narrowed, nearest
 from dpic.policy.names import Names
 from dpic.policy.parser import Parser
 from dpic.policy.policy import Policy
 from dpic.policy.shield import MAX_JOINT_ACTIONS, Clamp, Guard
+from dpic.policy.syntax import Bindings
 
 _HAS_INPUTS = re.compile(r"(?:^|\r)[^\S\r\n]*inputs\s*:", re.IGNORECASE | re.MULTILINE)
 _RUN = re.compile(r"(.+)\[(\d{1,9})\.\.(\d{1,9})\]")
@@ -59,9 +64,9 @@ def read(text: str, name: str) -> Policy:
         outline = _outline(text)
         inputs = _inputs(outline)
         actions = _actions(outline)
-        parser = Parser(Names(inputs))
-        body = _body(outline, actions, parser)
-        shield = [part for rule in outline.rules for part in _rule(rule, actions, parser)]
+        for_trees, for_shield = _parsers(outline, Names(inputs))
+        body = _body(outline, actions, for_trees)
+        shield = [part for rule in outline.rules for part in _rule(rule, actions, for_shield)]
         return Policy(
             inputs=inputs,
             heads=actions.heads,
@@ -78,7 +83,7 @@ def read(text: str, name: str) -> Policy:
 def _outline(text: str) -> _Outline:
     outline, block = _Outline(), None
     for line in lines_of(text):
-        if line.keyword == "format" and line.text != str(VERSION):
+        if line.keyword == "format" and line.text not in ("1", str(VERSION)):
             raise line.error(f"the format is {line.text[:20]!r}, and this dpic reads {VERSION}; upgrade dpic")
         if line.keyword in (*HEADINGS, "leaf"):
             outline.headings[line.keyword].append(line)
@@ -102,6 +107,36 @@ def _outline(text: str) -> _Outline:
         else:
             raise line.error(f"{line.text[:40]!r} is no heading, and is in no tree; a comment starts with #")
     return outline
+
+
+class _Float32Weights(Parser):
+    """Rounds each factor to float32."""
+
+    def multiply(self, left: Any, right: Any) -> ex.Sum:
+        product = super().multiply(left, right)
+        (factor,) = product.weights
+        weight = nearest(factor, "float32")
+        if math.isinf(weight) or (factor and not weight):
+            raise DpicError(f"the factor {factor:g} is outside the range of float32")
+        return ex.Sum((weight,), product.parts)
+
+
+class _Version1(_Float32Weights):
+    """Text headed `format: 1`, in which to divide is to multiply by the reciprocal."""
+
+    def divide(self, left: Any, right: Any) -> ex.Sum:
+        return self.multiply(ex.Number(1 / super().divide(left, right).divisor), left)
+
+    def condition(self, text: str, bindings: Bindings | None = None) -> ex.Condition:
+        return version_1.migrated(super().condition(text, bindings))
+
+
+def _parsers(outline: _Outline, names: Names) -> tuple[Parser, Parser]:
+    """One for the trees, and one for the shield."""
+    if (version := outline.only("format")) and version.text == "1":
+        return _Version1(names), _Version1(names)
+    rounds = _precision(outline.only("weights"), "float64") == "float32"
+    return _Float32Weights(names) if rounds else Parser(names), Parser(names)
 
 
 def _precision(line: Line | None, default: Precision) -> Precision:

@@ -205,9 +205,9 @@ class _Nodes:
     def _term(self, value: ex.Value) -> int:
         if isinstance(value, ex.Input):
             return value.index
-        if not isinstance(value, ex.Sum) or not all(isinstance(part, ex.Input) for part in value.parts):
+        if not ex.is_linear(value):
             raise DpicError("an 'if' compares a number with an input, or with a sum such as 2 * a - b")
-        self.sums.append(value)
+        self.sums.append(value if isinstance(value, ex.Sum) else ex.Sum((1,), (value,)))
         return -len(self.sums)
 
 

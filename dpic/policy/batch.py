@@ -36,11 +36,15 @@ def value_of(value: ex.Value, rows: Rows, decisions: NDArray[Any] | None = None)
             return np.asarray(chosen if table is None else np.take(table, chosen), dtype=np.float64)
         case ex.Abs(part):
             return np.abs(value_of(part, rows, decisions))
+        case ex.Quotient(part, divisor):
+            with np.errstate(all="ignore"):
+                return value_of(part, rows, decisions) / divisor
     parts = (value_of(part, rows, decisions) for part in value.parts)
     with np.errstate(all="ignore"):
         if isinstance(value, ex.Sum):
             return reduce(np.add, map(np.multiply, value.weights, parts))
-        return reduce(np.minimum if isinstance(value, ex.Min) else np.maximum, parts)
+        beats = np.less if isinstance(value, ex.Min) else np.greater
+        return reduce(lambda best, part: np.where(beats(part, best), part, best), parts)
 
 
 def holds(condition: ex.Condition, rows: Rows, decisions: NDArray[Any] | None = None) -> NDArray[np.bool_]:
@@ -69,6 +73,8 @@ def leaves(tree: Tree, rows: Rows) -> NDArray[np.int64]:
 def _worth_compiling(trees: Sequence[Tree], rows: Rows) -> bool:
     """True once numpy's walks, this one included, would have taken as long as numba takes to start."""
     global _numpy_seconds
+    if not all(tree.is_flat for tree in trees):
+        return False
     if _numpy_seconds < _NUMBA_START_SECONDS:
         _numpy_seconds += sum(3e-6 * tree.n_splits + 3e-8 * len(rows) for tree in trees)
     return _numpy_seconds >= _NUMBA_START_SECONDS

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dpic.policy.errors import DpicError
-from dpic.policy.expression import Input, Number, Sum
+from dpic.policy.expression import Sum, is_linear
 from dpic.policy.floats import PRECISIONS, Precision, representable
 from dpic.policy.tree import Tree, freeze
 
@@ -48,7 +47,7 @@ class DiscreteTree:
 class ContinuousTree:
     """An output is `constant[leaf, output]`, a float32, unless `formula[leaf][output]` is a sum.
 
-    A sum holds inputs and numbers. Its value is clipped to the output's bounds, then rounded to float32.
+    A sum is linear in the inputs. Its value is clipped to the output's bounds, then rounded to float32.
     Where it is NaN, the constant stands. An empty `formula` means constants throughout.
     """
 
@@ -65,16 +64,12 @@ class ContinuousTree:
             raise DpicError("a leaf's constant is not a float32 value")
         if len(formula) != leaves or any(len(row) != outputs for row in formula):
             raise DpicError("the leaves' formulas and constants differ in shape")
-        if not all(isinstance(s, Sum) and all(map(_is_plain, s.parts)) for s in self.sums):
-            raise DpicError("a leaf's formula may hold only inputs and finite numbers")
+        if not all(isinstance(s, Sum) and is_linear(s) for s in self.sums):
+            raise DpicError("a leaf's formula must be linear in the inputs")
 
     @property
     def sums(self) -> list[Sum]:
         return [formula for row in self.formula for formula in row if formula is not None]
-
-
-def _is_plain(part: object) -> bool:
-    return isinstance(part, Input) or (isinstance(part, Number) and math.isfinite(part.value))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """Numbers and conditions over a policy's inputs and action: what splits, rules and shields are made of.
 
-Everything is computed in double. An ordering or `==` with NaN is false, and `Abs`, `Min` and `Max` pass
-NaN on. Expressions are hashable values, so identical terms are equal.
+Everything is computed as Python computes it: in double, and one operation at a time. An ordering or `==`
+with NaN is false. Expressions are hashable values, so identical terms are equal.
 """
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dpic.policy.errors import DpicError
-from dpic.policy.floats import representable
 
 
 @dataclass(frozen=True)
@@ -46,8 +45,8 @@ class Action:
 class Sum:
     """`weights[0] * parts[0] + weights[1] * parts[1] + ...`, from left to right.
 
-    Weights are float32, so a product with a float32 input is exact, and fusing it changes nothing.
-    Every other product is rounded before it is added.
+    Each product is rounded before it is added. Learnt weights are float32, so that their products with
+    float32 inputs are exact, and a compiler may fuse them with the addition.
     """
 
     weights: tuple[float, ...]
@@ -58,8 +57,21 @@ class Sum:
         object.__setattr__(self, "parts", tuple(self.parts))
         if not self.parts or len(self.weights) != len(self.parts):
             raise DpicError("a sum needs one weight for each of its parts, and at least one part")
-        if not all(map(math.isfinite, self.weights)) or not representable(self.weights, "float32"):
-            raise DpicError("a sum's weights must be finite float32 values")
+        if not all(map(math.isfinite, self.weights)):
+            raise DpicError("a factor must be finite")
+
+
+@dataclass(frozen=True)
+class Quotient:
+    """`part / divisor`, which is not the same as a product with `1 / divisor`."""
+
+    part: Value
+    divisor: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "divisor", float(self.divisor))
+        if not 0 < abs(self.divisor) < math.inf:
+            raise DpicError("a divisor must be finite, and not zero")
 
 
 @dataclass(frozen=True)
@@ -69,11 +81,15 @@ class Abs:
 
 @dataclass(frozen=True)
 class Min:
+    """As Python's `min`: NaN if the first part is, while any other part that is NaN is passed over."""
+
     parts: tuple[Value, ...]
 
 
 @dataclass(frozen=True)
 class Max:
+    """As Python's `max`: see `Min`."""
+
     parts: tuple[Value, ...]
 
 
@@ -106,7 +122,7 @@ class AnyOf:
     parts: tuple[Condition, ...]
 
 
-Value = Number | Input | Action | Sum | Abs | Min | Max
+Value = Number | Input | Action | Sum | Quotient | Abs | Min | Max
 Condition = Compare | IsNan | Not | AllOf | AnyOf
 Expression = Value | Condition
 
@@ -123,7 +139,7 @@ def children(expression: Expression) -> tuple[Expression, ...]:
             return ()
         case Compare(_, left, right):
             return left, right
-        case Abs() | IsNan() | Not():
+        case Quotient() | Abs() | IsNan() | Not():
             return (expression.part,)
     return expression.parts
 
@@ -134,6 +150,19 @@ def walk(expression: Expression) -> Iterator[Expression]:
     while pending:
         yield (node := pending.pop())
         pending.extend(children(node))
+
+
+def is_linear(value: Value) -> bool:
+    """Whether a value is made of inputs and finite numbers by sums and quotients alone."""
+    return all(
+        math.isfinite(node.value) if isinstance(node, Number) else isinstance(node, Input | Sum | Quotient)
+        for node in walk(value)
+    )
+
+
+def is_flat(total: Sum) -> bool:
+    """Whether a sum is a weight for each of some inputs and nothing else, as a learnt split's is."""
+    return all(isinstance(part, Input) for part in total.parts)
 
 
 def value_of(value: Value, obs: Sequence[float], decision: Sequence[float] = ()) -> float:
@@ -150,11 +179,11 @@ def value_of(value: Value, obs: Sequence[float], decision: Sequence[float] = ())
             return total
         case Action(index, table):
             return decision[index] if table is None else table[int(decision[index])]
+        case Quotient(part, divisor):
+            return value_of(part, obs, decision) / divisor
         case Abs(part):
             return abs(value_of(part, obs, decision))
     numbers = [value_of(part, obs, decision) for part in value.parts]
-    if any(map(math.isnan, numbers)):
-        return math.nan
     return min(numbers) if isinstance(value, Min) else max(numbers)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dpic.policy import expression as ex
-from dpic.policy import storage
+from dpic.policy import storage, version_1
 from dpic.policy.actions import Head, Inputs, Output
 from dpic.policy.bodies import Body, ContinuousTree, DiscreteTree, Ensemble, Member
 from dpic.policy.errors import DpicError
@@ -23,7 +23,7 @@ from dpic.policy.shield import Clamp, Guard
 from dpic.policy.tree import Tree
 
 FORMAT = "dpic-policy"
-VERSION = 1
+VERSION = 2
 MAX_NESTING = 200
 
 
@@ -68,19 +68,20 @@ def from_data(data: dict[str, Any], path: storage.PathLike, file_size: int) -> P
         )
     try:
         _check_extent(data, file_size)
-        if data["version"] != VERSION:
+        if data["version"] not in (1, VERSION):
             raise DpicError(f"its format version is {data['version']!r:.40}")
+
+        def when(part: dict[str, Any]) -> dict[str, Any]:
+            condition = _read_condition(part["when"])
+            return {**part, "when": version_1.migrated(condition) if version == 1 else condition}
+
         return Policy(
             inputs=Inputs(**data["inputs"]),
             heads=tuple(Head(**head) for head in data["heads"]),
             outputs=tuple(Output(**output) for output in data["outputs"]),
             body=_read_body(data["body"]),
-            guards=tuple(
-                Guard(**{**guard, "when": _read_condition(guard["when"])}) for guard in data["guards"]
-            ),
-            clamps=tuple(
-                Clamp(**{**clamp, "when": _read_condition(clamp["when"])}) for clamp in data["clamps"]
-            ),
+            guards=tuple(Guard(**when(guard)) for guard in data["guards"]),
+            clamps=tuple(Clamp(**when(clamp)) for clamp in data["clamps"]),
             provenance=data["provenance"],
         )
     except KeyError as error:
@@ -124,8 +125,8 @@ def _function_data(policy: Policy) -> dict[str, Any]:
         "inputs": {"names": policy.inputs.names, "precision": policy.inputs.precision},
         "heads": [{"name": h.name, "values": h.values, "labels": h.labels} for h in policy.heads],
         "outputs": [vars(output) for output in policy.outputs],
-        "guards": [{**vars(guard), "when": _expression_data(guard.when)} for guard in policy.guards],
-        "clamps": [{**vars(clamp), "when": _expression_data(clamp.when)} for clamp in policy.clamps],
+        "guards": [{**vars(guard), "when": expression_data(guard.when)} for guard in policy.guards],
+        "clamps": [{**vars(clamp), "when": expression_data(clamp.when)} for clamp in policy.clamps],
         "body": _body_data(policy.body),
     }
 
@@ -135,7 +136,7 @@ def _body_data(body: Body) -> dict[str, Any]:
         leaves = {"action": body.action, "cost": body.cost, "score": body.score}
         return {"kind": "discrete", "tree": _tree_data(body.tree), **leaves}
     if isinstance(body, ContinuousTree):
-        formula = [[None if f is None else _expression_data(f) for f in row] for row in body.formula]
+        formula = [[None if f is None else expression_data(f) for f in row] for row in body.formula]
         return {
             "kind": "continuous",
             "tree": _tree_data(body.tree),
@@ -170,7 +171,7 @@ def _tree_data(tree: Tree) -> dict[str, Any]:
     arrays = {
         name: getattr(tree, name) for name in ("term", "threshold", "nan_left", "left", "right", "share")
     }
-    return {**arrays, "sums": [_expression_data(term) for term in tree.sums]}
+    return {**arrays, "sums": [expression_data(term) for term in tree.sums]}
 
 
 def _read_tree(data: dict[str, Any]) -> Tree:
@@ -193,12 +194,14 @@ def _rows(flat: NDArray[Any], tree: Tree) -> NDArray[Any]:
     return flat.reshape(tree.n_leaves, -1)
 
 
-_TAGS = {ex.Abs: "abs", ex.Min: "min", ex.Max: "max", ex.IsNan: "isnan", ex.Not: "not"}
+# Version 1 had "min" and "max", with another meaning at NaN. No two functions may share a digest.
+_TAGS = {ex.Abs: "abs", ex.Min: "least", ex.Max: "greatest", ex.IsNan: "isnan", ex.Not: "not"}
 _TAGS |= {ex.AllOf: "all", ex.AnyOf: "any"}
 
 
-def _expression_data(expression: ex.Expression) -> list[Any]:
-    parts = [_expression_data(child) for child in ex.children(expression)]
+def expression_data(expression: ex.Expression) -> list[Any]:
+    """An expression as nested lists, each of which starts with the name of its operator."""
+    parts = [expression_data(child) for child in ex.children(expression)]
     match expression:
         case ex.Number(value):
             return ["number", _number(value)]
@@ -206,6 +209,8 @@ def _expression_data(expression: ex.Expression) -> list[Any]:
             return ["input", index]
         case ex.Sum(weights):
             return ["sum", weights, *parts]
+        case ex.Quotient(_, divisor):
+            return ["quotient", divisor, *parts]
         case ex.Compare(operator):
             return [operator, *parts]
     return [_TAGS[type(expression)], *parts]
@@ -226,8 +231,10 @@ def _read_value(data: Any) -> ex.Value:
             return ex.Input(index)
         case ["abs", part]:
             return ex.Abs(_read_value(part))
-        case ["min" | "max" as tag, *parts] if parts:
-            return (ex.Min if tag == "min" else ex.Max)(tuple(map(_read_value, parts)))
+        case ["quotient", divisor, part]:
+            return ex.Quotient(_read_value(part), divisor)
+        case ["min" | "least" | "max" | "greatest" as tag, *parts] if parts:
+            return (ex.Min if tag in ("min", "least") else ex.Max)(tuple(map(_read_value, parts)))
     return _read_sum(data)
 
 

@@ -109,15 +109,12 @@ class Parser(Reader):
         factor, part = (left, right) if isinstance(left, ex.Number) else (right, left)
         if not isinstance(factor, ex.Number):
             raise DpicError("rules are linear, so one factor must be a constant")
-        weight = nearest(factor.value, "float32")
-        if math.isinf(weight) or (factor.value and not weight):
-            raise DpicError(f"the factor {factor.value:g} is outside the range of float32")
-        return ex.Sum((weight,), (part,))
+        return ex.Sum((factor.value,), (part,))
 
     def divide(self, left: Any, right: Any) -> Any:
         if not isinstance(right, ex.Number) or not right.value:
             raise DpicError("rules are linear, so a divisor must be a constant other than zero")
-        return self.multiply(ex.Number(1 / right.value), left)
+        return ex.Quotient(left, right.value)
 
     def read_Compare(self, node: ast.Compare) -> Meaning:
         first = node.left

@@ -10,7 +10,7 @@ import re
 from keyword import iskeyword
 
 from dpic.policy import expression as ex
-from dpic.policy.floats import nearest, shortest
+from dpic.policy.floats import Precision, nearest, shortest
 from dpic.policy.names import Names, is_numeric
 
 _LONGEST_PLAIN_SUM = 250  # Python's own parser recurses on the length of `a + b + ...`
@@ -19,8 +19,9 @@ _MIRRORED = {"<": ">", "<=": ">="}
 
 
 class Printer:
-    def __init__(self, names: Names) -> None:
-        self.names = names
+    def __init__(self, names: Names, weights: Precision = "float64") -> None:
+        """Factors are written for a reader that rounds them to `weights`."""
+        self.names, self._weights = names, weights
         self._spellings: dict[ex.Input | ex.Action, str] = {}
 
     def condition(self, condition: ex.Condition) -> str:
@@ -74,6 +75,8 @@ class Printer:
                 return f"abs({self.value(part)})"
             case ex.Sum():
                 return self._sum(value)
+            case ex.Quotient(part, divisor):
+                return f"{self._operand(part)} / {self._number(repr(divisor))}"
         parts = ", ".join(map(self.value, value.parts))
         return ("min" if isinstance(value, ex.Min) else "max") + (
             f"({parts})" if len(value.parts) > 1 else f"([{parts}])"
@@ -107,7 +110,12 @@ class Printer:
     def _product(self, weight: float, part: ex.Value, alone: bool) -> str:
         if isinstance(part, ex.Number):
             return self._number(repr(weight * part.value))
-        text = f"({self.value(part)})" if isinstance(part, ex.Sum) else self.value(part)
+        if weight == 1 and isinstance(part, ex.Quotient):
+            return self.value(part)
+        text = self._operand(part)
         if abs(weight) == 1 and not isinstance(part, ex.Sum) and not (alone and weight == 1):
             return text if weight == 1 else f"-{text}"
-        return f"{self._number(shortest(weight, 'float32'))} * {text}"
+        return f"{self._number(shortest(weight, self._weights))} * {text}"
+
+    def _operand(self, value: ex.Value) -> str:
+        return f"({self.value(value)})" if isinstance(value, ex.Sum | ex.Quotient) else self.value(value)

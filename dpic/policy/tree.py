@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from dpic.policy.errors import DpicError
-from dpic.policy.expression import Input, Sum, value_of
+from dpic.policy.expression import Input, Sum, is_flat, is_linear, value_of
 
 
 def freeze(owner: object, name: str, dtype: DTypeLike, dimensions: int) -> None:
@@ -27,7 +27,7 @@ def freeze(owner: object, name: str, dtype: DTypeLike, dimensions: int) -> None:
 class Tree:
     """Split `s` goes to `left[s]` where its term is `<= threshold[s]`, or is NaN and `nan_left[s]`.
 
-    - `term[s]` is an input's index, or `~k` for `sums[k]`, a weighted sum of inputs.
+    - `term[s]` is an input's index, or `~k` for `sums[k]`, which is linear in the inputs.
     - A child is a later split's index, or `~leaf`. Splits may share children.
     - A threshold on an input is a value of the inputs' precision, on a sum any double. It may be infinite.
     - `share[leaf]` is the leaf's share of the samples.
@@ -59,8 +59,8 @@ class Tree:
             raise DpicError("a threshold is NaN")
         if self.term.min(initial=0) < -len(self.sums):
             raise DpicError("a split names a sum that does not exist")
-        if not all(isinstance(s, Sum) and all(isinstance(p, Input) for p in s.parts) for s in self.sums):
-            raise DpicError("a split's sum may hold only inputs")
+        if not all(isinstance(s, Sum) and is_linear(s) for s in self.sums):
+            raise DpicError("a split's sum must be linear in the inputs")
         if not (np.isfinite(self.share) & (self.share >= 0)).all():
             raise DpicError("a leaf's share is negative or not finite")
 
@@ -85,6 +85,11 @@ class Tree:
     @property
     def root(self) -> int:
         return 0 if self.n_splits else ~0
+
+    @cached_property
+    def is_flat(self) -> bool:
+        """Whether each sum is only a weight for each of some inputs."""
+        return all(map(is_flat, self.sums))
 
     @cached_property
     def splits(self) -> list[tuple[int, float, bool, int, int]]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from dpic.policy import expression as ex
 from dpic.policy.actions import Head, Output
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
-from dpic.policy.floats import Precision, shortest
+from dpic.policy.floats import Precision, representable, shortest
 from dpic.policy.names import Names
 from dpic.policy.printer import Printer
 from dpic.policy.shield import Clamp, Guard
@@ -46,10 +46,23 @@ def branches(tree: Tree, split: int) -> tuple[int, int]:
     return (right, left) if nan_left else (left, right)
 
 
+def _weights_precision(policy: Policy) -> Precision:
+    """It is float32 if the factors in the trees are all float32 values, and shorter when written as such."""
+    sums = [total for tree in policy.trees for total in tree.sums]
+    sums += policy.body.sums if isinstance(policy.body, ContinuousTree) else []
+    nodes = (node for total in sums for node in ex.walk(total))
+    weights = [weight for node in nodes if isinstance(node, ex.Sum) for weight in node.weights]
+    is_shorter = representable(weights, "float32") and any(shortest(w, "float32") != repr(w) for w in weights)
+    return "float32" if is_shorter else "float64"
+
+
 class Wording:
+    """`printer` is for the trees, whose factors it writes in the precision `weights`."""
+
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-        self.printer = Printer(Names(policy.inputs))
+        self.weights = _weights_precision(policy)
+        self.printer = Printer(Names(policy.inputs), self.weights)
         self.actions = [word(name) for name in policy.action_names]
         self.shield: tuple[Guard | Clamp, ...] = (*policy.guards, *policy.clamps)
         self.scores = [word(name) for name in score_names(policy.heads, policy.outputs)]

@@ -7,7 +7,7 @@ import numpy as np
 
 from dpic.policy import evaluate
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
-from dpic.policy.expression import Input, Sum, holds, value_of
+from dpic.policy.expression import Input, Number, Sum, holds, value_of
 from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree
 from dpic.rollout.episodes import Act
@@ -18,6 +18,10 @@ Terms = list[tuple[float, int]]
 
 def actor(policy: Policy) -> Act:
     """A function that gives exactly what `policy.act` gives, and checks nothing."""
+    formulas = policy.body.sums if isinstance(policy.body, ContinuousTree) else []
+    is_nested = any(not isinstance(part, Input | Number) for total in formulas for part in total.parts)
+    if is_nested or not policy.trees[0].is_flat:
+        return policy.act
     if isinstance(policy.body, DiscreteTree):
         return _discrete(policy, policy.body)
     if isinstance(policy.body, ContinuousTree) and not policy.clamps:

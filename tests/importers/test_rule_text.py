@@ -86,7 +86,24 @@ def test_the_sample_of_format_1_opens_and_is_what_is_written():
     assert policy.act([20, 9, 9, 9]) == (0, "on")
     assert policy.act([math.nan] * 4) == (-1, "off")
     written = [line for line in generate(policy).splitlines() if not line.startswith("#")]
-    assert written == SAMPLE.splitlines()
+    assert written == SAMPLE.replace("format: 1", "format: 2").splitlines()
+
+
+@pytest.mark.parametrize(
+    ("heading", "condition", "speed", "action"),
+    [
+        ("", "speed / 10 <= 3", 30, 1),
+        ("", "(speed - 10) / 10 <= 2", 30, 1),
+        ("", "0.1 * speed <= 1", 10, 1),
+        ("weights: float32", "speed / 10 <= 3", 30, 1),
+        ("weights: float32", "0.1 * speed <= 1", 10, 0),
+        ("format: 1", "speed / 10 <= 3", 30, 0),
+    ],
+)
+def test_factors_are_doubles_unless_the_text_says_otherwise(heading, condition, speed, action):
+    policy = read(f"{heading}\ninputs: speed\naction: no, yes\nif {condition}: yes\nelse: no", "text")
+    assert policy.act([speed]) == action
+    assert read(generate(policy), "text") == policy
 
 
 @settings(max_examples=100)
@@ -199,12 +216,12 @@ def test_a_new_leaf_needs_no_statistics():
     ("text", "message"),
     [
         ("My controller\n" + HEADER + "no", "line 1: 'My controller' is no heading"),
-        ("format: 2\n" + HEADER + "no", "line 1: the format is '2'"),
+        ("format: 3\n" + HEADER + "no", "line 1: the format is '3'"),
         (HEADER, "there is no tree"),
         (HEADER + "if c < 1: no\nelse: yes", "line 3: .*no input.* 'c'"),
         (HEADER + "if a < 0,5: no\nelse: yes", "line 3: this must be one expression"),
         (HEADER + "if a < b: no\nelse: yes", "line 3: .*write a - b < 0"),
-        (HEADER + "if a + 1 < 2: no\nelse: yes", "line 3: .*with a sum such as"),
+        (HEADER + "if min(a, b) < 2: no\nelse: yes", "line 3: .*with a sum such as"),
         (HEADER + "if a < 1: no\nelse: yess", "line 4: .*did you mean 'yes'"),
         (HEADER + "if a < 1: no", "line 3: this needs an 'else'"),
         (HEADER + "if a < 1:\n  if b < 1:\n    no\nelse:\n  yes", "line 4: this needs an 'else'"),

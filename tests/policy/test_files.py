@@ -48,10 +48,15 @@ def test_files_of_every_released_format_version_open_whole(name, suffix):
     assert policy.provenance["environment"] == "none"
 
 
+@pytest.mark.parametrize("name", ["v1-extremes", "v2-extremes"])
+def test_rule_text_of_every_released_format_version_is_the_policy_that_it_was_written_from(name):
+    assert dpic.load(SAMPLES / f"{name}.txt") == dpic.load(SAMPLES / f"{name}.json")
+
+
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda data: data.update(version=2), "format version is 2"),
+        (lambda data: data.update(version=3), "format version is 3"),
         (lambda data: data.pop("guards"), "'guards' is missing"),
         (lambda data: data["body"]["tree"]["left"].__setitem__(1, 0), "cycle"),
         (lambda data: data["body"]["tree"]["left"].__setitem__(1, 99), "out of range"),

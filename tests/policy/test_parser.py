@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from dpic.policy import batch
@@ -33,7 +33,8 @@ OBS, DECISION = [1.0, 5.0, math.nan, 4.0, 7.0, -2.0], (0, 1)
         ("-(radar[1] - speed) / 2 == -0.5", True),
         ("radar[2] < 1 or radar[2] >= 1 or radar[2] == radar[2]", False),
         ("radar[2] != 1", True),
-        ("isnan(min(radar)) and isnan(abs(radar[2])) and max(radar[:2]) == 5", True),
+        ("min(radar) == 1 and isnan(min(radar[2], 1)) and isnan(abs(radar[2])) and max(radar) == 5", True),
+        ("7.5 * speed / 10 <= 3 and 0.1 * (speed - 1) > 0.3", True),
         ("isfinite(speed) and not isfinite(radar[2]) and speed < inf", True),
         ("any(radar[i] > 4 for i in SIDE)", False),
         ("all(r > 0 or isnan(r) for r in radar)", True),
@@ -83,7 +84,7 @@ def test_sums_keep_their_order():
         ("speed < '2.0'", "not the text '2.0'"),
         ("speed * speed > 1", "linear"),
         ("1 / speed > 1", "linear"),
-        ("1e39 * speed > 1", "range of float32"),
+        ("inf * speed > 1", "must be finite"),
         ("speed", "a condition is needed"),
         ("speed > 1 && speed < 2", "at '& speed < 2'.*and, or"),
         ("(speed > 1) & (speed < 2)", "'and' and 'or'"),
@@ -179,3 +180,27 @@ def test_printing_keeps_the_function(seed, precision, numbers):
     rows = narrowed(rng.choice(marks + SPECIAL + ROUND, (300, 3)), precision)
     assert (batch.holds(again, rows) == batch.holds(condition, rows)).all()
     assert again == condition or (precision, numbers) == ("float32", "float64")
+
+
+def _extend(texts):
+    constants = st.sampled_from(["0.1", "3", "10", "-0.7", "1e300", "(1 / 3)"])
+    return st.one_of(
+        st.builds("({} {} {})".format, texts, st.sampled_from("+-"), texts | constants),
+        st.builds("{} {} {}".format, texts, st.sampled_from("+-"), texts | constants),
+        st.builds("{} {} {}".format, texts, st.sampled_from("*/"), constants),
+        st.builds("{} * {}".format, constants, texts),
+        st.builds("{}({})".format, st.sampled_from(["abs", "-"]), texts),
+        st.builds("{}({}, {})".format, st.sampled_from(["min", "max"]), texts, texts | constants),
+    )
+
+
+@settings(max_examples=300)
+@given(
+    st.recursive(st.sampled_from("abc"), _extend, max_leaves=5),
+    st.lists(st.sampled_from([30.0, 3.0, *ROUND, *SPECIAL]), min_size=3, max_size=3),
+)
+def test_a_value_is_what_python_computes(text, obs):
+    value = Parser(Names(Inputs(tuple("abc"), "float64"))).value(text)
+    expected = eval(text, dict(zip("abc", obs, strict=True)))
+    np.testing.assert_equal(ex.value_of(value, obs) + 0.0, expected + 0.0)
+    np.testing.assert_equal(batch.value_of(value, np.array([obs]))[0] + 0.0, expected + 0.0)

@@ -99,8 +99,18 @@ def test_a_rule_that_restates_a_linear_split_is_proved(engine):
     policy = steering(("a + 1.6 * b + 7 * c > 0", "right", "left"))
     assert judged(policy, "a + 1.6 * b + 7 * c > 0", "steer == right", engine=engine).verdict == "proved"
     assert judged(policy, "a + 1.6 * b + 7 * c > 0.1", "steer == right", engine=engine).verdict == "proved"
-    assert judged(policy, "min(a, b) >= 0 and c > 0", "steer == right", engine=engine).verdict == "proved"
+    when = "min(a, b) >= 0 and c > 0"
+    assert judged(policy, when, "steer == right", "not isnan(b)", engine=engine).verdict == "proved"
+    assert math.isnan(judged(policy, when, "steer == right", engine=engine).counterexample.input[1])
     assert judged(policy, "a + 1.6 * b + 7 * c >= 0", "steer == right", engine=engine).verdict == "violated"
+
+
+def test_a_quotient_is_not_a_product_with_the_reciprocal(engine):
+    policy = steering(("a <= 29.999998", "ahead", "left"))
+    assert judged(policy, "a / 10 <= 3", "steer == ahead", engine=engine).counterexample.input[0] == 30
+    assert judged(policy, "a / 10 < 3", "steer == ahead", engine=engine).verdict == "proved"
+    both = judged(policy, "a / 10 + b <= 3", "steer == ahead", "0 <= b <= 1", engine=engine)
+    assert both.counterexample.input[0] == 30
 
 
 def test_an_output_is_rounded_to_float32_before_the_rule_sees_it(engine):

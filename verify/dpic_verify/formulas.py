@@ -179,10 +179,10 @@ def _compared(name: str, limit: float, sign: int, precision: Precision) -> tuple
 def _unfolded(atom: Atom) -> ex.Condition | None:
     """The same condition with an outer `abs`, `min` or `max` turned into logic, if it has one."""
     match atom:
-        case ex.IsNan(ex.Abs(part)):
+        case ex.IsNan(ex.Abs(part) | ex.Quotient(part)):
             return ex.IsNan(part)
         case ex.IsNan(ex.Min(parts) | ex.Max(parts)):
-            return ex.AnyOf(tuple(map(ex.IsNan, parts)))
+            return ex.IsNan(parts[0])
         case ex.Compare("<" | "<=" as name, left, right):
             return _unfolded_order(name, left, right)
     return None
@@ -191,9 +191,9 @@ def _unfolded(atom: Atom) -> ex.Condition | None:
 def _unfolded_order(name: Any, left: ex.Value, right: ex.Value) -> ex.Condition | None:
     match left, right:
         # An `abs` doubles its part, so only the innermost is unfolded.
-        case ex.Abs(ex.Input() | ex.Action() | ex.Sum() as part), ex.Number(limit):
+        case ex.Abs(ex.Input() | ex.Action() | ex.Sum() | ex.Quotient() as part), ex.Number(limit):
             return ex.AllOf((ex.Compare(name, ex.Number(-limit), part), ex.Compare(name, part, right)))
-        case ex.Number(limit), ex.Abs(ex.Input() | ex.Action() | ex.Sum() as part):
+        case ex.Number(limit), ex.Abs(ex.Input() | ex.Action() | ex.Sum() | ex.Quotient() as part):
             return ex.AnyOf((ex.Compare(name, left, part), ex.Compare(name, part, ex.Number(-limit))))
     if len(list(ex.walk(ex.Compare(name, left, right)))) > _LARGEST_TO_SPREAD:
         return None
@@ -208,7 +208,8 @@ def _unfolded_order(name: Any, left: ex.Value, right: ex.Value) -> ex.Condition 
             if kind is easiest:
                 return ex.AllOf((ex.Not(ex.IsNan(side)), ex.AnyOf(each)))
             if not isinstance(side, ex.Sum):  # a sum can be NaN at a part that is not the extreme one
-                return ex.AllOf(each)
+                later = (ex.AnyOf(pair) for pair in zip(map(ex.IsNan, parts[1:]), each[1:], strict=True))
+                return ex.AllOf((each[0], *later))
     return None
 
 
@@ -216,6 +217,9 @@ def _spread(value: ex.Value) -> tuple[type, tuple[ex.Value, ...]] | None:
     """`Min` or `Max`, and the values that this one is the least or the greatest of, unless it is NaN."""
     if isinstance(value, ex.Min | ex.Max):
         return type(value), value.parts
+    if isinstance(value, ex.Quotient) and isinstance(value.part, ex.Min | ex.Max):
+        quotients = tuple(ex.Quotient(part, value.divisor) for part in value.part.parts)
+        return ex.Min if isinstance(value.part, ex.Min) == (value.divisor > 0) else ex.Max, quotients
     if isinstance(value, ex.Sum):
         extremes = [(at, part) for at, part in enumerate(value.parts) if isinstance(part, ex.Min | ex.Max)]
         if len(extremes) == 1 and value.weights[extremes[0][0]]:

@@ -52,13 +52,23 @@ def _bounds(value: ex.Value, lookup: Lookup) -> Bounds:
             return lookup(value)[:3]
         case ex.Sum(weights, parts):
             return reduce(_added, map(_scaled, weights, (_bounds(part, lookup) for part in parts)))
+        case ex.Quotient(part, divisor):
+            low, high, nan = _bounds(part, lookup)
+            return (
+                (low / divisor, high / divisor, nan) if divisor > 0 else (high / divisor, low / divisor, nan)
+            )
         case ex.Abs(part):
             low, high, nan = _bounds(part, lookup)
             return np.maximum(np.maximum(low, -high), 0.0), np.maximum(-low, high), nan
-    lows, highs, nans = zip(*(_bounds(part, lookup) for part in value.parts), strict=True)
-    extreme = np.minimum if isinstance(value, ex.Min) else np.maximum
-    numbers = reduce(np.logical_and, map(np.less_equal, lows, highs))
-    return _only_if(numbers, reduce(extreme, lows), reduce(extreme, highs), reduce(np.logical_or, nans))
+    sign = 1 if isinstance(value, ex.Min) else -1  # the greatest is minus the least of the negatives
+    return _scaled(sign, reduce(_least, (_scaled(sign, _bounds(part, lookup)) for part in value.parts)))
+
+
+def _least(first: Bounds, second: Bounds) -> Bounds:
+    """Where the second is NaN, the first stands."""
+    (low, high, nan), (other_low, other_high, other_nan) = first, second
+    top = np.where(other_nan, high, np.minimum(high, other_high))
+    return _only_if(low <= high, np.minimum(low, other_low), top, nan)
 
 
 def _scaled(weight: float, bounds: Bounds) -> Bounds:

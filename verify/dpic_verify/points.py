@@ -102,6 +102,8 @@ def _add_linear(plane: np.ndarray, value: ex.Value, factor: float) -> bool:
             plane[-1] += factor * number
         case AtLeaf(constant=constant, formula=formula):
             return _add_linear(plane, formula or ex.Number(constant), factor)
+        case ex.Quotient(part, divisor):
+            return _add_linear(plane, part, factor / divisor)
         case ex.Sum(weights, parts):
             return all(
                 _add_linear(plane, part, factor * weight) for weight, part in zip(weights, parts, strict=True)

@@ -57,6 +57,8 @@ def substituted(value: ex.Value, substitute: Callable[[ex.Action], ex.Value]) ->
             return substitute(value)
         case ex.Sum(weights, parts):
             return ex.Sum(weights, tuple(substituted(part, substitute) for part in parts))
+        case ex.Quotient(part, divisor):
+            return ex.Quotient(substituted(part, substitute), divisor)
         case ex.Abs(part):
             return ex.Abs(substituted(part, substitute))
         case ex.Min(parts) | ex.Max(parts):

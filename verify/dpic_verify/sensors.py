@@ -19,7 +19,8 @@ def _at_nan(formula: Formula) -> tuple[set[int], set[int]]:
     if isinstance(formula, Within):
         read, is_true = {formula.index} if formula.index >= 0 else set(), formula.span.nan
     elif isinstance(formula, Test):
-        read, is_true = set(inputs_read(formula.atom)), formula.truth == isinstance(formula.atom, ex.IsNan)
+        is_true = formula.truth == isinstance(formula.atom, ex.IsNan)
+        read = _passing_nan(formula.atom) if is_true else set(inputs_read(formula.atom))
     elif not formula.parts:
         return set(), set()
     else:
@@ -27,6 +28,14 @@ def _at_nan(formula: Formula) -> tuple[set[int], set[int]]:
         covered = set.intersection(*covers) if isinstance(formula, Every) else _union(covers)
         return _union(blinds) - covered, covered
     return (set(), read) if is_true else (read, set())
+
+
+def _passing_nan(expression: ex.Expression) -> set[int]:
+    """The inputs whose NaN is sure to reach the top of an expression."""
+    if isinstance(expression, ex.Input):
+        return {expression.index}
+    parts = ex.children(expression)
+    return _union(map(_passing_nan, parts[:1] if isinstance(expression, ex.Min | ex.Max) else parts))
 
 
 def _union(sets: Iterable[set[int]]) -> set[int]:

@@ -30,10 +30,17 @@ function pathIn(tree) {
   const path = [tree.root];
   while (path.at(-1) >= 0) {
     const [term, threshold, nanLeft, left, right] = tree.splits[path.at(-1)];
-    const value = term >= 0 ? obs[term] : tree.sums[~term].reduce((sum, [w, input]) => sum + w * obs[input], 0);
+    const value = term >= 0 ? obs[term] : linearValue(tree.sums[~term], obs);
     path.push(value <= threshold || (nanLeft && Number.isNaN(value)) ? left : right);
   }
   return path;
+}
+
+function linearValue([kind, given, ...parts], obs) {
+  if (kind === "number") return given;
+  if (kind === "input") return obs[given];
+  if (kind === "quotient") return linearValue(parts[0], obs) / given;
+  return parts.reduce((sum, part, place) => sum + given[place] * linearValue(part, obs), 0);
 }
 
 const colourOf = (index) => page.colours[index % page.colours.length];

@@ -86,6 +86,8 @@ class Encoder:
                 return self._slot(value)
             case ex.Sum(weights, parts):
                 return script.total(weights, list(map(self.value, parts)))
+            case ex.Quotient(part, divisor):
+                return script.divide(self.value(part), divisor)
             case ex.Abs(part):
                 term = self.value(part)
                 return self._greater(term, script.multiply(-1, term))
@@ -94,12 +96,10 @@ class Encoder:
         )
 
     def _lesser(self, first: Any, second: Any) -> Any:
-        stands = any_of([self.script.is_nan(first), self.script.compare("<=", first, second)])
-        return self.script.choose(stands, first, second)
+        return self.script.choose(self.script.compare("<", second, first), second, first)
 
     def _greater(self, first: Any, second: Any) -> Any:
-        stands = any_of([self.script.is_nan(first), self.script.compare("<=", second, first)])
-        return self.script.choose(stands, first, second)
+        return self.script.choose(self.script.compare("<", first, second), second, first)
 
     def _slot(self, action: ex.Action) -> Any:
         policy, index = self.subject.slots[action.index]

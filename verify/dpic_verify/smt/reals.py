@@ -18,7 +18,7 @@ from dpic.policy.floats import Precision, ceil_to, nearest, representable
 from dpic.policy.spans import ANYTHING, finite, step
 from dpic_verify.smt.script import Model, Script, all_of, any_of, negated
 
-_INFINITY = 2**1200  # beyond any product of a double and a float32
+_INFINITY = 2**1200  # beyond any double
 
 
 @dataclass(frozen=True)
@@ -134,16 +134,23 @@ class Reals(Script[Real]):
             return term
         if weight == -1:
             return replace(term, value=f"(- {term.value})", exact=None)
-        up, down = (self._is(term, math.copysign(math.inf, sign * weight)) for sign in (1, -1))
         if weight == 0:
-            return replace(self.number(0.0), nan=self.define("Bool", any_of([term.nan, up, down])))
-        exact = self._unless_infinite(up, down, f"(* {exactly(weight)} {term.value})")
-        product = Real(exact, term.nan, raised(abs(weight) * term.bound), abs(weight) * term.gain)
-        return product if term.is_float32 else self._round(product, "float64", True)
+            undefined = any_of([term.nan, self._is(term, math.inf), self._is(term, -math.inf)])
+            return replace(self.number(0.0), nan=self.define("Bool", undefined))
+        product = self._scaled(term, Fraction(weight), abs(weight) * term.bound, abs(weight) * term.gain)
+        is_exact = term.is_float32 and _is_float32(weight)
+        return product if is_exact else self._round(product, "float64", True)
 
     def divide(self, term: Real, divisor: float) -> Real:
-        exact = f"(* {exactly(1 / Fraction(divisor))} {term.value})"
-        return self._round(Real(exact, term.nan, term.bound, term.gain), "float64", True)
+        size = abs(divisor)
+        quotient = self._scaled(term, 1 / Fraction(divisor), term.bound / size, term.gain / size)
+        return self._round(quotient, "float64", True)
+
+    def _scaled(self, term: Real, factor: Fraction, bound: float, gain: float) -> Real:
+        """The exact product with a factor other than zero."""
+        up, down = (self._is(term, math.inf if sign * factor > 0 else -math.inf) for sign in (1, -1))
+        exact = self._unless_infinite(up, down, f"(* {exactly(factor)} {term.value})")
+        return Real(exact, term.nan, raised(bound), gain)
 
     def to_float32(self, term: Real) -> Real:
         return term if term.is_float32 else self._round(term, "float32", True)
