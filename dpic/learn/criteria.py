@@ -9,7 +9,8 @@ parent's impurity less the children's, and gains of different leaves can be comp
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
+
+from dpic.policy.kernels import compiled
 
 MINIMUM = 0
 """The least column: the paper's equations 1 and 2."""
@@ -27,7 +28,7 @@ _TINY = 1e-100
 LANES = 4
 """A row of statistics is padded to a multiple of this, and added this many columns at a time."""
 
-kernel = njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+kernel = compiled(nogil=True, error_model="numpy", no_cfunc_wrapper=True)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from dpic.learn.criteria import kernel
 from dpic.policy.floats import FLOAT32_MAX
+from dpic.policy.kernels import compiled
 
 MAX_TERMS = 4
 RIDGE = 1e-7  # of the total weight, on a Gram matrix's diagonal
@@ -67,7 +67,7 @@ class Design:
         return int(explained.argmax()) if explained.max() > 0 else None
 
 
-@njit(cache=True, fastmath={"reassoc"})
+@compiled(fastmath={"reassoc"})
 def _dot(first: np.ndarray, second: np.ndarray, weight: np.ndarray) -> float:
     total = 0.0
     for sample in range(len(weight)):

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from numba import njit, uint64
+from numba import uint64
 from numpy.typing import NDArray
 
 from dpic.policy.bodies import Ensemble
 from dpic.policy.expression import Input
+from dpic.policy.kernels import compiled
 from dpic.policy.tree import Tree
 
 _BLOCK = 1024  # rows that walk together, so that one row's loads overlap with the others'
@@ -74,7 +75,7 @@ def _forest(trees: Sequence[Tree]) -> _Forest:
     )
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _walk(forest: _Forest, tree: int, rows: Any, node: Any, walking: Any) -> None:
     """Leave in `node[row]` the `~leaf` that each row reaches. `walking` is room for those on their way."""
     splits = forest.splits[forest.first_split[tree] : forest.first_split[tree + 1]]
@@ -103,7 +104,7 @@ def _walk(forest: _Forest, tree: int, rows: Any, node: Any, walking: Any) -> Non
         count = kept
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _leaves(forest: _Forest, rows: Any) -> Any:
     node, walking = np.empty(len(rows), np.int64), np.empty(_BLOCK, np.uint32)
     for start in range(0, len(rows), _BLOCK):
@@ -111,7 +112,7 @@ def _leaves(forest: _Forest, rows: Any) -> Any:
     return np.invert(node, node)
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _add_scores(forest: _Forest, scores: Any, first_score: Any, spans: Any, rows: Any, summed: Any) -> None:
     """`scores` holds each tree's leaves' rows in turn, and `spans[tree]` its first column and its width."""
     node, walking = np.empty(_BLOCK, np.int64), np.empty(_BLOCK, np.uint32)

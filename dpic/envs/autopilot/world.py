@@ -11,7 +11,8 @@ file of the function that it compiled.
 import math
 
 import numpy as np
-from numba import njit
+
+from dpic.policy.kernels import compiled
 
 STEP = 0.2
 START, DESTINATION, ROAD_END = 20.0, 320.0, 400.0
@@ -83,7 +84,7 @@ def new_walkers(road: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return walkers
 
 
-@njit(cache=True)
+@compiled()
 def place(road: np.ndarray, along: float, offset: float) -> tuple[float, float, float]:
     """The map's x and y of a place on the road, and the road's heading there."""
     index = min(max(int(along / SPACING), 0), len(road) - 2)
@@ -94,14 +95,14 @@ def place(road: np.ndarray, along: float, offset: float) -> tuple[float, float, 
     return x, y, heading
 
 
-@njit(cache=True)
+@compiled()
 def relative(x: float, y: float, heading: float, to_x: float, to_y: float) -> tuple[float, float]:
     """How far a point is ahead of, and to the right of, a viewer."""
     cos, sin = math.cos(heading), math.sin(heading)
     return (to_x - x) * cos + (to_y - y) * sin, (to_y - y) * cos - (to_x - x) * sin
 
 
-@njit(cache=True)
+@compiled()
 def walk(road: np.ndarray, walkers: np.ndarray, turns: np.ndarray) -> None:
     """Move each pedestrian one step. `turns` holds a standard normal draw for each."""
     for index in range(len(walkers)):
@@ -114,7 +115,7 @@ def walk(road: np.ndarray, walkers: np.ndarray, turns: np.ndarray) -> None:
         walker.x, walker.y, _ = place(road, walker.along, walker.offset)
 
 
-@njit(cache=True)
+@compiled()
 def drive(road: np.ndarray, cars: np.ndarray, walkers: np.ndarray, steer: int, throttle: int) -> int:
     """Move the car one step, as a bicycle, and return DRIVING or how the drive ended."""
     car = cars[0]
@@ -140,7 +141,7 @@ def drive(road: np.ndarray, cars: np.ndarray, walkers: np.ndarray, steer: int, t
     return ARRIVED if car.along >= DESTINATION else DRIVING
 
 
-@njit(cache=True)
+@compiled()
 def _scan(
     road: np.ndarray, cars: np.ndarray, walkers: np.ndarray, radar: np.ndarray, closing: np.ndarray
 ) -> None:
@@ -177,7 +178,7 @@ def _scan(
                     closing[beam] = car.speed * BEAM_COS[beam] - away
 
 
-@njit(cache=True)
+@compiled()
 def _strike_curb(ahead_a: float, right_a: float, ahead_b: float, right_b: float, radar: np.ndarray) -> None:
     """Shorten the beams that cross the stretch of curb from a to b."""
     for beam in range(BEAMS):
@@ -189,7 +190,7 @@ def _strike_curb(ahead_a: float, right_a: float, ahead_b: float, right_b: float,
                 radar[beam] = distance
 
 
-@njit(cache=True)
+@compiled()
 def _track(cars: np.ndarray, walkers: np.ndarray, tracks: np.ndarray, threat: np.ndarray) -> None:
     """Describe the nearest pedestrians not yet passed, and the first who is bound for the car's lane.
 
@@ -216,7 +217,7 @@ def _track(cars: np.ndarray, walkers: np.ndarray, tracks: np.ndarray, threat: np
             threat[:] = distance, passing, drift
 
 
-@njit(cache=True)
+@compiled()
 def sense(road: np.ndarray, cars: np.ndarray, walkers: np.ndarray) -> np.ndarray:
     """The observation, in the order of `env.INPUTS`."""
     car = cars[0]

@@ -5,7 +5,8 @@ They live in one file because numba's cache follows only the file of the functio
 """
 
 import numpy as np
-from numba import njit
+
+from dpic.policy.kernels import compiled
 
 ACTIONS = ("light", "heavy", "skill1", "skill2", "guard", "advance", "retreat", "wait")
 LIGHT, HEAVY, SKILL1, SKILL2, GUARD, ADVANCE, RETREAT, WAIT = range(len(ACTIONS))
@@ -66,41 +67,41 @@ def new_fighters(rng: np.random.Generator) -> np.ndarray:
     return fighters
 
 
-@njit(cache=True)
+@compiled()
 def _gap(fighters: np.ndarray) -> float:
     return fighters[1].position - fighters[0].position
 
 
-@njit(cache=True)
+@compiled()
 def _is_free(fighters: np.ndarray, side: int) -> bool:
     return fighters[side].windup + fighters[side].recovery + fighters[side].stun == 0
 
 
-@njit(cache=True)
+@compiled()
 def _is_ready(fighters: np.ndarray, side: int, attack: int) -> bool:
     return fighters[side].cooldown[attack] == 0 and fighters[side].mana >= MANA_COST[attack]
 
 
-@njit(cache=True)
+@compiled()
 def _windup(combo: int, attack: int) -> int:
     return LINKED_WINDUP[attack] if combo and LINKS[combo, attack] else WINDUP[attack]
 
 
-@njit(cache=True)
+@compiled()
 def _damage(combo: int, attack: int) -> float:
     if LINKS[combo, attack] == FINISHER:
         return DAMAGE[attack] * FINISHER_BONUS
     return DAMAGE[attack] * (LINK_BONUS if combo and LINKS[combo, attack] else 1.0)
 
 
-@njit(cache=True)
+@compiled()
 def _move(fighters: np.ndarray, side: int, forward: float) -> None:
     """Move toward the other fighter, or away, as far as there is room."""
     position = fighters[side].position + (1 - 2 * side) * min(forward, _gap(fighters) - CLOSEST)
     fighters[side].position = min(max(position, 0.0), ARENA)
 
 
-@njit(cache=True)
+@compiled()
 def _end_combo(fighters: np.ndarray, side: int) -> None:
     """Throw the victim clear, so that no string of hits goes on for ever. At a wall the attacker rebounds."""
     fighters[side].combo = 0
@@ -109,7 +110,7 @@ def _end_combo(fighters: np.ndarray, side: int) -> None:
     _move(fighters, side, _gap(fighters) - wanted)
 
 
-@njit(cache=True)
+@compiled()
 def _begin(fighters: np.ndarray, side: int, action: int) -> None:
     """Start an action. An attack that is not ready wastes the tick."""
     fighter = fighters[side]
@@ -125,7 +126,7 @@ def _begin(fighters: np.ndarray, side: int, action: int) -> None:
         _move(fighters, side, STRIDE if action == ADVANCE else -STRIDE)
 
 
-@njit(cache=True)
+@compiled()
 def _land(fighters: np.ndarray, side: int) -> None:
     """Settle an attack whose wind-up has ended: it misses, is blocked, stuns, or throws the victim clear."""
     attacker, victim = fighters[side], fighters[1 - side]
@@ -148,7 +149,7 @@ def _land(fighters: np.ndarray, side: int) -> None:
         attacker.combo, victim.stun = link, STUN
 
 
-@njit(cache=True)
+@compiled()
 def _script(fighters: np.ndarray, die: float) -> int:
     """The opponent's action, given a uniform draw."""
     player, opponent, gap = fighters[0], fighters[1], _gap(fighters)
@@ -169,7 +170,7 @@ def _script(fighters: np.ndarray, die: float) -> int:
     return ADVANCE if die < 0.55 else RETREAT if die < 0.7 else WAIT
 
 
-@njit(cache=True)
+@compiled()
 def _tick(fighters: np.ndarray) -> None:
     for fighter in fighters:
         fighter.mana = min(fighter.mana + MANA_PER_TICK, FULL_MANA)
@@ -187,7 +188,7 @@ def _tick(fighters: np.ndarray) -> None:
             _end_combo(fighters, side)
 
 
-@njit(cache=True)
+@compiled()
 def play(fighters: np.ndarray, action: int, dice: np.ndarray, tick: int) -> int:
     """Run from `tick` until the player can act again or the duel is over, and return the new tick.
 
@@ -203,7 +204,7 @@ def play(fighters: np.ndarray, action: int, dice: np.ndarray, tick: int) -> int:
             return tick
 
 
-@njit(cache=True)
+@compiled()
 def sense(fighters: np.ndarray, tick: int) -> np.ndarray:
     """The observation, in the order of `env.INPUTS`."""
     seen = np.zeros(2 + 2 * SEEN_PER_FIGHTER, np.float32)

@@ -10,7 +10,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
+
+from dpic.policy.kernels import compiled
 
 EXHAUSTED, FOUND, PAUSED = range(3)
 
@@ -72,7 +73,7 @@ class _Work(NamedTuple):
     touched: Any  # [input, 2]: its first cut with a loss, and one past its last
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def search(forest: Forest, contests: Contests, stack: Stack, size: int, visits: int) -> tuple[int, int]:
     """Gives a status and the stack's new size. A box that is found is on top. A full stack pauses."""
     count, inputs = len(forest.splits), stack.low.shape[1]
@@ -115,7 +116,7 @@ def search(forest: Forest, contests: Contests, stack: Stack, size: int, visits: 
     return PAUSED if size else EXHAUSTED, size
 
 
-@njit(cache=True, nogil=True, forceinline=True)
+@compiled(nogil=True, forceinline=True)
 def _skip_decided(splits: Any, low: Any, high: Any, nan: Any, node: Any) -> Any:
     while node < len(splits):
         split = splits[node]
@@ -128,7 +129,7 @@ def _skip_decided(splits: Any, low: Any, high: Any, nan: Any, node: Any) -> Any:
     return node
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _bound(splits: Any, best: Any, stack: Stack, top: int, work: _Work, visit: int) -> int:
     """Advance the roots, and fill in `best` for the undecided splits. Gives their number."""
     low, high, nan, roots = stack.low[top], stack.high[top], stack.nan[top], stack.roots[top]
@@ -156,7 +157,7 @@ def _bound(splits: Any, best: Any, stack: Stack, top: int, work: _Work, visit: i
     return undecided
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _is_open(contests: Contests, roots: Any, undecided: int, work: _Work) -> bool:
     """Whether every contest may still be won. With no split undecided, whether every one is."""
     best = contests.best
@@ -177,7 +178,7 @@ def _is_open(contests: Contests, roots: Any, undecided: int, work: _Work) -> boo
     return True
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _extreme(contests: Contests, contest: int, side: int, roots: Any, undecided: int, work: _Work) -> float:
     """The winner's greatest score or the loser's least, rounded just as the policy rounds it."""
     merit = 0.0
@@ -195,7 +196,7 @@ def _extreme(contests: Contests, contest: int, side: int, roots: Any, undecided:
     return merit
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _follow_best(forest: Forest, best: Any, stack: Stack, top: int, work: _Work) -> int:
     """Take each turn whose other side would lose a contest. Gives how many, or -1 if they contradict."""
     splits, onward, forced = forest.splits, work.onward, 0
@@ -212,7 +213,7 @@ def _follow_best(forest: Forest, best: Any, stack: Stack, top: int, work: _Work)
     return forced
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _narrow(stack: Stack, row: int, split: Any, side: int) -> bool:
     """Keep the part of a box that goes to one side of a split. Gives whether any is left."""
     low, high = stack.low[row, split.input], stack.high[row, split.input]
@@ -224,7 +225,7 @@ def _narrow(stack: Stack, row: int, split: Any, side: int) -> bool:
     return bool(low <= high or stack.nan[row, split.input])
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _most_contested(splits: Any, best: Any, roots: Any, work: _Work) -> tuple[int, int]:
     """The split at which the trees' best leaves disagree most, and its more promising side."""
     onward, loss, split_at, touched = work.onward, work.loss, work.split_at, work.touched
