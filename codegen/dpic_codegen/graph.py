@@ -1,16 +1,20 @@
-"""A tree as code sees it: a leaf is a code for what happens there, and no split is idle."""
+"""A tree made ready for code generation.
+
+Leaves that act alike get the same number, their code, and splits that cannot change the code are dropped.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dpic.policy import floats
+from dpic.policy.bodies import ContinuousTree, DiscreteTree
 from dpic.policy.expression import Sum
 from dpic.policy.tree import Tree
 
@@ -95,6 +99,13 @@ def graph_of(tree: Tree, codes: Sequence[int]) -> Graph:
         compared = term if term >= 0 else tree.sums[~term]
         splits.append(Split(compared, threshold, nan_left, *children, share[left], share[right]))
     return Graph(splits, 0 if splits else same[tree.root])
+
+
+def leaf_codes(body: DiscreteTree | ContinuousTree) -> tuple[list[int], list[Any]]:
+    """A code for each leaf, and for each code its action, or its constants and formulas."""
+    if isinstance(body, DiscreteTree):
+        return numbered(map(tuple, body.action.tolist()))
+    return numbered(zip(map(tuple, body.constant.tolist()), body.formula, strict=True))
 
 
 def numbered(items: Iterable[T]) -> tuple[list[int], list[T]]:

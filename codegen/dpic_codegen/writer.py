@@ -33,6 +33,7 @@ class Writer:
     def __init__(self, policy: Policy, syntax: Syntax, prefix: str, own: Path | None = None) -> None:
         self.policy, self.syntax, self.prefix, self.own = policy, syntax, prefix, own
         self.real = REAL[policy.inputs.precision]
+        self.class_name = "".join(word[:1].upper() + word[1:] for word in prefix.split("_"))
         self.definitions: dict[str, str] = {}
         self.table_bytes = 0
 

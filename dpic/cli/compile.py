@@ -3,6 +3,7 @@ import click
 from dpic.cli.output import say
 from dpic.cli.policy_argument import policy_argument
 from dpic.policy.storage import PathLike
+from dpic_codegen.targets.table import TARGETS
 
 template_option = click.option(
     "--template", metavar="DIR", help="A folder whose policy.j2 and syntax.toml replace the target's own."
@@ -14,7 +15,7 @@ template_option = click.option(
 @click.option(
     "-t",
     "--target",
-    help="c, python, javascript, csharp, gdscript, lua, rust, rules or dot. By default, what -o implies.",
+    help=f"One of {', '.join(TARGETS)}. By default, what -o implies.",
 )
 @click.option("-o", "--output", metavar="FILE", help="Write here, not to standard output. x.c also gets x.h.")
 @click.option("--name", default="policy", help="The prefix of C's symbols, and C#'s class.")

@@ -16,11 +16,13 @@ from dpic.policy.expression import Condition
 from dpic.policy.policy import Policy
 from dpic.policy.progress import Progress, quiet
 from dpic.workflows.sources import load
-from dpic_codegen import targets, toolchains
-from dpic_codegen.header import Options, read_header
-from dpic_codegen.probes import Probes, Rows, Solver, probes
-from dpic_codegen.self_test import self_test as self_test_text
+from dpic_codegen.check import toolchains
+from dpic_codegen.check.probes import Probes, Rows, Solver, probes
+from dpic_codegen.check.self_test import self_test as self_test_text
 from dpic_codegen.syntax import Syntax
+from dpic_codegen.targets import source
+from dpic_codegen.targets.header import Options, read_header
+from dpic_codegen.targets.table import TARGETS, header_beside, target_of
 
 _RANDOM_ROWS = 2000
 _RANDOM_ROWS_ON_A_BOARD = 16
@@ -66,7 +68,7 @@ def check(
         difference = _difference(loaded, options, path, code, None if template is None else Path(template))
         same = f"{path} is exactly what the policy compiles to"
         return CheckResult(not difference, f"{difference}{note}" if difference else same)
-    if options.target in targets.DESCRIPTIONS:
+    if not TARGETS[options.target].toolchain:
         raise DpicError(f"{path} is not code that can run; use --exact, or dpic diff for rule text")
 
     progress("choosing inputs", 0.0)
@@ -100,19 +102,19 @@ def self_test(policy: object, file: storage.PathLike, *, output: storage.PathLik
 
 def _options(path: Path, code: bytes) -> tuple[Options, str | None]:
     """How a file was compiled and from which policy, as far as its opening comment or its name says."""
-    if path.suffix == ".h" and (source := path.with_suffix(".c")).exists():
-        raise DpicError(f"{path} only declares the controller; check {source} in its place")
+    if path.suffix == ".h" and (code_path := path.with_suffix(".c")).exists():
+        raise DpicError(f"{path} only declares the controller; check {code_path} in its place")
     options, digest = read_header(code.decode(errors="replace"))
-    target = options.target if options else targets.target_of(path)
-    if target not in targets.SUFFIXES:
+    target = options.target if options else target_of(path)
+    if target is None or target not in TARGETS:
         raise DpicError(f"{path} is not code that dpic compile wrote; the policy comes first, then the code")
     return options or Options(target), digest
 
 
 def _difference(policy: Policy, options: Options, path: Path, code: bytes, own: Path | None) -> str | None:
-    text, header = targets.generate(policy, options, own)
+    text, header = source.generate(policy, options, own)
     files = [(path, code, text)]
-    if header and (beside := targets.header_beside(path)) and beside.exists():
+    if header and (beside := header_beside(path, options.target)) and beside.exists():
         files.append((beside, beside.read_bytes(), header))
     for name, found, expected in files:
         if found.replace(b"\r\n", b"\n") == expected.encode() != found:

@@ -5,8 +5,9 @@ from pathlib import Path
 from dpic.policy import storage
 from dpic.policy.errors import DpicError
 from dpic.workflows.sources import load
-from dpic_codegen import targets
-from dpic_codegen.header import Options
+from dpic_codegen.targets import source
+from dpic_codegen.targets.header import Options
+from dpic_codegen.targets.table import TARGETS, header_beside, target_named, target_of
 
 
 def compile(
@@ -27,13 +28,13 @@ def compile(
     """
     path, own = (None if place is None else Path(place) for place in (output, template))
     options = Options(_target(target, path, own), name, optimize, scores)
-    header_path = targets.header_beside(path) if path and options.target == "c" else None
+    header_path = header_beside(path, options.target) if path else None
     for written in filter(None, (path, header_path)):
         storage.check_output(written, policy)
     if header_path:
         _check_not_the_users(header_path)
 
-    code, header = targets.generate(load(policy), options, own)
+    code, header = source.generate(load(policy), options, own)
     if path:
         with storage.replacing(path) as file:
             file.write(code.encode())
@@ -44,13 +45,13 @@ def compile(
 
 
 def _target(target: str | None, path: Path | None, own: Path | None) -> str:
-    implied = targets.target_of(path) if path else None
+    implied = target_of(path) if path else None
     if target is None:
         if implied is None:
-            raise DpicError(f"choose a --target: {', '.join(targets.SUFFIXES)}")
+            raise DpicError(f"choose a --target: {', '.join(TARGETS)}")
         return implied
-    named = targets.target_named(target)
-    if implied not in (None, named, *targets.DESCRIPTIONS) and own is None:
+    named = target_named(target)
+    if implied and implied != named and TARGETS[implied].toolchain and own is None:
         raise DpicError(f"{path} is the name of a {implied} file, but the target is {named}")
     return named
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from dpic.policy.actions import Head, Output
 from dpic.workflows.sources import load
-from dpic_codegen.cost import cost
+from dpic_codegen.layouts.cost import cost
 
 
 @dataclass(frozen=True)

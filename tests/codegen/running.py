@@ -1,5 +1,6 @@
 """Many policies through one run of a target's real toolchain."""
 
+import shutil
 from functools import cache
 
 import numpy as np
@@ -9,38 +10,37 @@ from dpic.policy.actions import Head, Inputs
 from dpic.policy.bodies import DiscreteTree, Ensemble
 from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree
-from dpic_codegen import targets, toolchains
-from dpic_codegen.header import Options
-from dpic_codegen.probes import probes
+from dpic_codegen.check import toolchains
+from dpic_codegen.check.probes import probes
 from dpic_codegen.syntax import Syntax
+from dpic_codegen.targets import source, table
+from dpic_codegen.targets.header import Options
 from tests import needs
 
-PROGRAMS = {
-    "c": ["gcc"],
-    "python": [],
-    "javascript": ["node"],
-    "csharp": ["mcs", "mono"],
-    "gdscript": ["godot3-server"],
-    "lua": ["lua5.4"],
-    "rust": ["rustc"],
-}
-TARGETS = list(PROGRAMS)
+TARGETS = [name for name, target in table.TARGETS.items() if target.toolchain]
 STRICT = "-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wdouble-promotion -Werror"
 
 _probes = cache(probes)
+
+
+def need_toolchain(target):
+    tools = table.TARGETS[target].toolchain
+    for first in (command.split()[0] for command in tools.commands):
+        if first != "$PYTHON" and not first.startswith("./"):
+            names = tools.defaults.get(first[1:], first).split("|")
+            needs.program(next(filter(shutil.which, names), names[0]))
 
 
 def job(policy, target, number=0, optimize="speed", scores=False, n_random=100, crossed=True):
     options = Options(target, f"p{number}", optimize, scores)
     has_scores, wide = scores or isinstance(policy.body, Ensemble), not Syntax(target)["typed"]
     chosen = _probes(policy, wide=wide, scores=has_scores, n_random=n_random, crossed=crossed)
-    return toolchains.Job(targets.generate(policy, options)[0].encode(), policy, options, chosen)
+    return toolchains.Job(source.generate(policy, options)[0].encode(), policy, options, chosen)
 
 
 def disagreements(target, jobs):
     """For each job that has any, its first input with the right and the given answers."""
-    for program in PROGRAMS[target]:
-        needs.program(program)
+    need_toolchain(target)
     found = []
     for one, answers in zip(jobs, toolchains.run(target, jobs), strict=True):
         if len(wrong := toolchains.wrong_rows(one.probes, answers)):

@@ -15,8 +15,8 @@ from dpic.policy import floats
 from dpic.policy.bodies import Ensemble, Member
 from dpic.policy.errors import DpicError
 from dpic.workflows.check import self_test
-from dpic_codegen import toolchains
-from dpic_codegen.cost import cost
+from dpic_codegen.check import toolchains
+from dpic_codegen.layouts.cost import cost
 from tests import needs
 from tests.codegen.running import STRICT, assert_agree, disagreements, job, search_tree
 from tests.strategies import KINDS, random_policy

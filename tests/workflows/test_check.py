@@ -14,12 +14,12 @@ from dpic.policy.bodies import DiscreteTree
 from dpic.policy.floats import above, below
 from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree
-from dpic_codegen.keys import keys_of
-from dpic_codegen.probes import probes
+from dpic_codegen.check.probes import probes
+from dpic_codegen.layouts.keys import keys_of
 from dpic_codegen.syntax import Syntax
 from dpic_codegen.writer import Writer
 from tests import needs
-from tests.codegen.running import PROGRAMS, TARGETS, search_tree
+from tests.codegen.running import TARGETS, need_toolchain, search_tree
 from tests.strategies import edge_rows, policies, random_policy
 
 
@@ -136,8 +136,7 @@ def test_a_thin_leaf_between_two_sums_is_reached(tmp_path):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_code_that_gives_other_labels_at_the_same_places_disagrees(tmp_path, target):
-    for program in PROGRAMS[target]:
-        needs.program(program)
+    need_toolchain(target)
     policy, other = (search_tree([1], head=Head("action", labels)) for labels in ("ab", "ba"))
     dpic.compile(other, target, output=tmp_path / "code")
     first = dpic.check(policy, tmp_path / "code").first_disagreement

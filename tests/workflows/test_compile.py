@@ -8,7 +8,7 @@ import pytest
 
 import dpic
 from dpic.policy.actions import Head
-from dpic_codegen import targets
+from dpic_codegen.targets.table import TARGETS
 from tests.codegen.running import search_tree
 from tests.strategies import edge_rows, random_policy
 
@@ -27,7 +27,7 @@ def python_act(policy):
     return code["act"]
 
 
-@pytest.mark.parametrize("target", [t for t in targets.SUFFIXES if t not in targets.DESCRIPTIONS])
+@pytest.mark.parametrize("target", [name for name, target in TARGETS.items() if target.toolchain])
 def test_a_small_tree_reads_as_it_did(target):
     """After a change on purpose, run with DPIC_REFRESH=1 and read the difference."""
     code = dpic.compile(GOLDEN / "brake.txt", target)

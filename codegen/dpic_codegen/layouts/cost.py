@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from dpic.policy import expression as ex
 from dpic.policy.policy import Policy
-from dpic_codegen.lowering import lower
+from dpic_codegen.layouts.lowering import lower
 from dpic_codegen.syntax import Syntax
 from dpic_codegen.writer import Writer
 

@@ -9,7 +9,7 @@ from dpic.policy.bodies import DiscreteTree
 from dpic.policy.errors import DpicError
 from dpic_codegen import expressions, literals
 from dpic_codegen.graph import numbered
-from dpic_codegen.outcomes import Outcomes
+from dpic_codegen.layouts.outcomes import Outcomes
 from dpic_codegen.writer import Lines, Writer, scaled
 
 MAX_RANKED = 1 << 24

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble
 from dpic.policy.errors import DpicError
-from dpic_codegen import blocks, continuous, discrete, ensembles, keys, masks, tables
-from dpic_codegen.branches import MOST_NESTED, branches, unpacking
 from dpic_codegen.graph import Graph, graph_of, joined, numbered
+from dpic_codegen.layouts import blocks, continuous, discrete, ensembles, keys, quickscorer, tables
+from dpic_codegen.layouts.branches import MOST_NESTED, branches, unpacking
 from dpic_codegen.writer import BYTES, REAL, Lines, Writer, scaled
 
 _MOST_PLAIN = 15  # up to here the quickest layout gains too little to give up code that reads like the tree
@@ -136,8 +136,8 @@ def _ensemble(w: Writer, ensemble: Ensemble, optimize: str) -> Program:
 def _quickest_adding(w: Writer, ensemble: Ensemble, addends: Sequence[ensembles.Addend]) -> Lines:
     """Bit-vector tables if they are less work than branches, and steps for what is too large for either."""
     graphs = [addend.graph for addend in addends]
-    if masks.work(graphs) < _WORK_A_BRANCH * sum(graph.mean_depth for graph in graphs):
-        return masks.adding(w, ensemble, addends)
+    if quickscorer.work(graphs) < _WORK_A_BRANCH * sum(graph.mean_depth for graph in graphs):
+        return quickscorer.adding(w, ensemble, addends)
     if _fit_branches(w, graphs):
         # Smaller blocks than one tree's, since many trees share the caches.
         leaves = [blocks.finder(w, graph, f"_{k}", block=4) + "(obs)" for k, graph in enumerate(graphs)]

@@ -8,7 +8,7 @@ from dpic_codegen.writer import Lines
 
 @dataclass(frozen=True)
 class Outcomes:
-    """`codes` has a number for each leaf, and `finish()` is the rest of `act` once `leaf` holds one.
+    """`codes` numbers the leaves. `finish()` gives the statements that turn the code `leaf` into an action.
 
     Without a shield, `direct(code, last)` is all that happens at a leaf. `last` says that no code follows it.
     """

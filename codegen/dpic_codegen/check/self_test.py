@@ -3,11 +3,12 @@
 import numpy as np
 
 from dpic.policy.policy import Policy
-from dpic_codegen import keys, targets
-from dpic_codegen.header import Options
-from dpic_codegen.probes import Probes
+from dpic_codegen.check.probes import Probes
+from dpic_codegen.layouts import keys
 from dpic_codegen.rendering import render
 from dpic_codegen.syntax import Syntax
+from dpic_codegen.targets import source
+from dpic_codegen.targets.header import Options
 from dpic_codegen.writer import BYTES, Writer
 
 
@@ -28,7 +29,7 @@ def self_test(policy: Policy, options: Options, probes: Probes) -> str:
     return render(
         "c",
         "self_test.j2",
-        **targets.interface(w, options),
+        **source.interface(w, options),
         tables=w.definitions.values(),
         key=w.type(keys.key_kind(w)),
         count=len(probes.answers),

@@ -1,4 +1,4 @@
-"""The targets, and the way from a Policy to the text of one."""
+"""From a Policy to the text of a target."""
 
 import re
 from importlib import import_module
@@ -6,64 +6,25 @@ from pathlib import Path
 from typing import Any
 
 from dpic.policy.bodies import Ensemble
-from dpic.policy.errors import DpicError, suggestion
+from dpic.policy.errors import DpicError
 from dpic.policy.policy import Policy
 from dpic_codegen import literals
-from dpic_codegen.header import Options, header
-from dpic_codegen.lowering import lower
+from dpic_codegen.layouts.lowering import lower
 from dpic_codegen.rendering import render
 from dpic_codegen.syntax import Syntax
-from dpic_codegen.writer import Writer
+from dpic_codegen.targets.header import Options, header
+from dpic_codegen.targets.table import TARGETS
+from dpic_codegen.writer import REAL, Writer
 
-SUFFIXES = {
-    "c": (".c", ".h", ".cpp", ".cc"),
-    "python": (".py",),
-    "javascript": (".js", ".mjs"),
-    "csharp": (".cs",),
-    "gdscript": (".gd",),
-    "lua": (".lua",),
-    "rust": (".rs",),
-    "rules": (".txt", ".rules"),
-    "dot": (".dot", ".gv"),
-}
 GOALS = ("speed", "size", "readable")
-
-# These show a policy and do not run it, so they need no lowering. Each module has a `generate` of its own.
-DESCRIPTIONS = {"rules": "dpic_codegen.rule_text", "dot": "dpic_codegen.dot"}
-
-_ALIASES = {
-    "js": "javascript",
-    "cs": "csharp",
-    "c#": "csharp",
-    "gd": "gdscript",
-    "py": "python",
-    "rs": "rust",
-}
-
-
-def target_named(name: str) -> str:
-    target = _ALIASES.get(name.lower(), name.lower())
-    if target not in SUFFIXES:
-        hint = suggestion(name, SUFFIXES) or f"; the targets are {', '.join(SUFFIXES)}"
-        raise DpicError(f"there is no target {name!r}{hint}")
-    return target
-
-
-def target_of(path: Path) -> str | None:
-    """The target that a file's name implies."""
-    return next((target for target, suffixes in SUFFIXES.items() if path.suffix.lower() in suffixes), None)
-
-
-def header_beside(path: Path) -> Path | None:
-    """Where the header of a C file goes."""
-    return path.with_suffix(".h") if path.suffix.lower() in (".c", ".cpp", ".cc") else None
 
 
 def generate(policy: Policy, options: Options, own: Path | None = None) -> tuple[str, str | None]:
-    """The one self-contained file, and for C its header file. `own` is a folder of the user's templates."""
+    """The one self-contained file, and its header file if any. `own` is a folder of the user's templates."""
     _check(options, own)
-    if options.target in DESCRIPTIONS:
-        return import_module(DESCRIPTIONS[options.target]).generate(policy, options.name, own), None
+    target = TARGETS[options.target]
+    if target.module:
+        return import_module(target.module).generate(policy, options.name, own), None
     w = Writer(policy, Syntax(options.target, own), options.name, own)
     program = lower(w, options.optimize, options.scores)
     context = interface(w, options) | {
@@ -75,14 +36,14 @@ def generate(policy: Policy, options: Options, own: Path | None = None) -> tuple
         "body": lambda lines: "\n".join(w.indented(w.reading(lines))),
     }
     code = render(options.target, "policy.j2", own, **context)
-    return code, render("c", "header.j2", own, **context) if options.target == "c" else None
+    return code, render(options.target, "header.j2", own, **context) if target.header_suffix else None
 
 
 def interface(w: Writer, options: Options) -> dict[str, Any]:
     """What a template must know to declare or to call the entry points."""
     policy, body = w.policy, w.policy.body
     if isinstance(body, Ensemble):
-        n_scores, scores_type = len(body.base), w.type("float" if body.precision == "float32" else "double")
+        n_scores, scores_type = len(body.base), w.type(REAL[body.precision])
     else:
         n_scores, scores_type = sum(map(len, policy.heads)) * options.scores, w.type("double")
     labels = {
@@ -94,7 +55,7 @@ def interface(w: Writer, options: Options) -> dict[str, Any]:
         "policy": policy,
         "name": options.name,
         "NAME": options.name.upper(),
-        "Name": "".join(word[:1].upper() + word[1:] for word in options.name.split("_")),
+        "Name": w.class_name,
         "n_inputs": len(policy.inputs),
         "n_actions": len(policy.action_names),
         "n_scores": n_scores,
@@ -103,7 +64,9 @@ def interface(w: Writer, options: Options) -> dict[str, Any]:
         "action_type": w.type("value" if policy.heads else "float"),
         "scores_type": scores_type,
         "labels": labels,
-        "largest_value": max((abs(v) for h in policy.heads if h.is_integer for v in h.values), default=0),  # type: ignore[arg-type]
+        "largest_value": max(
+            (abs(int(v)) for h in policy.heads if h.is_integer for v in h.values), default=0
+        ),
     }
 
 

@@ -19,7 +19,7 @@ def walker(w: Writer, splits: Sequence[Split]) -> str:
         total, term = summer(w, "split", sums), w.index_at(w.indices("terms", terms), "node")
         kind, value = "double", f"{total}(obs, {term})"
     else:
-        inputs = w.indices("inputs_read", [split.term for split in splits])  # type: ignore[misc]
+        inputs = w.indices("inputs_read", [s.term for s in splits if isinstance(s.term, int)])
         kind, value = w.real, w.at("obs", w.index_at(inputs, "node"))
         thresholds = expressions.input_bounds(w, thresholds)
 

@@ -4,15 +4,16 @@ from dpic.policy.actions import Output
 from dpic.policy.bodies import ContinuousTree
 from dpic.policy.expression import Number, Sum
 from dpic.policy.floats import FLOAT32_MAX
-from dpic_codegen import expressions, tables
-from dpic_codegen.graph import numbered
-from dpic_codegen.outcomes import Outcomes
+from dpic_codegen import expressions
+from dpic_codegen.graph import leaf_codes
+from dpic_codegen.layouts import tables
+from dpic_codegen.layouts.outcomes import Outcomes
 from dpic_codegen.writer import Lines, Writer, scaled
 
 
 def outcomes(w: Writer, body: ContinuousTree) -> Outcomes:
     outputs = w.policy.outputs
-    codes, leaves = numbered(zip(map(tuple, body.constant.tolist()), body.formula, strict=True))
+    codes, leaves = leaf_codes(body)
 
     def direct(code: int, last: bool) -> Lines:
         values = []

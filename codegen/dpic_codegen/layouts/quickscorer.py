@@ -1,4 +1,4 @@
-"""The C layout for ensembles of small trees on few inputs: bit-vector tables.
+"""The C layout for ensembles of small trees on few inputs: QuickScorer (Lucchese et al., SIGIR 2015).
 
 Each tree has a bit for each leaf. An input's value rules out the leaves to the left of every split that it
 leaves on the right, and the first leaf that no input rules out is the one reached. Values between the same
@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dpic.policy.bodies import Ensemble
-from dpic_codegen import ensembles, keys
 from dpic_codegen.graph import Graph, numbered
+from dpic_codegen.layouts import ensembles, keys
 from dpic_codegen.writer import Lines, Writer
 
 MOST_LEAVES = 64

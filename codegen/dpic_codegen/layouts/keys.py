@@ -1,4 +1,8 @@
-"""C layouts that compare floats as unsigned integers of the same order, with no floating-point unit."""
+"""C layouts that compare floats as unsigned integers of the same order, with no floating-point unit.
+
+Such an integer is a float's key. There are three layouts: packed tables, the smallest; steps, which walk
+several rows or trees in turn without a branch, as VPred does (Asadi, Lin and de Vries, 2014); and AVX-512.
+"""
 
 from collections.abc import Sequence
 from itertools import accumulate

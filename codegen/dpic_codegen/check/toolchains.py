@@ -18,11 +18,13 @@ from numpy.typing import NDArray
 
 from dpic.policy.errors import DpicError
 from dpic.policy.policy import Policy
-from dpic_codegen import literals, targets
-from dpic_codegen.header import Options
-from dpic_codegen.probes import Probes, Rows
+from dpic_codegen import literals
+from dpic_codegen.check.probes import Probes, Rows
 from dpic_codegen.rendering import render
 from dpic_codegen.syntax import Syntax
+from dpic_codegen.targets import source
+from dpic_codegen.targets.header import Options
+from dpic_codegen.targets.table import TARGETS, Toolchain
 from dpic_codegen.writer import Writer
 
 
@@ -37,21 +39,25 @@ class Job:
 
 
 def run(target: str, jobs: Sequence[Job]) -> list[Rows]:
-    """Each job's answers to its probes. For C, the answers of the batch entry point follow in each row."""
-    suffix = ".mjs" if target == "javascript" else targets.SUFFIXES[target][0]
-    commands = _commands(target, [f"job{k}{suffix}" for k in range(len(jobs))])
+    """Each job's answers to its probes, with those of a batch entry point after them in each row."""
+    tools = TARGETS[target].toolchain
+    assert tools, "only code can run"
+    contexts = [_context(job) for job in jobs]
+    files = [tools.job.format(number=k, **context) for k, context in enumerate(contexts)]
+    commands = [_words(command, tools, files) for command in tools.commands]
     with tempfile.TemporaryDirectory(prefix="dpic-check-") as name:
         folder = Path(name)
-        for k, job in enumerate(jobs):
-            (folder / f"job{k}{suffix}").write_bytes(job.code)
-            _changes(job).tofile(folder / f"{k}.in")
-        driver = render(target, "driver.j2", jobs=[_context(job) for job in jobs], base64=_base64_in(folder))
-        (folder / f"driver{suffix}").write_text(driver, encoding="utf-8")
+        for k, (job, file) in enumerate(zip(jobs, files, strict=True)):
+            (folder / file).parent.mkdir(exist_ok=True)
+            (folder / file).write_bytes(job.code)
+            _changes(job, tools).tofile(folder / f"{k}.in")
+        driver = render(target, "driver.j2", jobs=contexts, base64=_base64_in(folder))
+        (folder / tools.driver).write_text(driver, encoding="utf-8")
         printed = [_call(command, folder) for command in commands][-1]
         # Godot 3 and 4 share no way to open a file, so there the answers are printed.
         for number, text in re.findall(r"^answers (\d+) (\S+)", printed, flags=re.M):
             (folder / f"{number}.out").write_bytes(base64.b64decode(text))
-        return [_answers(folder / f"{k}.out", job, target, printed) for k, job in enumerate(jobs)]
+        return [_answers(folder / f"{k}.out", job, tools, printed) for k, job in enumerate(jobs)]
 
 
 def wrong_rows(probes: Probes, answers: Rows) -> NDArray[np.int64]:
@@ -60,9 +66,9 @@ def wrong_rows(probes: Probes, answers: Rows) -> NDArray[np.int64]:
     return np.flatnonzero((answers != expected).any(axis=1))
 
 
-def _changes(job: Job) -> NDArray[Any]:
-    """Pairs of doubles. C gets a float32 as it is: a cast under the user's flags might flush it."""
-    is_single = job.options.target == "c" and job.policy.inputs.precision == "float32"
+def _changes(job: Job, tools: Toolchain) -> NDArray[Any]:
+    """The driver's input: 16 bytes for each change, an input's index and its new value."""
+    is_single = tools.reads_float32 and job.policy.inputs.precision == "float32"
     value = [("value", "<f4"), ("unused", "<f4")] if is_single else [("value", "<f8")]
     changes = np.zeros(len(job.probes.changed), dtype=[("index", "<f8"), *value])
     changes["index"], changes["value"] = job.probes.changed, job.probes.values
@@ -73,31 +79,18 @@ def _base64_in(folder: Path) -> Callable[[str], str]:
     return lambda name: base64.b64encode((folder / name).read_bytes()).decode()
 
 
-def _commands(target: str, files: list[str]) -> list[list[str]]:
-    match target:
-        case "c":
-            compiler = shlex.split(os.environ.get("CC", "")) or [_program("cc", "gcc", "clang")]
-            flags = shlex.split(os.environ.get("CFLAGS", "-O2"))
-            return [[*compiler, *flags, "driver.c", "-o", "driver.exe"], ["./driver.exe"]]
-        case "rust":
-            return [[_program("rustc"), "--edition=2021", "driver.rs", "-o", "driver.exe"], ["./driver.exe"]]
-        case "csharp":
-            build = [_program("mcs"), "-optimize+", "-codepage:utf8", "-out:driver.exe", "driver.cs", *files]
-            return [build, [_program("mono"), "driver.exe"]]
-        case "javascript":
-            return [[_program("node"), "driver.mjs"]]
-        case "lua":
-            return [[_program("lua5.4", "lua5.3", "lua"), "driver.lua"]]
-        case "gdscript":
-            godot = _program("godot3-server", "godot3", "godot", "godot4")
-            return [[godot, "--headless", "--no-window", "--path", ".", "-s", "driver.gd"]]
-    return [[sys.executable, "-I", "-S", "driver.py"]]
-
-
-def _program(*names: str) -> str:
-    if found := next(filter(None, map(shutil.which, names)), None):
-        return found
-    raise DpicError(f"running this code needs {' or '.join(names)} on the PATH; --exact needs no tools")
+def _words(command: str, tools: Toolchain, files: list[str]) -> list[str]:
+    """A command of the table of targets, with its variables filled and its program found."""
+    known = {"$JOBS": files, "$PYTHON": [sys.executable]}
+    for name, default in tools.defaults.items():
+        known[f"${name}"] = shlex.split(os.environ.get(name, default))
+    first, *rest = command.split()
+    program, *words = known.get(first) or [tools.defaults.get(first[1:], first)]
+    names = program.split("|")
+    found = program if program.startswith("./") else next(filter(None, map(shutil.which, names)), None)
+    if not found:
+        raise DpicError(f"running this code needs {' or '.join(names)} on the PATH; --exact needs no tools")
+    return [found, *words, *(part for word in rest for part in known.get(word, [word]))]
 
 
 def _call(command: list[str], folder: Path) -> str:
@@ -136,12 +129,12 @@ def _context(job: Job) -> dict[str, object]:
         else ", ".join(literals.action_value(w.syntax, v) for v in head.values)
         for head in job.policy.heads
     ]
-    return targets.interface(w, job.options) | {"choices": values or [""] * len(job.policy.outputs)}
+    return source.interface(w, job.options) | {"choices": values or [""] * len(job.policy.outputs)}
 
 
-def _answers(path: Path, job: Job, target: str, printed: str) -> Rows:
+def _answers(path: Path, job: Job, tools: Toolchain, printed: str) -> Rows:
     rows, columns = job.probes.answers.shape
-    columns += len(job.policy.action_names) * (target == "c")
+    columns += len(job.policy.action_names) * tools.runs_batches
     answers = np.fromfile(path, dtype="<f8") if path.exists() else np.empty(0)
     if answers.size != rows * columns:
         raise DpicError(f"the code did not give the policy's kind of answer to each input: {_cause(printed)}")

@@ -6,8 +6,8 @@ looks the leaf up. A tree too large for a compiler has branches only where most 
 
 import heapq
 
-from dpic_codegen.branches import branches, split_tests
 from dpic_codegen.graph import Graph
+from dpic_codegen.layouts.branches import branches, split_tests
 from dpic_codegen.writer import Lines, Writer
 
 _LIKELY = 0.75

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 
 from dpic.policy import batch, floats
 from dpic.policy import expression as ex
-from dpic.policy.bodies import DiscreteTree, Ensemble
+from dpic.policy.bodies import Ensemble
 from dpic.policy.boxes import Box, Region, regions, turn_condition
 from dpic.policy.policy import Policy
 from dpic.policy.spans import Span
 from dpic.policy.tree import Tree
-from dpic_codegen.crossings import crossings
-from dpic_codegen.ensembles import addends_of
-from dpic_codegen.graph import Graph, graph_of, numbered, upper_edges
+from dpic_codegen.check.crossings import crossings
+from dpic_codegen.graph import Graph, graph_of, leaf_codes, upper_edges
+from dpic_codegen.layouts.ensembles import addends_of
 
 Rows = NDArray[np.float64]
 Solver = Callable[[Box, Sequence[ex.Condition]], Sequence[float] | None]
@@ -225,11 +225,7 @@ def _graphs(policy: Policy) -> list[Graph]:
     body = policy.body
     if isinstance(body, Ensemble):
         return [addend.graph for addend in addends_of(body)]
-    if isinstance(body, DiscreteTree):
-        return [graph_of(body.tree, numbered(map(tuple, body.action.tolist()))[0])]
-    return [
-        graph_of(body.tree, numbered(zip(map(tuple, body.constant.tolist()), body.formula, strict=True))[0])
-    ]
+    return [graph_of(body.tree, leaf_codes(body)[0])]
 
 
 def _gapless(box: Box) -> list[Box]:

@@ -1,0 +1,1 @@
+"""Testing generated code: choosing inputs, and running it on them with its own toolchain."""

@@ -1,0 +1,1 @@
+"""The table of targets, and the way from a policy to the text of one."""
