@@ -18,7 +18,7 @@ from dpic.cli.verify import timeout_option
 @json_option
 def command(first: os.PathLike[str], second: os.PathLike[str], as_json: bool, **options: Any) -> int:
     """Prove that two policies always act alike, or show where they differ."""
-    from dpic.workflows.diff import diff
+    from dpic.workflows.diff import diff, on_common_inputs
     from dpic.workflows.sources import load
     from dpic_verify.phrases import Phrases
 
@@ -29,7 +29,7 @@ def command(first: os.PathLike[str], second: os.PathLike[str], as_json: bool, **
         return comparison.status
     assuming = f", assuming {'; '.join(comparison.assume)}" if comparison.assume else ""
     click.echo(comparison.verdict + assuming + (f": {comparison.reason}" if comparison.reason else ""))
-    phrasings = [Phrases(policy) for policy in policies]
+    phrasings = [Phrases(policy) for policy in on_common_inputs(*policies)]
     for each in comparison.differences:
         rows = [("where", each.where)] if each.where else []
         rows.append(("input", phrasings[0].input(each.input)))

@@ -19,7 +19,7 @@ from dpic.cli.verify import timeout_option
     "--episodes", metavar="N", default=100, help="With --env, the episodes to play before and after."
 )
 @click.option("--seed", metavar="S", default=0, help="The first of their seeds.")
-@timeout_option("each rule")
+@timeout_option("each rule and claim")
 @json_option
 def command(policy: os.PathLike[str], rules: str, output: str, as_json: bool, **options: Any) -> int:
     """Make a policy obey RULES, changing only the decisions that break them."""

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeVar
 
 from dpic.policy.errors import DpicError
 
@@ -126,6 +126,9 @@ Value = Number | Input | Action | Sum | Quotient | Abs | Min | Max
 Condition = Compare | IsNan | Not | AllOf | AnyOf
 Expression = Value | Condition
 
+Kind = TypeVar("Kind", bound=Expression)
+Variable = TypeVar("Variable", Input, Action)
+
 TRUE = AllOf(())
 FALSE = AnyOf(())
 
@@ -150,6 +153,20 @@ def walk(expression: Expression) -> Iterator[Expression]:
     while pending:
         yield (node := pending.pop())
         pending.extend(children(node))
+
+
+def substituted(expression: Kind, kind: type[Variable], substitute: Callable[[Variable], Value]) -> Kind:
+    """The expression with another value in the place of each input, or of each action."""
+    node: Any = expression
+    parts: Any = tuple(substituted(part, kind, substitute) for part in children(node))
+    if isinstance(node, kind):
+        node = substitute(node)
+    elif isinstance(node, Compare):
+        node = replace(node, left=parts[0], right=parts[1])
+    elif parts:
+        node = replace(node, parts=parts) if hasattr(node, "parts") else replace(node, part=parts[0])
+    result: Kind = node
+    return result
 
 
 def is_linear(value: Value) -> bool:

@@ -9,9 +9,11 @@ from dpic.policy import expression as ex
 from dpic.policy.actions import ActionValue
 from dpic.policy.errors import DpicError
 from dpic.policy.floats import Precision
+from dpic.policy.matching import match_names
 from dpic.policy.names import Names
 from dpic.policy.parser import Parser
 from dpic.policy.policy import Policy
+from dpic.policy.reordering import reordered
 from dpic.policy.rules import assumption
 from dpic.workflows.sources import load
 from dpic_verify.differences import can_widen, differences, in_precision
@@ -56,10 +58,11 @@ def diff(
 ) -> Comparison:
     """Compare the actions' values on every input that `assume` allows, and give up to `limit` differences.
 
-    Inputs are matched by position, and named as in the first policy.
+    The inputs are those of `on_common_inputs`.
     """
-    policies, texts = (load(first), load(second)), (assume,) if isinstance(assume, str) else tuple(assume)
-    _check_fit(*policies, limit)
+    loaded, texts = (load(first), load(second)), (assume,) if isinstance(assume, str) else tuple(assume)
+    _check_fit(*loaded, limit)
+    policies = on_common_inputs(*loaded)
     (one, other), reason = _in_one_precision(*policies)
     condition = assumption(texts, Parser(Names(one.inputs)))
     clock, phrases, found = Clock(timeout), Phrases(one), []
@@ -86,27 +89,41 @@ def diff(
         differences=tuple(found),
         reason="" if found else reason,
         assume=texts,
-        first_digest=policies[0].digest,
-        second_digest=policies[1].digest,
+        first_digest=loaded[0].digest,
+        second_digest=loaded[1].digest,
     )
+
+
+def on_common_inputs(first: Policy, second: Policy) -> tuple[Policy, Policy]:
+    """Both policies on the first one's inputs, or on the second's if that has more."""
+    is_first = len(first.inputs) >= len(second.inputs)
+    wide, narrow = (first, second) if is_first else (second, first)
+    titles = ("the first policy", "the second policy")[:: 1 if is_first else -1]
+    places = match_names(
+        narrow.inputs.names,
+        wide.inputs.names,
+        titles[0],
+        taker=titles[1],
+        remedy="--input-names gives both the same names, in order",
+    )
+    if narrow.inputs.names != wide.inputs.names:
+        narrow = reordered(narrow, wide.inputs.names, places)
+    return (wide, narrow) if is_first else (narrow, wide)
 
 
 def _check_fit(first: Policy, second: Policy, limit: int) -> None:
     if limit < 1:
         raise DpicError(f"the limit on differences must be at least 1, not {limit}")
-    for part, what in (("inputs", "inputs"), ("heads", "discrete heads"), ("outputs", "continuous outputs")):
+    for part, what in (("heads", "discrete heads"), ("outputs", "continuous outputs")):
         if len(getattr(first, part)) != len(getattr(second, part)):
             counts = " and ".join(str(len(getattr(policy, part))) for policy in (first, second))
             raise DpicError(f"the policies cannot be compared: they have {counts} {what}")
-    for what, ours, theirs in (
-        ("input", first.inputs.names, second.inputs.names),
-        ("action", first.action_names, second.action_names),
-    ):
-        in_place = {name for name, other in zip(ours, theirs, strict=True) if name == other}
-        if moved := sorted((set(ours) & set(theirs)) - in_place):
-            raise DpicError(
-                f"the policies cannot be compared: they have the {what} {moved[0]!r} in different places"
-            )
+    ours, theirs = ([name.casefold() for name in policy.action_names] for policy in (first, second))
+    in_place = {name for name, other in zip(ours, theirs, strict=True) if name == other}
+    if moved := sorted((set(ours) & set(theirs)) - in_place):
+        raise DpicError(
+            f"the policies cannot be compared: they have the action {moved[0]!r} in different places"
+        )
 
 
 def _in_one_precision(*policies: Policy) -> tuple[Sequence[Policy], str]:

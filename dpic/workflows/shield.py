@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dpic.policy import storage
+from dpic.policy import files, storage
 from dpic.policy.batch import Rows
 from dpic.policy.errors import DpicError
 from dpic.policy.policy import Policy
@@ -56,18 +56,21 @@ def shield(
     timeout: float = DEFAULT_SECONDS,
     progress: Progress = quiet,
 ) -> Shielding:
-    """Add a shield that enforces the rules, prove them of the result, and save it if there is an `output`.
+    """Add a shield that enforces the rules, and save the result if there is an `output`.
+
+    `verification` has the verdicts on the result: on the rules, and on the claims, which a shield may break.
 
     Changed decisions are counted on `data`, a log or an array, else on the new policy's episodes in `env`.
     """
     if output is not None:
         storage.check_output(output, policy, rules, data)
+        files.check_name(output)
     before, file = load(policy), read_rules(rules)
     if not file.rules:
         raise DpicError(f"{file.path} has no [[rule]]; a shield enforces rules, not claims")
     states = None if data is None else read_states(before, data)
     after = build_shield(before, file, timeout).apply(before)
-    verification = verify(after, replace(file, system=None, claims=()), timeout=timeout, progress=progress)
+    verification = verify(after, file, timeout=timeout, progress=progress)
 
     figures: dict[str, Any] = {}
     if env is not None:

@@ -53,7 +53,7 @@ def verify(
     judge, results = Judge(ENGINES[engine](loaded, bound.assume, Clock(timeout)), states), list[Result]()
     for number, rule in enumerate(bound.rules):
         progress(rule.name, number / len(bound.rules))
-        results.append(judge.result(rule))
+        results.append(replace(judge.result(rule), assume=file.assume))
     if emit_smt:
         from dpic_verify.smt.export import smt_file
 
@@ -65,7 +65,8 @@ def verify(
 
     digests: dict[str, Any] = {"policy_digest": loaded.digest, "rules_digest": file.digest}
     stamped = tuple(replace(result, **digests) for result in results)
-    verification = Verification(results=stamped, assume=file.assume, rules_file=file.path, **digests)
+    assume = file.assume if file.rules else ()
+    verification = Verification(results=stamped, assume=assume, rules_file=file.path, **digests)
     if junit:
         storage.write(junit, verification.junit())
     return verification

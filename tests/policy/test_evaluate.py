@@ -12,6 +12,7 @@ from dpic.policy.actions import Head, Inputs, Output
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble, Member
 from dpic.policy.errors import DpicError
 from dpic.policy.policy import Policy
+from dpic.policy.reordering import reordered
 from dpic.policy.shield import Clamp, Guard
 from dpic.policy.tree import Tree
 from tests.strategies import edge_rows, policies
@@ -83,3 +84,10 @@ def test_a_linear_leaf_is_clipped_then_clamped_and_its_constant_covers_nan():
 def test_an_observation_of_the_wrong_shape_is_refused(obs):
     with pytest.raises(DpicError):
         stump(0).act(obs)
+
+
+@given(policies(n_inputs=3))
+def test_a_reordered_policy_acts_alike_on_the_reordered_inputs(policy):
+    rows = edge_rows(policy)
+    moved = reordered(policy, list("abcd"), [3, 0, 1])
+    assert moved.decisions(rows[:, [1, 2, 1, 0]]).tobytes() == policy.decisions(rows).tobytes()

@@ -99,12 +99,23 @@ def test_the_command_shows_a_difference_at_nan(cli, tmp_path, assume, status):
 @pytest.mark.parametrize(
     ("other", "message"),
     [
-        (steering("left", "ab"), "3 and 2 inputs"),
+        (steering("left", "de"), "second policy takes d, e, but the first policy has a, b, c"),
         (turning(0.0), "1 and 0 discrete"),
-        (steering("left", "bac"), "input 'a' in different places"),
-        (steering("left", "bde"), "input 'b' in different places"),
+        (steering("left", "bde"), "takes b, d, e, but the first policy has a, b, c; --input-names"),
     ],
 )
 def test_policies_that_do_not_fit_are_refused(other, message):
     with pytest.raises(dpic.DpicError, match=message):
         dpic.diff(steering("left"), other)
+
+
+def test_inputs_are_matched_by_name(cli, tmp_path):
+    shape = ("a - 2 * b <= 1", ("b <= 0", "left", "ahead"), "right")
+    for names in ("abc", "cba", "ba"):
+        steering(shape, names).save(tmp_path / f"{names}.pkl")
+    assert cli("diff", tmp_path / "abc.pkl", tmp_path / "cba.pkl").status == 0
+    assert cli("diff", tmp_path / "ba.pkl", tmp_path / "abc.pkl").status == 0
+    crossed = dpic.load(tmp_path / "abc.pkl", input_names=list("bac"))
+    (found,) = dpic.diff(tmp_path / "abc.pkl", crossed, limit=1).differences
+    a, b, c = found.input
+    assert crossed.act([b, a, c]) == found.second_action != found.first_action

@@ -173,3 +173,32 @@ def test_verdicts_hold_of_the_compiled_c(tmp_path):
                 sample = np.random.default_rng(0).permutation(rows[where])[:500]
                 assert not breaks(seed, policy, bound, rule, sample).any()
     assert seen >= {"proved", "violated"}
+
+
+ROOM = """
+assume = ["-50 <= temperature <= 50"]
+[[rule]]
+when = "temperature > {limit}"
+require = "action == off"
+[system]
+start.temperature = [18, 22]
+step.temperature = "temperature + (0.6 if action == on else 0) - 0.02 * (temperature - 5)"
+[[claim]]
+name = "stays comfortable"
+always = "18 <= temperature <= 22"
+within = 50
+"""
+
+
+@pytest.mark.parametrize(("limit", "verdict", "status"), [(21, "proved", 0), (10, "violated", 1)])
+def test_a_shield_that_breaks_its_files_claim_is_no_success(cli, tmp_path, limit, verdict, status):
+    (tmp_path / "heat.txt").write_text(
+        "inputs: temperature\naction: off, on\nif temperature <= 20: on\nelse: off"
+    )
+    (tmp_path / "room.toml").write_text(ROOM.format(limit=limit))
+    outcome = cli(
+        "shield", tmp_path / "heat.txt", tmp_path / "room.toml", "-o", tmp_path / "safe.pkl", "--json"
+    )
+    rule, claim = outcome.json["verification"]["results"]
+    assert (rule["verdict"], claim["verdict"], outcome.status) == ("proved", verdict, status)
+    assert (rule["assume"], claim["assume"]) == (["-50 <= temperature <= 50"], [])

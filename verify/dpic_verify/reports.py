@@ -6,14 +6,14 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from dpic_verify.results import Result, RuleResult
+from dpic_verify.results import Result
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Verification:
-    """It is true only if every rule and claim is proved."""
+    """It is true only if every rule and claim is proved. `assume` limits the rules, if there are any."""
 
     results: tuple[Result, ...]
     assume: tuple[str, ...]
@@ -51,9 +51,8 @@ class Verification:
         )
 
     def _details(self, result: Result) -> list[str]:
-        """Assumptions bear on rules, and never on claims."""
-        assumed = [f"assuming {'; '.join(' '.join(text.split()) for text in self.assume)}"]
-        return [*result.details, *(assumed if self.assume and isinstance(result, RuleResult) else ())]
+        assumed = [f"assuming {'; '.join(' '.join(text.split()) for text in result.assume)}"]
+        return [*result.details, *(assumed if result.assume else ())]
 
     def junit(self) -> str:
         """JUnit XML with a test for each result. Any verdict but proved is a failure."""

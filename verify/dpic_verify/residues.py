@@ -41,29 +41,8 @@ def residue(condition: ex.Condition, substitute: Callable[[ex.Action], ex.Value]
                     return inner
                 case left:
                     return ex.Not(left)
-        case ex.Compare(operator, first, second):
-            atom: ex.Condition = ex.Compare(
-                operator, *(substituted(side, substitute) for side in (first, second))
-            )
-        case ex.IsNan(value):
-            atom = ex.IsNan(substituted(value, substitute))
+    atom = ex.substituted(condition, ex.Action, substitute)
     return atom if variables(atom) else ex.TRUE if ex.holds(atom, ()) else ex.FALSE
-
-
-def substituted(value: ex.Value, substitute: Callable[[ex.Action], ex.Value]) -> ex.Value:
-    """The value with another in the place of each action."""
-    match value:
-        case ex.Action():
-            return substitute(value)
-        case ex.Sum(weights, parts):
-            return ex.Sum(weights, tuple(substituted(part, substitute) for part in parts))
-        case ex.Quotient(part, divisor):
-            return ex.Quotient(substituted(part, substitute), divisor)
-        case ex.Abs(part):
-            return ex.Abs(substituted(part, substitute))
-        case ex.Min(parts) | ex.Max(parts):
-            return type(value)(tuple(substituted(part, substitute) for part in parts))
-    return value
 
 
 def _number(decision: Any, action: ex.Action) -> ex.Value:

@@ -20,13 +20,17 @@ class Counterexample:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """The verdict on a rule or a claim. `details` are for people, and `line` is its line in its file."""
+    """The verdict on a rule or a claim. `details` are for people, and `line` is its line in its file.
+
+    `assume` has the conditions that limit it. A claim has none.
+    """
 
     name: str
     verdict: Verdict
     counterexample: Counterexample | None = None
     details: tuple[str, ...] = ()
     line: int | None = None
+    assume: tuple[str, ...] = ()
     policy_digest: str = ""
     rules_digest: str = ""
 

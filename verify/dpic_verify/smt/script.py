@@ -89,12 +89,10 @@ class Script(ABC, Generic[Term]):
     def add(self, left: Term, right: Term) -> Term: ...
 
     @abstractmethod
-    def multiply(self, weight: float, term: Term) -> Term:
-        """By a float32."""
+    def multiply(self, weight: float, term: Term) -> Term: ...
 
     @abstractmethod
-    def divide(self, term: Term, divisor: float) -> Term:
-        """A finite term, by a number above 1."""
+    def divide(self, term: Term, divisor: float) -> Term: ...
 
     @abstractmethod
     def to_float32(self, term: Term) -> Term: ...

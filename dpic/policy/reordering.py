@@ -1,0 +1,37 @@
+"""The same policy, reading its inputs from other places."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dpic.policy import expression as ex
+from dpic.policy.bodies import ContinuousTree, Ensemble
+from dpic.policy.policy import Policy
+from dpic.policy.tree import Tree
+
+
+def reordered(policy: Policy, names: Sequence[str], places: Sequence[int]) -> Policy:
+    """A policy on inputs called `names`, which finds this one's input `i` at `places[i]`."""
+
+    def moved(expression: ex.Kind) -> ex.Kind:
+        return ex.substituted(expression, ex.Input, lambda old: ex.Input(places[old.index]))
+
+    def moved_tree(tree: Tree) -> Tree:
+        term = np.where(tree.term >= 0, np.take(places, tree.term.clip(0)), tree.term)
+        return replace(tree, term=term, sums=tuple(map(moved, tree.sums)))
+
+    body = policy.body
+    if isinstance(body, Ensemble):
+        body = replace(body, members=tuple(replace(m, tree=moved_tree(m.tree)) for m in body.members))
+    else:
+        body = replace(body, tree=moved_tree(body.tree))
+    if isinstance(body, ContinuousTree):
+        body = replace(body, formula=tuple(tuple(f and moved(f) for f in row) for row in body.formula))
+    return replace(
+        policy,
+        inputs=replace(policy.inputs, names=tuple(names)),
+        body=body,
+        guards=tuple(replace(guard, when=moved(guard.when)) for guard in policy.guards),
+        clamps=tuple(replace(clamp, when=moved(clamp.when)) for clamp in policy.clamps),
+    )
