@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from dpic.cli.data_option import data_option
 from dpic.cli.output import json_option, print_json, print_rows
 from dpic.cli.policy_argument import policy_argument
 from dpic.cli.verify import timeout_option
@@ -35,7 +36,7 @@ def _state(text: str) -> list[float] | dict[str, float]:
 @click.option(
     "--state", metavar="VALUES", type=_state, help="Explain one decision: '0.5, 2' or 'a=0.5, b=2'."
 )
-@click.option("--data", metavar="LOG", help="Measure importance on this log's states.")
+@data_option("Measure importance on this log's states.")
 @click.option("--index", metavar="N", type=int, help="Explain the decision at the log's state N, from 0.")
 @timeout_option("finding the nearest flip")
 @json_option

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from dpic.cli.data_option import data_option
 from dpic.cli.output import json_option, print_json, print_rows, progress_shown
 from dpic.cli.policy_argument import policy_argument
 from dpic.cli.verify import timeout_option
@@ -23,7 +24,7 @@ def numbers(text: str) -> list[float]:
 @click.command()
 @policy_argument("policy")
 @click.option("--state", metavar="A,B,...", type=numbers, help="One state, a number for each input.")
-@click.option("--data", metavar="LOG", help="A log of states.")
+@data_option("A log of states.")
 @click.option(
     "--scale", metavar="A,B,...", type=numbers, show_default="1", help="The unit of each input's change."
 )
@@ -32,7 +33,7 @@ def numbers(text: str) -> list[float]:
 def command(
     policy: os.PathLike[str],
     state: list[float] | None,
-    data: str | None,
+    data: os.PathLike[str] | None,
     scale: list[float] | None,
     timeout: float,
     as_json: bool,

@@ -17,9 +17,11 @@ from dpic.learn.costs import advantage_costs, cloning_costs
 from dpic.learn.goals import DEFAULT_CRITERION, Costs
 from dpic.policy.actions import Head, Inputs
 from dpic.policy.errors import DpicError
+from dpic.policy.matching import match_names
 from dpic.policy.policy import Policy
 
 _VALUES_A_LEAF = 2000
+_REMEDY = "rename its columns, or pass an array"
 
 
 class DpicTree(ClassifierMixin, BaseEstimator):
@@ -87,7 +89,7 @@ class DpicTree(ClassifierMixin, BaseEstimator):
         learn = fitting.fit if self.refine else partial(fitting.grow, spare=self._spare_leaves(obs))
         body = learn(obs, goal, self.max_leaves, min_leaf=self.min_samples_leaf, **options)
 
-        names = getattr(self, "feature_names_in_", None)
+        names, self._score_names = _column_names(X), _column_names(y) if targets.ndim == 2 else None
         inputs = Inputs.numbered(obs.shape[1]) if names is None else Inputs(tuple(names))
         self.classes_ = classes[0] if len(classes) == 1 else classes
         self.policy_ = Policy(inputs=inputs, body=body, heads=_heads(classes))
@@ -104,6 +106,8 @@ class DpicTree(ClassifierMixin, BaseEstimator):
         if targets.ndim == 1:
             return float(super().score(X, targets, sample_weight))
         decisions = self._decisions(X)
+        if self._score_names and (names := _column_names(y)):
+            targets = targets[:, match_names(self._score_names, names, "Q", taker="the tree", remedy=_REMEDY)]
         check_consistent_length(decisions, targets, sample_weight)
         sizes = self._sizes(targets)
         if sizes != tuple(map(len, self.policy_.heads)):
@@ -127,7 +131,11 @@ class DpicTree(ClassifierMixin, BaseEstimator):
 
     def _decisions(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self, "policy_")
-        obs = validate_data(self, X, reset=False, dtype=np.float32, ensure_all_finite=False)
+        if names := _column_names(X):
+            X = np.asarray(X)[:, self.policy_.match_inputs(names, "the data frame", remedy=_REMEDY)]
+            obs = check_array(X, dtype=np.float32, ensure_all_finite=False)
+        else:
+            obs = validate_data(self, X, reset=False, dtype=np.float32, ensure_all_finite=False)
         return self.policy_.decisions(obs)
 
     def _targets(self, y: ArrayLike | None) -> np.ndarray:
@@ -152,6 +160,12 @@ class DpicTree(ClassifierMixin, BaseEstimator):
             raise DpicError(f"alpha must be a finite number of at least 0, not {self.alpha!r}")
         if self.value not in ("max", "soft"):
             raise DpicError(f"value must be 'max' or 'soft', not {self.value!r}")
+
+
+def _column_names(table: Any) -> list[str] | None:
+    """Those of a data frame, unless they only count its columns from 0."""
+    names = list(map(str, getattr(table, "column_names", getattr(table, "columns", ()))))
+    return None if names == list(map(str, range(len(names)))) else names
 
 
 def _heads(classes: Sequence[np.ndarray]) -> tuple[Head, ...]:

@@ -1,48 +1,60 @@
-"""Real states for a policy, from a log or an array."""
+"""Real states for a policy, from a log, a data frame or an array."""
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dpic.policy.batch import Rows
 from dpic.policy.errors import DpicError, excerpt
-from dpic.policy.floats import narrowed
+from dpic.policy.matching import listed
 from dpic.policy.policy import Policy
+from dpic.policy.storage import PathLike
+
+_REMEDY = "--input-columns names the log's column for each of the policy's inputs, in order"
+
+
+@dataclass(frozen=True)
+class LogFile:
+    """A log's path, with the log's column for each of a policy's inputs where their names differ."""
+
+    path: PathLike
+    input_columns: Sequence[str] = ()
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+    def __str__(self) -> str:
+        return os.fspath(self.path)
 
 
 def read_states(policy: Policy, source: Any) -> Rows:
-    """A row for each state. A log's or a data frame's columns are taken by name if it has every input's."""
+    """A row for each state. Columns are paired with the inputs by `Policy.match_inputs`."""
     if isinstance(source, str | os.PathLike):
-        from dpic.learn.logs.reading import read_observations
-
-        log = read_observations(source, policy.inputs.names)
-        source = log.obs[:, _columns(policy, log.input_names, os.fspath(source))]
-    elif hasattr(source, "columns"):
-        source = np.asarray(source)[:, _columns(policy, list(map(str, source.columns)), "the data frame")]
+        source = _logged_states(policy, source if isinstance(source, LogFile) else LogFile(source))
     try:
-        states = narrowed(source, policy.inputs.precision)
-    except (TypeError, ValueError) as error:
+        is_one_state = np.ndim(source) == 1
+    except ValueError as error:
         raise DpicError(f"the states must be rows of numbers: {excerpt(error)}") from error
-    rows = policy.observations(states, 1)[None] if states.ndim == 1 else policy.observations(states, 2)
+    rows = policy.observations(source, 1)[None] if is_one_state else policy.observations(source, 2)
     if not len(rows):
         raise DpicError("there are no states")
     return rows
 
 
-def _columns(policy: Policy, header: Sequence[str], source: str) -> list[int]:
-    """The column of each input: by name, else in order."""
-    names = [name.lower() for name in policy.inputs.names]
-    columns = {name.lower(): column for column, name in enumerate(header)}
-    if len(set(names)) == len(names) and columns.keys() >= set(names):
-        return [columns[name] for name in names]
-    if len(header) != len(names):
-        lacking = next((f", none named {name!r}" for name in names if name not in columns), "")
-        raise DpicError(f"the policy has {len(names)} inputs, and {source} has {len(header)}{lacking}")
-    for column, name in enumerate(names):
-        if columns.get(name, column) != column and names.count(name) == 1:
-            raise DpicError(
-                f"{source} has {name!r} in another place than the policy, and lacks its other names"
-            )
-    return list(range(len(names)))
+def _logged_states(policy: Policy, file: LogFile) -> np.ndarray:
+    from dpic.learn.logs.reading import read_observations
+
+    names, learnt_as = policy.inputs.names, policy.provenance.get("source_names")
+    wanted = [*names, *map(str, learnt_as if isinstance(learnt_as, list) else ())]
+    choose = partial(policy.match_inputs, source=str(file), remedy=_REMEDY, origin=os.path.basename(file))
+    log = read_observations(file.path, wanted, choose, file.input_columns)
+    if len(log.input_names) != len(names):
+        raise DpicError(
+            f"the policy takes {listed(names)}, but --input-columns gives {listed(log.input_names)}; "
+            "name one column for each input"
+        )
+    return log.obs

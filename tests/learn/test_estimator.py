@@ -81,3 +81,19 @@ def test_a_masked_action_is_avoided_where_the_inputs_show_it():
 def test_a_bad_setting_is_named(settings):
     with pytest.raises(dpic.DpicError, match=next(iter(settings))):
         dpic.DpicTree(**settings).fit(X, Q)
+
+
+@pytest.mark.parametrize("names", [["speed", "gap", "lane"], [2, 0, 1]])
+def test_data_frames_are_read_by_their_columns_names(names):
+    pandas = needs.module("pandas")
+    frame, q = pandas.DataFrame(X, columns=names), pandas.DataFrame(Q, columns=list("abcd"))
+    model = dpic.DpicTree(8).fit(frame, q)
+    shuffled = frame[names[::-1]].assign(note="text")
+    assert (model.predict(shuffled) == model.policy_.predict(X)).all()
+    assert model.score(shuffled, q[list("dcba")]) == model.score(frame, Q)
+
+
+def test_a_data_frame_with_other_names_is_refused():
+    frame = needs.module("pandas").DataFrame(X, columns=["speed", "gap", "lane"])
+    with pytest.raises(dpic.DpicError, match="takes speed, gap, lane, but the data frame has speed_m"):
+        dpic.DpicTree(2).fit(frame, Q).predict(frame.add_suffix("_m"))

@@ -129,9 +129,18 @@ def read_arrays(path: storage.PathLike, options: LogOptions, labelled: bool) -> 
         return replace(data, logged=tuple(_action_columns(arrays, sources, len(data.obs)).values()))
 
 
-def read_input_arrays(path: storage.PathLike) -> Log:
+def read_input_arrays(
+    path: storage.PathLike, wanted: Sequence[str], choose: log.Choice, columns: Sequence[str]
+) -> Log:
+    """`columns` name arrays, or else entries of the observations."""
     with _opened(path) as arrays:
-        return _observations(arrays, LogOptions(), log.unchecked)
+        if arrays.find(list(map(str.lower, columns))):
+            return _observations(arrays, LogOptions(input_columns=columns), log.unchecked)
+        stems = {name.partition("[")[0].casefold() for name in wanted}
+        own = [] if arrays.find(_INPUTS) else [name for name in arrays.names if name.casefold() in stems]
+        data = _observations(arrays, LogOptions(input_columns=own), log.unchecked)
+    places = matching(columns, data.input_names) or choose(data.input_names)
+    return Log(obs=data.obs[:, places], input_names=tuple(data.input_names[place] for place in places))
 
 
 @contextmanager

@@ -21,9 +21,9 @@ _ACTION_PART = re.compile(
 _WEIGHT = re.compile(r"sample[ _]?weights?", re.I)
 _SUMMARY = "(?:max|min|mean|avg|best|chosen|taken|selected|target)"
 # What is known only once the action is chosen, and what only counts rows. A unit may follow in brackets.
-_BOOKKEEPING = re.compile(
+BOOKKEEPING = re.compile(
     r"(?:|unnamed: \d+|__index_level_\d+__|index|id|t|time(?:[ _]?(?:stamp|s|ms))?|date(?:time)?|seed"
-    r"|notes?|remarks?|comments?|next[ _.]?(?:obs|observation|state|action).*"
+    r"|notes?|remarks?|comments?|infos?(?:\..*)?|next[ _.]?(?:obs|observation|state|action).*"
     r"|(?:episode|ep|env|agent|step|time[ _]?step|frame|tick)"
     r"(?:[ _]?(?:id|index|idx|no|num|number|count|start))?"
     r"|(?:(?:episode|total|cumulative|step)[ _]?)?(?:rewards?|returns?)|advantages?|value[ _]?estimate"
@@ -93,7 +93,7 @@ def assign(names: Sequence[str], options: LogOptions) -> Roles:
             del free[index]
         return found
 
-    take(_BOOKKEEPING)
+    take(BOOKKEEPING)
     named_q, named_probabilities = take(_Q, least=2), take(_PROBABILITY, least=2)
     if not (q or probabilities or actions):
         q, probabilities = (named_q, []) if named_q else ([], named_probabilities)
@@ -104,8 +104,6 @@ def assign(names: Sequence[str], options: LogOptions) -> Roles:
         inputs = [index for index in inputs if index not in labels]
     else:
         inputs = _in_numerical_order(_without_next_state(list(free), names), names)
-    if not inputs:
-        raise DpicError("no column of the log is left as an input; name them with --input-columns")
     for name, count in Counter(names[index] for index in (*q, *probabilities, *actions)).items():
         if count > 1:
             raise DpicError(f"the log has {count} columns named {name[:40]!r}")

@@ -21,6 +21,8 @@ _SUM_TOLERANCE = 0.05
 Place = Callable[[int, int], str]
 """Names the cell at a row and column of an array, as the file's user would."""
 Check = Callable[[np.ndarray, Place], np.ndarray]
+Choice = Callable[[Sequence[str]], list[int]]
+"""Picks the place of each of a policy's inputs among the names that a log offers."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

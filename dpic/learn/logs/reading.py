@@ -4,24 +4,33 @@ import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from dpic.learn.logs.arrays import read_arrays, read_input_arrays
-from dpic.learn.logs.log import Log
+from dpic.learn.logs.log import Choice, Log
 from dpic.learn.logs.options import ACTION_TYPES, LogOptions
 from dpic.learn.logs.parquet import open_parquet
 from dpic.learn.logs.tables import Table, read_inputs, read_table
-from dpic.learn.logs.text import open_text
+from dpic.learn.logs.text import open_csv, open_json_lines
+from dpic.learn.logs.workbook import open_workbook
 from dpic.policy.errors import DpicError, excerpt
 from dpic.policy.storage import PathLike
 
-PARQUET_SUFFIXES = (".parquet", ".pq")
-SUFFIXES = (".npz", ".csv", ".tsv", ".txt", *PARQUET_SUFFIXES)
-_UNREAD_SUFFIXES = (".xlsx", ".xls", ".ods", ".jsonl", ".npy")
+_TEXT = {".csv": open_csv, ".tsv": open_csv, ".txt": open_csv, ".jsonl": open_json_lines}
+_TABLES = _TEXT | {".xlsx": open_workbook, ".parquet": open_parquet, ".pq": open_parquet}
+SUFFIXES = (".npz", *_TABLES)
+_UNREAD_SUFFIXES = (".xls", ".ods", ".npy")
 
 
 def is_log(path: PathLike) -> bool:
     """Whether a file is meant as a log, if perhaps of a kind that is not read."""
-    return Path(path).suffix.lower() in (*SUFFIXES, *_UNREAD_SUFFIXES)
+    return _suffix(path) in (*SUFFIXES, *_UNREAD_SUFFIXES)
+
+
+def _suffix(path: PathLike) -> str:
+    """That of `log.csv.gz` is `.csv`."""
+    inner = Path(os.fspath(path).lower().removesuffix(".gz")).suffix
+    return inner if inner in _TEXT else Path(path).suffix.lower()
 
 
 def read_log(path: PathLike, options: LogOptions | None = None, *, labelled: bool = True) -> Log:
@@ -36,13 +45,14 @@ def read_log(path: PathLike, options: LogOptions | None = None, *, labelled: boo
     )
 
 
-def read_observations(path: PathLike, names: Sequence[str]) -> Log:
-    """The inputs alone, as they are written. From a table that has columns of all these names, those."""
-    return _read(path, read_input_arrays, partial(read_inputs, wanted=names))
+def read_observations(path: PathLike, wanted: Sequence[str], choose: Choice, columns: Sequence[str]) -> Log:
+    """The inputs alone, as they are written: the `columns` if given, else those that `choose` picks."""
+    given: dict[str, Any] = {"wanted": wanted, "choose": choose, "columns": columns}
+    return _read(path, partial(read_input_arrays, **given), partial(read_inputs, **given))
 
 
 def _read(path: PathLike, from_arrays: Callable[[PathLike], Log], from_table: Callable[[Table], Log]) -> Log:
-    suffix = Path(path).suffix.lower()
+    suffix = _suffix(path)
     if suffix not in SUFFIXES:
         raise DpicError(f"{path} is not a kind of log that dpic reads; save it as {', '.join(SUFFIXES)}")
     try:
@@ -50,7 +60,7 @@ def _read(path: PathLike, from_arrays: Callable[[PathLike], Log], from_table: Ca
             raise DpicError(f"{path} is empty")
         if suffix == ".npz":
             return from_arrays(path)
-        with open_parquet(path) if suffix in PARQUET_SUFFIXES else open_text(path) as table:
+        with _TABLES[suffix](path) as table:
             return from_table(table)
     except OSError as error:
         raise DpicError(f"cannot read {path}: {error.strerror or excerpt(error)}") from error

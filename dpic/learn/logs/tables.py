@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dpic.learn.logs import log, logged
-from dpic.learn.logs.columns import Roles, assign, listed, scored_heads
+from dpic.learn.logs.columns import Roles, assign, listed, matching, scored_heads
 from dpic.learn.logs.log import Log, Place
 from dpic.learn.logs.masks import with_masks
 from dpic.learn.logs.options import LogOptions
@@ -22,6 +22,8 @@ _WORDS = {"true": 1.0, "false": 0.0}
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null")
 _SURELY_SCORES = re.compile("logit|val", re.I)
 _SWAP_COMMA = str.maketrans(",.", ".,")
+_DECIMAL = re.compile(r"[-+\N{MINUS SIGN}]?\d*([.,])\d+(?:e[-+]?\d+)?", re.I)
+_THOUSANDS = re.compile(r"[-+\N{MINUS SIGN}]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Table:
     path: PathLike
     names: Sequence[str]
     chunks: Iterator[Chunk]
-    decimal_comma: bool = False
+    mark: str | None = "."  # before the decimals; None if the opening rows do not show which
 
     def place(self, chunk: Chunk, columns: Sequence[int]) -> Place:
         return lambda row, column: (
@@ -51,10 +53,11 @@ class Table:
         for position, column in enumerate(columns):
             cells = chunk.columns[column]
             try:
-                values[position] = [c.translate(_SWAP_COMMA) for c in cells] if self.decimal_comma else cells
+                is_plain = self.mark == "." or cells.dtype != object
+                values[position] = cells if is_plain else [_with_point(cell, self.mark) for cell in cells]
             except (TypeError, ValueError):
                 for row, cell in enumerate(cells):
-                    if (found := number(cell, self.decimal_comma)) is None:
+                    if (found := number(cell, self.mark)) is None:
                         place = self.place(chunk, columns)(row, position)
                         raise DpicError(self._no_number(place, cell)) from None
                     values[position, row] = found
@@ -63,17 +66,35 @@ class Table:
     def _no_number(self, place: str, cell: object) -> str:
         if cell is None or not str(cell).strip():
             return f"{place} is empty"
+        if self.mark is None and _THOUSANDS.fullmatch(text := str(cell).strip()):
+            return (
+                f"{place} is {text!r}, which could have decimals or a thousands separator; "
+                "save the log as .xlsx, or with commas between cells and decimal points"
+            )
         if re.fullmatch(r"-?\d[\d\s]*[.,][\d.,\s]*\d", str(cell).strip()):
-            mark = "comma" if self.decimal_comma else "point"
+            mark = "comma" if self.mark == "," else "point"
             return f"{place} is {cell!r}; write all numbers with a decimal {mark} and no thousands separator"
         return f"{place} is {str(cell)[:40]!r}, not a number; mend it, or leave its column out"
 
 
-def number(cell: object, decimal_comma: bool = False) -> float | None:
+def decimal_mark(text: str) -> str | None:
+    """The point or comma in a number, unless it could as well separate thousands."""
+    match = _DECIMAL.fullmatch(text.strip())
+    return match[1] if match and not _THOUSANDS.fullmatch(match[0]) else None
+
+
+def _with_point(text: str, mark: str | None) -> str:
+    """A number as Python writes it. One in another notation than its file's then fails to parse."""
+    if mark is None and _THOUSANDS.fullmatch(text.strip()):
+        return ""
+    return text.translate(_SWAP_COMMA) if (mark or decimal_mark(text)) == "," else text
+
+
+def number(cell: object, mark: str | None = ".") -> float | None:
     """A cell as a number, if it is one. Engines write their flags as words."""
     text = str(cell).strip().lower().replace("\N{MINUS SIGN}", "-")
     try:
-        return float(text.translate(_SWAP_COMMA) if decimal_comma else text)
+        return float(_with_point(text, mark))
     except ValueError:
         return _WORDS.get(text)
 
@@ -109,7 +130,7 @@ class _Actions:
 
     def add(self, chunk: Chunk) -> None:
         cells, place = chunk.columns[self.column], self.table.place(chunk, [self.column])
-        if not self.labels and (self.values.count or number(cells[0], self.table.decimal_comma) is not None):
+        if not self.labels and (self.values.count or number(str(cells[0]).replace(",", ".")) is not None):
             values = self.table.numbers(chunk, [self.column])
             log.refuse(~np.isfinite(values), values, place, "")
             self.values.add(values)
@@ -141,6 +162,8 @@ class _Actions:
 def read_table(table: Table, options: LogOptions, labelled: bool) -> Log:
     """With `labelled` false, scores are not read, and actions only as `logged`."""
     roles = assign(table.names, options)
+    if not roles.inputs:
+        raise DpicError("no column of the log is left as an input; name them with --input-columns")
     if not labelled:
         return _gathered(table, replace(roles, q=[], probabilities=[]))
     if not (roles.q or roles.probabilities or roles.actions):
@@ -166,12 +189,14 @@ def read_table(table: Table, options: LogOptions, labelled: bool) -> Log:
     return data
 
 
-def read_inputs(table: Table, wanted: Sequence[str]) -> Log:
-    """The columns of these names, whatever role the names suggest; if one is missing, the usual inputs."""
-    columns = {name.lower(): index for index, name in enumerate(table.names)}
-    inputs = [columns.get(name.lower(), -1) for name in wanted]
-    if -1 in inputs or len(set(inputs)) < len(inputs):
-        inputs = assign(table.names, LogOptions()).inputs
+def read_inputs(table: Table, wanted: Sequence[str], choose: log.Choice, columns: Sequence[str]) -> Log:
+    """`choose` is offered the usual inputs, and any column that is `wanted` whatever its name suggests."""
+    inputs = matching(columns, table.names)
+    if not inputs:
+        offered, named = assign(table.names, LogOptions()).inputs, set(map(str.casefold, wanted))
+        if more := {i for i, name in enumerate(table.names) if name.casefold() in named}.difference(offered):
+            offered = sorted({*offered, *more})
+        inputs = [offered[place] for place in choose([table.names[index] for index in offered])]
     return _gathered(table, Roles(inputs, [], [], [], []), log.unchecked)
 
 

@@ -4,9 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dpic import DpicError, LogOptions
+from dpic.learn.logs import cells as text_cells
 from dpic.learn.logs import log as checks
 from dpic.learn.logs import tables, text
-from dpic.learn.logs.reading import read_log, read_observations
+from dpic.learn.logs.reading import read_log
 from tests import needs
 from tests.teachers.damage import mutations
 
@@ -77,17 +78,12 @@ def test_a_fault_is_named_by_row_and_column(read, old, new, message):
 
 
 def test_rows_keep_their_numbers_from_chunk_to_chunk(read, monkeypatch):
-    monkeypatch.setattr(text, "CHUNK_CELLS", 20)
+    monkeypatch.setattr(text_cells, "CHUNK_CELLS", 20)
     rows = [f"{n},{n % 2}\n" for n in range(500)]
     assert read("x,action\n" + "".join(rows)).obs[:, 0].tolist() == list(range(500))
     rows[400] = "nan,1\n"
     with pytest.raises(DpicError, match="row 402, column 'x'"):
         read("x,action\n" + "".join(rows))
-
-
-def test_other_encodings_are_refused_with_the_remedy(read):
-    with pytest.raises(DpicError, match="save it as CSV UTF-8"):
-        read(CLEAN.encode("utf-16"))
 
 
 def test_bookkeeping_is_no_input_and_flags_may_be_words(read):
@@ -165,18 +161,6 @@ def test_commas_inside_unquoted_cells_are_named_as_the_cause(read, row):
 def test_the_numbers_that_pandas_writes_for_a_header_are_no_row(read, content):
     log = read(content, labelled=False)
     assert (log.input_names, log.obs.tolist()) == (("x[0]", "x[1]"), [[5, 6]])
-
-
-def test_a_policys_inputs_are_read_by_name_whatever_else_the_log_holds(tmp_path):
-    (tmp_path / "log.csv").write_text("scene,Time,q0,q1,action\ncave,1,2,3,\n")
-    assert read_observations(tmp_path / "log.csv", ["q1", "time"]).obs.tolist() == [[3, 1]]
-
-
-@pytest.mark.parametrize("name", ["log.csv", "log.npz"])
-def test_states_for_a_policy_keep_their_precision_and_nan(tmp_path, name):
-    (tmp_path / "log.csv").write_text("a,b\n0.1,NaN\n")
-    np.savez(tmp_path / "log.npz", obs=[[0.1, np.nan]])
-    np.testing.assert_array_equal(read_observations(tmp_path / name, ["a", "b"]).obs, [[0.1, np.nan]])
 
 
 def test_actions_of_both_kinds_are_not_all_made_continuous_unasked(read):
@@ -274,8 +258,8 @@ def test_a_mangled_table_is_read_or_refused_in_a_line(tmp_path, edits):
 
 
 def test_a_cell_is_a_number_only_in_its_files_notation():
-    assert [tables.number("1,5", comma) for comma in (False, True)] == [None, 1.5]
-    assert tables.number("1.500", decimal_comma=True) is None
+    assert [tables.number("1,5", mark) for mark in (".", ",", None)] == [None, 1.5, 1.5]
+    assert [tables.number("1.500", mark) for mark in (".", ",", None)] == [1.5, None, None]
 
 
 @pytest.fixture
@@ -360,7 +344,7 @@ def test_numpys_reader_and_the_csv_module_give_the_same(read, odd_rows, separato
         return log.obs.tolist(), log.actions.tolist(), log.heads
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(text, "CHUNK_CELLS", 3)
+        patch.setattr(text_cells, "CHUNK_CELLS", 3)
         fast = outcome()
         patch.setattr(text, "_plain_columns", lambda *_: None)
         assert outcome() == fast
