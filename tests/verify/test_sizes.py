@@ -10,7 +10,7 @@ from dpic.policy import expression as ex
 from dpic.policy.actions import Head, Inputs, Output
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
 from tests.strategies import random_tree
-from tests.verify.cases import judged, rules
+from tests.verify.cases import judged, rules, steering
 
 NEAR_ZERO = "all(abs(v) < 0.3 for v in x)"
 
@@ -111,3 +111,13 @@ def test_the_second_choice_of_a_forest_with_two_heads_is_decided(forests):
     assert judged(safe, "x[1] < -0.5", "action[1] == 0").verdict == "proved"
     assert judged(safe, "x[1] < -0.5", "action[0] == 1").verdict == "violated"
     assert dpic.robustness(safe, np.full(8, -0.6)).results[0].exact
+
+
+def test_a_long_script_is_solved_in_a_process_that_the_time_limit_ends(monkeypatch):
+    monkeypatch.setattr("dpic_verify.smt.z3_solver._MOST_CHARACTERS_IN_PROCESS", 0)
+    policy = steering(("a <= 1", "left", "right"))
+    assert judged(policy, "a < 1", "steer == left", engine="z3").verdict == "proved"
+    assert judged(policy, "a >= 1", "steer == right", engine="z3").counterexample.input[0] == 1
+    rules = {"rule": [{"require": "steer != ahead"}]}
+    (result,) = dpic.verify(policy, rules, engine="z3", timeout=0.02).results
+    assert (result.verdict, result.details) == ("unknown", ("the time limit of 0.02 s ran out",))

@@ -48,8 +48,11 @@ class Clock:
     def left(self) -> float:
         """The seconds that remain. Raises `Undecided` when none do."""
         if (seconds := self._end - time.monotonic()) <= 0:
-            raise Undecided(f"the time limit of {self.seconds:g} s ran out")
+            raise self.expiry()
         return seconds
+
+    def expiry(self) -> Undecided:
+        return Undecided(f"the time limit of {self.seconds:g} s ran out")
 
 
 @dataclass(frozen=True)

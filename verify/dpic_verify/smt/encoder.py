@@ -16,14 +16,14 @@ from dpic.policy.tree import Tree
 from dpic_verify.formulas import Every, Formula, Some, Test, Within, lowered
 from dpic_verify.guards import Ranking
 from dpic_verify.smt.script import Script, all_of, any_of, negated
-from dpic_verify.subject import AtLeaf, Score, Subject
+from dpic_verify.subject import AtLeaf, Clock, Score, Subject
 
 Goal = ex.Condition | Formula
 
 
 class Encoder:
-    def __init__(self, subject: Subject, script: Script[Any]) -> None:
-        self.subject, self.script = subject, script
+    def __init__(self, subject: Subject, script: Script[Any], clock: Clock | None = None) -> None:
+        self.subject, self.script, self._clock = subject, script, clock or Clock(math.inf)
         self.read: set[int] = set()  # the inputs that the script speaks of
         self._terms: dict[ex.Value, Any] = {}
         self._turns: dict[Tree, list[str]] = {}
@@ -125,13 +125,18 @@ class Encoder:
     def _tree(self, tree: Tree, leaf_term: Callable[[int], Any]) -> Any:
         if tree not in self._turns:
             self._turns[tree] = [self._goes_left(tree, split) for split in range(tree.n_splits)]
-        terms = {~leaf: leaf_term(leaf) for leaf in range(tree.n_leaves)}
+        terms = {}
+        for leaf in range(tree.n_leaves):
+            self._clock.left()
+            terms[~leaf] = leaf_term(leaf)
         for split in reversed(range(tree.n_splits)):
+            self._clock.left()
             *_, left, right = tree.splits[split]
             terms[split] = self.script.choose(self._turns[tree][split], terms[left], terms[right])
         return terms[tree.root]
 
     def _goes_left(self, tree: Tree, split: int) -> str:
+        self._clock.left()
         term, threshold, nan_left, *_ = tree.splits[split]
         if term < 0:
             return self.condition(turn_condition(tree, split, True))

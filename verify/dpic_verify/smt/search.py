@@ -26,7 +26,7 @@ def search(
     """A point of the box that meets the goal and passes `check`, or None if the goal cannot be met."""
 
     def solved(script: Script[Any]) -> Point | None:
-        (encoder := Encoder(subject, script)).require(goal)
+        (encoder := Encoder(subject, script, clock)).require(goal)
         if (model := solve(script, clock)) is None:
             return None
         plain = enumerate(point_in(box, subject))
