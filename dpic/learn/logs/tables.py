@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -53,8 +54,7 @@ class Table:
         for position, column in enumerate(columns):
             cells = chunk.columns[column]
             try:
-                is_plain = self.mark == "." or cells.dtype != object
-                values[position] = cells if is_plain else [_with_point(cell, self.mark) for cell in cells]
+                values[position] = _with_points(cells, self.mark) if cells.dtype == object else cells
             except (TypeError, ValueError):
                 for row, cell in enumerate(cells):
                     if (found := number(cell, self.mark)) is None:
@@ -83,18 +83,18 @@ def decimal_mark(text: str) -> str | None:
     return match[1] if match and not _THOUSANDS.fullmatch(match[0]) else None
 
 
-def _with_point(text: str, mark: str | None) -> str:
-    """A number as Python writes it. One in another notation than its file's then fails to parse."""
-    if mark is None and _THOUSANDS.fullmatch(text.strip()):
-        return ""
-    return text.translate(_SWAP_COMMA) if (mark or decimal_mark(text)) == "," else text
+def _with_points(texts: Any, mark: str | None) -> Any:
+    """Numbers as Python writes them. One in another notation than its file's then fails to parse."""
+    if mark is None:
+        return ["" if _THOUSANDS.fullmatch(text.strip()) else text.replace(",", ".") for text in texts]
+    return [text.translate(_SWAP_COMMA) for text in texts] if mark == "," else texts
 
 
 def number(cell: object, mark: str | None = ".") -> float | None:
     """A cell as a number, if it is one. Engines write their flags as words."""
     text = str(cell).strip().lower().replace("\N{MINUS SIGN}", "-")
     try:
-        return float(_with_point(text, mark))
+        return float(_with_points([text], mark)[0])
     except ValueError:
         return _WORDS.get(text)
 

@@ -17,7 +17,7 @@ import numpy as np
 from dpic.learn.logs.cells import OPENING_ROWS, Layout, Row, filled, find_layout
 from dpic.learn.logs.columns import BOOKKEEPING
 from dpic.learn.logs.log import check_size
-from dpic.learn.logs.tables import Chunk, Table
+from dpic.learn.logs.tables import Chunk, Table, number
 from dpic.policy.errors import DpicError
 from dpic.policy.storage import PathLike
 from dpic.teachers.archives import reading
@@ -68,10 +68,13 @@ def _encoding(sample: bytes, path: PathLike) -> str:
 def open_csv(path: PathLike) -> Iterator[Table]:
     with _lines(path) as lines:
         opening = list(islice(lines, OPENING_ROWS))
-        widths = {each: [len(cells) for _, cells in reversed(_rows(opening, each))] for each in _SEPARATORS}
-        separator = next((each for each in _SEPARATORS if mode(widths[each] or [1]) > 1), ",")
+        separator = next((each for each in _SEPARATORS if _usual_width(_rows(opening, each)) > 1), ",")
         layout = find_layout(path, _rows(opening, separator), may_group=separator in ";\t")
         yield layout.table(_chunks(chain(opening, lines), separator, layout))
+
+
+def _usual_width(rows: list[Row]) -> int:
+    return mode([len(cells) for _, cells in reversed(rows)] or [1])
 
 
 def _rows(lines: Iterable[str], separator: str, first: int = 1, count: int | None = None) -> list[Row]:
@@ -85,11 +88,12 @@ def _rows(lines: Iterable[str], separator: str, first: int = 1, count: int | Non
 def _chunks(lines: Iterator[str], separator: str, layout: Layout) -> Iterator[Chunk]:
     row, first = layout.first
     _rows(lines, separator, count=row - 1)
-    kinds = np.dtype([("", "f8" if re.fullmatch(r"[-+.\deE]*\d", cell.strip()) else "O") for cell in first])
+    kinds = ["f8" if re.search(r"\d", cell) and number(cell) is not None else "O" for cell in first]
+    row_type = np.dtype([("", kind) for kind in kinds])
     odd = '"#' if layout.mark == "." else '"#.,'
-    is_plain = len(first) == len(layout.widths) and not any(layout.widths)
+    is_plain = "f8" in kinds and len(first) == len(layout.widths) and not any(layout.widths)
     while batch := list(islice(lines, layout.chunk_rows)):
-        if is_plain and (columns := _plain_columns(batch, separator, kinds, odd)):
+        if is_plain and (columns := _plain_columns(batch, separator, row_type, odd)):
             yield Chunk(range(row, row + len(batch)), columns)
         else:  # a quoted cell may hold line ends, so as many rows may take more lines
             yield from layout.chunks(_rows(chain(batch, lines), separator, row, len(batch)))
@@ -98,11 +102,7 @@ def _chunks(lines: Iterator[str], separator: str, layout: Layout) -> Iterator[Ch
 
 def _plain_columns(lines: list[str], separator: str, kinds: np.dtype, odd: str) -> list[np.ndarray] | None:
     """The columns of lines that hold nothing `odd`, three times as fast as by the csv module."""
-    if (
-        not lines[0].strip()
-        or kinds == [("", "O")] * len(kinds)
-        or any(map("".join(lines).__contains__, odd))
-    ):
+    if not lines[0].strip() or any(map("".join(lines).__contains__, odd)):
         return None
     try:
         rows = np.loadtxt(lines, kinds, comments=None, delimiter=separator.strip(" ") or None, ndmin=1)
@@ -148,6 +148,6 @@ def _flattened(pairs: tuple[tuple[str, Any], ...], prefix: str = "") -> Iterator
         if isinstance(value, tuple):
             yield from _flattened(value, f"{prefix}{key}.")
         elif isinstance(value, list):
-            yield prefix + key, f"[{re.sub(r'[][]', '', str(value))}]"
+            yield prefix + key, "[" + re.sub(r"[][']", "", str(value)) + "]"
         else:
             yield prefix + key, "" if value is None else str(value)

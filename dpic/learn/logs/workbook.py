@@ -37,7 +37,9 @@ def open_workbook(path: PathLike) -> Iterator[Table]:
         raise DpicError(
             f"{path} has data on the sheets {listed(list(sheets))}; save the log's sheet as a file of its own"
         )
-    opening, rows = next(iter(sheets.values()), ([], iter(())))
+    if not sheets:
+        raise DpicError(f"{path} has no sheet with numbers, each in a cell of its own")
+    ((opening, rows),) = sheets.values()
     layout = find_layout(path, opening)
     yield layout.table(layout.chunks(chain(opening, rows)))
 
