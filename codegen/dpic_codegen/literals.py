@@ -47,29 +47,27 @@ _DECIMALS = {"exact": _exact, "close": _close, "short": _short}
 
 
 def comment(syntax: Syntax, text: str) -> str:
-    """A comment that ends where its line does, whatever the text."""
-
-    def shown(match: re.Match[str]) -> str:
-        return match[0] if _is_letter(match[0]) else f"(U+{ord(match[0]):04X})"
-
-    return syntax("comment", text=_ACTIVE.sub(shown, text)).rstrip()
+    """A comment in ASCII that ends where its line does, whatever the text."""
+    return syntax("comment", text=_ACTIVE.sub(lambda match: f"(U+{ord(match[0]):04X})", text)).rstrip()
 
 
 def string(syntax: Syntax, text: str) -> str:
+    """A string literal in ASCII, which means the same in whatever encoding the file is read."""
+
     def escaped(match: re.Match[str]) -> str:
-        character = match[0]
-        if character == "\\":
-            return "\\\\"
+        character, code = match[0], ord(match[0])
+        escape: str = syntax["escape"]
+        if character in '\\"':
+            return "\\" + character
         if syntax["escapes_bytes"]:
-            return "".join(syntax["escape"] % byte for byte in character.encode())
-        is_plain = _is_letter(character) or character > "\uffff"
-        return character if is_plain else syntax["escape"] % ord(character)
+            return "".join(escape % byte for byte in character.encode())
+        if code <= 0xFFFF:
+            return escape % code
+        high, low = divmod(code - 0x10000, 0x400)
+        pair = escape % (0xD800 + high) + escape % (0xDC00 + low)
+        return syntax("wide_escape", digits=f"{code:06x}", surrogates=pair)
 
-    return '"' + _ACTIVE.sub(escaped, text).replace('"', '\\"') + '"'
-
-
-def _is_letter(character: str) -> bool:
-    return not character.isascii() and character.isprintable()
+    return '"' + re.sub(f'"|{_ACTIVE.pattern}', escaped, text) + '"'
 
 
 def action_value(syntax: Syntax, value: ActionValue) -> str:

@@ -139,6 +139,7 @@ class Writer:
     def table(self, name: str, kind: str, items: Sequence[object], note: str = "") -> str:
         """Define a private table of numbers, or of ready literals for "value", and give its full name."""
         full = self.syntax("private_table", prefix=self.prefix, name=name, NAME=name.upper())
+        full += "_" * (full == self.class_name and self.syntax["in_class"])
         if full in self.definitions:
             return full
         if kind in REAL.values():

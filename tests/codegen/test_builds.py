@@ -58,7 +58,7 @@ def jobs(group):
     """Code that compares only integers, code that compares floats, and code that computes."""
     plain = [random_policy(seed, n_splits=n_splits) for seed, n_splits in enumerate((8, 60))]
     computing = [
-        random_policy(seed, kind, precision=precision, linear=True, shielded=True)
+        random_policy(seed, kind, precision=precision, linear=True, shielded=True, typed=seed % 2)
         for seed, kind in enumerate(KINDS)
         for precision in ("float32", "float64")
     ]
@@ -67,8 +67,9 @@ def jobs(group):
         "floats": [*plain, search_tree([0.671, 0.1, 0.3], "float32")],
         "sums": computing,
     }
-    goal = "size" if group == "integers" else "speed"
-    return [job(policy, "c", k, goal, n_random=400) for k, policy in enumerate(policies[group])]
+    goals = {"integers": ["size"], "floats": ["speed"], "sums": ["speed", "size"]}
+    cases = itertools.product(policies[group], goals[group])
+    return [job(policy, "c", k, goal, n_random=400) for k, (policy, goal) in enumerate(cases)]
 
 
 def outcome(monkeypatch, compiler, flags, group):
@@ -93,14 +94,13 @@ def outcome(monkeypatch, compiler, flags, group):
         ("gcc", "-march=native -ffp-contract=fast -fno-signed-zeros -O3", "agrees", "agrees"),
         ("gcc", "-mfpmath=387 -std=c99", "agrees", "refuses"),
         ("clang", "-Ofast", "refuses", "refuses"),
-        ("clang", "-fno-honor-nans", "agrees", "agrees"),
-        ("clang", "-fno-honor-infinities", "agrees", "agrees"),
-        (
-            "clang",
-            "-fassociative-math -fno-signed-zeros -fno-trapping-math -freciprocal-math",
-            "agrees",
-            "agrees",
-        ),
+        ("clang", "-fno-honor-nans", "refuses", "refuses"),
+        ("clang", "-fno-honor-nans -fno-honor-infinities -freciprocal-math -O0", "agrees", "agrees"),
+        ("clang++", "-fno-honor-infinities", "refuses", "refuses"),
+        ("clang", "-freciprocal-math", "refuses", "refuses"),
+        ("clang", "-fassociative-math -fno-signed-zeros", "refuses", "refuses"),
+        ("clang", "-funsafe-math-optimizations", "refuses", "refuses"),
+        ("gcc", "-flto -funsigned-char -fshort-enums -Os", "agrees", "agrees"),
         ("clang", "-march=native -ffp-contract=fast", "agrees", "agrees"),
     ],
 )
@@ -111,6 +111,14 @@ def test_a_flag_gives_the_same_answers_or_an_error_that_says_why(
         comparing,
         computing,
     ]
+
+
+@pytest.mark.parametrize("machine", ["aarch64-none-elf", "thumbv7em-none-eabihf"])
+def test_clang_refuses_single_flags_also_where_it_ignores_the_pragma(tmp_path, machine):
+    dpic.compile(search_tree([0.5]), output=tmp_path / "p.c")
+    build = f"clang --target={machine} -ffreestanding -Os {STRICT} -c p.c"
+    succeed(build, tmp_path)
+    assert "would change this policy's actions" in run(f"{build} -fno-honor-nans", tmp_path).stderr
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import dpic
+from dpic.importers.rule_text import read
 from dpic.policy import expression as ex
 from dpic.policy import floats
 from dpic.policy.actions import Head, Inputs, Output
@@ -15,6 +16,7 @@ from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble, Member
 from dpic.policy.policy import Policy
 from dpic.policy.shield import Clamp, Guard
 from dpic.policy.tree import Tree
+from dpic_codegen.targets import source
 from tests import needs
 from tests.codegen.running import STRICT, TARGETS, assert_agree, disagreements, job, search_tree
 from tests.strategies import KINDS, random_policy
@@ -56,6 +58,7 @@ def every_kind(n_splits=7, first_seed=0):
             linear=linear,
             shielded=shielded,
             shared=seed % 3 == 0,
+            typed=seed % 5 < 3,
         )
         for seed, (kind, precision, linear, shielded) in enumerate(choices, first_seed)
     ]
@@ -232,7 +235,8 @@ def test_hostile_names_stay_text(target):
     wide = replace(wide, inputs=Inputs((*HOSTILE, "twin", "twin")))
     guards = [Guard(name, ex.IsNan(ex.Input(0)), [0]) for name in HOSTILE]
     assert_agree(target, [policy, replace(policy, guards=guards), wide])
-    assert all(name in dpic.compile(wide, target) for name in HOSTILE[:6])
+    assert all(name in dpic.compile(wide, target) for name in HOSTILE[:6] if name.isascii())
+    assert all(dpic.compile(one, target).isascii() for one in (wide, replace(policy, guards=guards)))
     assert "</script" not in dpic.compile(policy, target)
 
 
@@ -240,3 +244,34 @@ def test_hostile_names_stay_text(target):
 def test_labels_of_every_type_come_back(target):
     values = [(False, True), (0.5, -2.25, 1e-7), (2**31 - 1, -(2**31) + 1), (2**40, 3), ("a", 2, 0.5)]
     assert_agree(target, [search_tree([1, 2, 3], head=Head("action", v)) for v in values], ("speed", "size"))
+
+
+@every_target
+def test_sums_with_brackets_and_quotients_agree_in_every_layout(target):
+    one = read("inputs: a, b\naction: x, y\nif (a + b) / 3 <= 1: x\nelse: y", "text")
+    many = random_policy(3, "continuous", n_splits=300, linear=True, typed=True)
+    assert_agree(target, [one, many], ("speed", "size"))
+
+
+@pytest.mark.parametrize("target", ["c", "csharp"])
+def test_a_name_that_the_code_or_the_language_already_uses_builds(target):
+    names = (
+        "act inputs actions scores score_count labels labels_0 system array file action driver THRESHOLDS int"
+    )
+    forest = random_policy(1, "ensemble")
+    policies = [replace(forest, heads=[Head("a", "xyz"[: len(forest.heads[0])])]), search_tree([1, 2])]
+    for policy in policies:
+        plain = job(policy, target, optimize="size")
+        named = [replace(plain.options, name=name) for name in names.split()]
+        jobs = [replace(plain, code=source.generate(policy, o)[0].encode(), options=o) for o in named]
+        assert disagreements(target, jobs) == []
+
+
+def test_large_trees_run_in_luajit(monkeypatch):
+    monkeypatch.setenv("LUA", needs.program("luajit"))
+    longest = [search_tree(np.arange(count) + 0.5) for count in (4094, 4096)]
+    wide = [
+        random_policy(k, kind, n_splits=3000, n_inputs=300, linear=True)
+        for k, kind in enumerate(("heads", "continuous", "ensemble-heads"))
+    ]
+    assert_agree("lua", [huge(), *longest, *wide, *every_kind()[::3]], crossed=False, n_random=20)

@@ -90,6 +90,13 @@ def test_rule_text_can_be_checked_only_exactly(cli, tree):
     assert "not code that can run" in cli("check", tree, "x.txt").refusal
 
 
+def test_a_drawing_with_a_name_is_checked_under_that_name(cli, tree):
+    cli("compile", tree, "-o", "x.dot", "--name", "pilot")
+    assert cli("check", tree, "x.dot", "--exact").status == 0
+    edit("x.dot", "0.671", "0.672")
+    assert cli("check", tree, "x.dot", "--exact").status == 1
+
+
 def test_code_that_does_not_build_or_tools_that_are_missing_get_one_line(cli, tree, monkeypatch):
     cli("compile", tree, "-o", "x.py")
     edit("x.py", "def act(obs):", "def act(obs)")

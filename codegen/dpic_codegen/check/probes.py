@@ -15,6 +15,7 @@ from dpic.policy.boxes import Box, Region, regions, turn_condition
 from dpic.policy.policy import Policy
 from dpic.policy.spans import Span
 from dpic.policy.tree import Tree
+from dpic_codegen.check.boundaries import boundary_rows
 from dpic_codegen.check.crossings import crossings
 from dpic_codegen.graph import Graph, graph_of, leaf_codes, upper_edges
 from dpic_codegen.layouts.ensembles import addends_of
@@ -100,9 +101,11 @@ def _chosen_rows(policy: Policy, wide: bool, n_random: int, crossed: bool) -> It
     edges = [_around(values, policy.inputs.precision, wide) for values in marks]
     yield ordinary
     at_edges = np.column_stack([rng.choice(values, n_random) for values in edges])
-    yield np.where(rng.random(ordinary.shape) < rng.random((n_random, 1)), at_edges, ordinary)
-    yield from _shield_rows(policy, ordinary, wide)
-    if any(tree.sums for tree in policy.trees) or policy.guards or policy.clamps:
+    yield (mixed := np.where(rng.random(ordinary.shape) < rng.random((n_random, 1)), at_edges, ordinary))
+    if policy.guards or policy.clamps:
+        starts = policy.observations(np.concatenate([mixed, _leaf_rows(policy, rng, ordinary)]), 2)
+        yield from boundary_rows(policy, starts, max(1, n_random // 32), wide)
+    if any(tree.sums for tree in policy.trees):
         yield from _straddling_rows(policy, ordinary)
 
     all_regions = (region for tree in policy.trees for region in _regions(policy, tree))
@@ -116,14 +119,10 @@ def _regions(policy: Policy, tree: Tree) -> Iterator[Region]:
     return islice(regions(tree, policy.inputs.precision), _REGIONS_A_NODE * (tree.n_splits + tree.n_leaves))
 
 
-def _conditions(policy: Policy) -> list[ex.Condition]:
-    return [guard.when for guard in policy.guards] + [clamp.when for clamp in policy.clamps]
-
-
 def _shield_marks(policy: Policy) -> set[tuple[int, float]]:
     """Each input of each comparison in the shield, with each number of it."""
     marks = set()
-    for test in (node for when in _conditions(policy) for node in ex.walk(when)):
+    for test in (node for rule in (*policy.guards, *policy.clamps) for node in ex.walk(rule.when)):
         if isinstance(test, ex.Compare | ex.IsNan):
             numbers = [node.value for node in ex.walk(test) if isinstance(node, ex.Number)] or [0.0]
             marks |= {
@@ -159,16 +158,17 @@ def _ordinary_rows(rng: np.random.Generator, marks: list[Rows], count: int) -> R
     return np.column_stack(columns)
 
 
-def _shield_rows(policy: Policy, ordinary: Rows, wide: bool) -> Iterator[Rows]:
-    """Rows that change one input each, so that a single comparison among many decides a condition."""
-    bases = np.vstack([ordinary[:2], ordinary.max(axis=0), ordinary.min(axis=0)])
-    marks = iter(sorted(_shield_marks(policy)))
-    while some := list(islice(marks, max(1, _CELLS_AT_ONCE // (100 * ordinary.shape[1])))):
-        indices, numbers = zip(*some, strict=True)
-        values = np.array([_around(np.array([number]), policy.inputs.precision, wide) for number in numbers])
-        rows = np.repeat(bases[:, None], values.size, axis=1)
-        rows[:, np.arange(values.size), np.repeat(indices, values.shape[1])] = values.ravel()
-        yield rows.reshape(-1, ordinary.shape[1])
+def _leaf_rows(policy: Policy, rng: np.random.Generator, ordinary: Rows) -> Rows:
+    """Ordinary rows, each moved to the nearest point of a leaf's box, with some NaN where it fits."""
+    every = (region.box for tree in policy.trees for region in _regions(policy, tree))
+    boxes = list(islice(every, max(1, _CELLS_AT_ONCE // (16 * ordinary.shape[1]))))
+    boxes *= max(2, len(ordinary) // len(boxes))
+    rows = floats.narrowed(rng.choice(ordinary, len(boxes)), policy.inputs.precision).astype(np.float64)
+    is_nan = rng.random(rows.shape) < 0.1
+    for row, nans, box in zip(rows, is_nan, boxes, strict=True):
+        row[list(box)] = [span.nearest(row[index]) for index, span in box.items()]
+        nans[list(box)] &= np.array([span.nan for span in box.values()], dtype=bool)
+    return np.where(is_nan, math.nan, rows)
 
 
 def _straddling_rows(policy: Policy, ordinary: Rows) -> Iterator[Rows]:
@@ -176,8 +176,7 @@ def _straddling_rows(policy: Policy, ordinary: Rows) -> Iterator[Rows]:
 
     def sides(rows: Rows) -> NDArray[np.int64]:
         exact = policy.observations(rows, 2)
-        leaves = [batch.leaves(tree, exact) for tree in policy.trees if tree.sums]
-        return np.column_stack(leaves + [batch.holds(when, exact) for when in _conditions(policy)])
+        return np.column_stack([batch.leaves(tree, exact) for tree in policy.trees if tree.sums])
 
     near, far = ordinary[: len(ordinary) // 2], ordinary[::-1][: len(ordinary) // 2]
     differ = ((start := sides(near)) != sides(far)).any(axis=1)

@@ -1,8 +1,9 @@
 """A Policy as the bodies of its entry points, in the layout that suits its shape and the target."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from dpic.policy import expression as ex
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble
 from dpic.policy.errors import DpicError
 from dpic_codegen.graph import Graph, graph_of, joined, numbered
@@ -55,7 +56,27 @@ def _layout(w: Writer, graphs: Sequence[Graph], optimize: str, tallest: float) -
 def _fit_branches(w: Writer, graphs: Sequence[Graph]) -> bool:
     """Whether compilers cope with so many, given that a shared split is written for each way to it."""
     sizes, most = [graph.size() for graph in graphs], w.syntax["most_branches"]
-    return max(sizes) <= most and sum(sizes) <= 8 * min(most, 8 + sum(len(graph.splits) for graph in graphs))
+    if max(sizes) > most or sum(sizes) > 8 * min(most, 8 + sum(len(graph.splits) for graph in graphs)):
+        return False
+    return not w.syntax["longest_jump"] or _instructions(w, graphs) <= w.syntax["longest_jump"]
+
+
+def _instructions(w: Writer, graphs: Sequence[Graph]) -> int:
+    """A bound on the bytecode of any one tree's branches: 8 instructions a split, and 8 for each operand."""
+
+    def operands(sums: Iterable[object]) -> int:
+        return max((len(list(ex.walk(total))) for total in sums if isinstance(total, ex.Sum)), default=0)
+
+    body, count = w.policy.body, len(w.policy.action_names)
+    if isinstance(body, Ensemble):
+        at_leaf = max(member.score.shape[1] for member in body.members)
+    elif isinstance(body, ContinuousTree):
+        at_leaf = count * (1 + operands(body.sums))
+    else:
+        at_leaf = count * (count > 1)
+    return max(
+        8 * (1 + g.size()) * (1 + at_leaf + operands(split.term for split in g.splits)) for g in graphs
+    )
 
 
 def _tree(w: Writer, body: DiscreteTree | ContinuousTree, optimize: str, with_scores: bool) -> Program:

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 
 from dpic.policy.expression import Input, Number, Sum
+from dpic.policy.floats import representable
 from dpic_codegen import expressions
 from dpic_codegen.graph import Split, numbered
 from dpic_codegen.writer import Writer
+
+_CASES_A_FUNCTION = 16
 
 
 def walker(w: Writer, splits: Sequence[Split]) -> str:
@@ -47,7 +50,9 @@ def walker(w: Writer, splits: Sequence[Split]) -> str:
 
 
 def summer(w: Writer, name: str, sums: Sequence[Sum]) -> str:
-    """Define a function of `obs` and `k` that gives `sums[k]`. The sums hold inputs and numbers."""
+    """Define a function of `obs` and `k` that gives `sums[k]`."""
+    if not all(isinstance(part, Input | Number) for term in sums for part in term.parts):
+        return _written_out(w, name, sums, range(len(sums)))
     constant, starts, parts, weights = len(w.policy.inputs), [0], [], []
     for term in sums:
         for weight, part in zip(term.weights, term.parts, strict=True):
@@ -57,7 +62,10 @@ def summer(w: Writer, name: str, sums: Sequence[Sum]) -> str:
 
     start = w.indices(f"{name}_starts", starts)
     weight_at = w.at(w.table(f"{name}_weights", "double", weights), "item")
-    product = expressions.product(w, weight_at, expressions.input_as_double(w, "part"))
+    is_narrow = representable(
+        [x for x, part in zip(weights, parts, strict=True) if part != constant], "float32"
+    )
+    product = expressions.product(w, weight_at, expressions.input_as_double(w, "part"), is_narrow)
     add = [w.assign("total", f"total + {product}")]
     if constant in parts:
         add = w.when(f"part < {constant}", add, [w.assign("total", f"total + {weight_at}")])
@@ -73,3 +81,23 @@ def summer(w: Writer, name: str, sums: Sequence[Sum]) -> str:
         w.returning("total"),
     ]
     return w.function(f"{name}_sum", "double", [w.obs, w.parameter("index", "k")], body)
+
+
+def _written_out(w: Writer, name: str, sums: Sequence[Sum], places: range) -> str:
+    """As `summer`, for sums with brackets or quotients, which no table of weights can hold."""
+    step = -(-len(places) // _CASES_A_FUNCTION)
+    body = []
+    for start in range(0, len(places), step):
+        some = places[start : start + step]
+        value = (
+            _written_out(w, name, sums, some) + "(obs, k)"
+            if some[1:]
+            else expressions.value(w, sums[some[0]])
+        )
+        given = [w.returning(value)]
+        body += w.when(f"k < {some.stop}", given) if some.stop < places.stop else given
+    if len(places) == 1:  # a compiler would warn that k is not read
+        body = [*w.when("k == 0", body), w.returning(w.number(0.0))]
+    return w.function(
+        f"{name}_sum_{places[0]}_{places[-1]}", "double", [w.obs, w.parameter("index", "k")], body
+    )
