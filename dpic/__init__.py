@@ -5,6 +5,7 @@ from typing import Any
 
 # Each name is imported on first use, so that a command pays only for what it needs.
 _EXPORTS = {
+    "DistillError": "dpic.workflows.distill_online",
     "DpicError": "dpic.policy.errors",
     "DpicTree": "dpic.learn.estimator",
     "LogOptions": "dpic.learn.logs.options",

@@ -10,6 +10,7 @@ from dpic.cli.log_options import log_options
 from dpic.cli.output import json_option, print_json, print_rows, progress_shown, say
 from dpic.cli.policy_argument import comma_separated
 from dpic.cli.teacher_options import teacher_options
+from dpic.rollout.stopping import INTERRUPTED, TERMINATED, Terminated
 
 _FELL_SHORT = 1
 
@@ -66,12 +67,18 @@ _FELL_SHORT = 1
 def command(teacher: str, as_json: bool, **options: Any) -> int:
     """Learn a small tree from a teacher in an environment, or from a log.
 
-    Ctrl-C keeps the best tree so far. The exit status is 1 if a target or a claim is not met.
+    Ctrl-C, SIGTERM and a failing environment all leave the best tree so far. The exit status is 1 if a
+    target or a claim is not met.
     """
     from dpic.workflows.distill import distill
+    from dpic.workflows.distill_online import stop_message
 
-    with progress_shown() as progress:
-        policy = distill(teacher, **options, notify=say, progress=progress)
+    try:
+        with progress_shown() as progress:
+            policy = distill(teacher, **options, notify=say, progress=progress)
+    except Terminated as stop:
+        say(f"dpic: {stop_message('terminated', options['output'] if stop.policy else None)}")
+        return TERMINATED
     record = policy.provenance
     if as_json:
         print_json(
@@ -80,7 +87,8 @@ def command(teacher: str, as_json: bool, **options: Any) -> int:
     else:
         print_rows([("wrote", options["output"]), ("leaves", policy.n_leaves), *_rows(record)])
     if record.get("interrupted"):
-        say("interrupted: this is the best tree so far")
+        say(f"dpic: {stop_message('interrupted', options['output'])}")
+        return INTERRUPTED
     if missed := record.get("target_reached") is False:
         say(f"no tree reached a return of {options['target_return']:g}; raise --max-leaves or --steps")
     if unproved := record.get("claims_proved") is False:

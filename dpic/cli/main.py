@@ -1,13 +1,17 @@
 """The `dpic` command: finds the subcommand, and turns bad input into one line and exit status 2."""
 
 import gc
+import io
 import os
 import sys
+import traceback
+from contextlib import suppress
 from importlib import import_module
 
 import click
 
 from dpic.policy.errors import DpicError, suggestion
+from dpic.rollout import stopping
 
 # In the order of the work. Each is the `command` of the module of its name, imported only when asked for.
 COMMANDS = [
@@ -30,7 +34,8 @@ COMMANDS = [
 _WITHOUT_NETWORKS = {"info", "compile", "check", "verify", "shield", "diff", "robustness", "explain"}
 
 BAD_INPUT = 2
-INTERRUPTED = 130
+CRASHED = 4
+PIPE_CLOSED = 141  # as a shell reports SIGPIPE
 
 
 class _Commands(click.Group):
@@ -49,29 +54,51 @@ class _Commands(click.Group):
 def group() -> None:
     """Distil a neural policy into a small tree, compile it, and prove it safe.
 
-    Exit status: 0 done or proved, 1 violated or different, 2 bad input, 3 unknown or vacuous.
+    Exit status: 0 done or proved, 1 violated or different, 2 bad input, 3 unknown or vacuous,
+    4 an unexpected error, 130 interrupted.
     """
 
 
 def run(arguments: list[str]) -> int:
-    """Run a command line and give its exit status."""
+    """Run a command line and give its exit status. No failure gives 1, which means "violated"."""
     try:
-        return group.main(arguments or ["--help"], prog_name="dpic", standalone_mode=False) or 0
-    except click.Abort:
-        return INTERRUPTED
-    except (click.ClickException, DpicError) as error:
-        message = error.format_message() if isinstance(error, click.ClickException) else str(error)
-    except OSError as error:  # as when standard output is on a full disk; status 1 would mean "violated"
+        with stopping.sigterm_raised():
+            return group.main(arguments or ["--help"], prog_name="dpic", standalone_mode=False) or 0
+    except BaseException as error:
+        if isinstance(error, SystemExit) and not error.code:
+            return 0  # as after shell completion
+        status, message = _failure(error)
+    with suppress(OSError):  # standard error may be closed too
+        click.echo(message, err=True, nl=bool(message))
+    return status
+
+
+def _failure(error: BaseException) -> tuple[int, str]:
+    if isinstance(error, click.Abort) or type(error) is SystemExit:
+        error = error.__context__ or error  # click raises these in place of Ctrl-C and a closed pipe
+    if isinstance(error, BrokenPipeError):
+        return PIPE_CLOSED, ""
+    if isinstance(error, KeyboardInterrupt):
+        status = stopping.TERMINATED if isinstance(error, stopping.Terminated) else stopping.INTERRUPTED
+        return status, f"dpic: {stopping.describe(error)}"
+    if isinstance(error, click.ClickException):
+        message = error.format_message()
+    elif isinstance(error, DpicError | OSError):
         message = str(error)
-    except MemoryError:
+    elif isinstance(error, MemoryError):
         message = "there is not enough memory for this input"
-    click.echo(f"dpic: {' '.join(message.split())}", err=True)
-    return BAD_INPUT
+    else:
+        trace = "".join(traceback.format_exception(error))
+        return CRASHED, f"{trace}dpic: an unexpected error: {stopping.describe(error)}"
+    return BAD_INPUT, f"dpic: {' '.join(message.split())}"
 
 
 def main() -> None:
     if sys.argv[1:2] and sys.argv[1] in _WITHOUT_NETWORKS:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin while NumPy is imported
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for characters that its encoding lacks
+    stopping.start_watchdog()
     # The collector would otherwise scan the libraries again and again as they load, and once more at exit.
     gc.set_threshold(100_000)
     status = run(sys.argv[1:])

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
+from functools import reduce
 from itertools import accumulate
+from operator import add
 from typing import Any
 
 import numpy as np
 
 from dpic.policy.errors import DpicError
 from dpic.rollout import spaces
+from dpic.rollout.stopping import describe
 from dpic.rollout.task import Task
 
 _OUTLOOK_STEPS = 16
@@ -47,44 +50,85 @@ def play(
     enough: Callable[[list[float], list[int]], bool] | None = None,
     bonus: float = 0.0,
 ) -> Episodes:
-    """An episode a seed, or fewer once `enough(returns, lengths)` says so. Returns start at `bonus`."""
-    env, mask_source = task.env, task.mask_source
-    read, write = spaces.row_reader(task.observation_space), spaces.action_writer(task.action_space)
-    bare: Any = env.unwrapped
-    step = env.step
+    """An episode a seed, or fewer once `enough(returns, lengths)` says so. Returns start at `bonus`.
+
+    In a task that is fitted to a policy, `act` and the recorded observations have that policy's order.
+    """
+    act = task.adapted(act)
     returns: list[float] = []
     lengths: list[int] = []
-    rows, teacher_rows, outlooks = [], [], []
+    rows: list[np.ndarray] = []
+    teacher_rows: list[np.ndarray] = []
+    outlooks: list[float] = []
+    episode = _episode_player(task, act, (rows, teacher_rows) if record else None)
     for seed in seeds:
-        observation, info = env.reset(seed=seed)
-        rewards, terminated = [], False
-        for _ in range(task.max_episode_steps):
-            row = read(observation)
-            if mask_source:
-                row = np.concatenate((row, np.hstack(mask_source(env, info))))
-            if record:
-                rows.append(row.astype(np.float32))  # a copy: an environment may reuse its array
-                if task.teacher_shape:
-                    teacher_rows.append(np.ravel(bare.teacher_observation()).copy())
-            observation, reward, terminated, truncated, info = step(write(act(row)))
-            rewards.append(float(reward))
-            if terminated or truncated:
-                break
-        total = sum(rewards, bonus)
-        if not math.isfinite(total):
-            raise DpicError(f"{task.name} gave the return {total} for the seed {seed}")
-        returns.append(total)
+        rewards, terminated = episode(seed)
+        returns.append(total(rewards, bonus))
+        if not math.isfinite(returns[-1]):
+            raise DpicError(f"{task.name} gave the return {returns[-1]} for the seed {seed}")
         lengths.append(len(rewards))
         outlooks += _outlooks(rewards, terminated) if record else []
         if enough and enough(returns, lengths):
             break
-    recorded = map(np.array, (rows, teacher_rows, outlooks))
-    return Episodes(np.array(returns), np.array(lengths, np.int64), *recorded)
+    seen = np.array(rows)[:, task.input_places] if rows and task.input_places else np.array(rows)
+    return Episodes(
+        np.array(returns), np.array(lengths, np.int64), seen, np.array(teacher_rows), np.array(outlooks)
+    )
+
+
+def total(numbers: Iterable[float], start: float = 0.0) -> float:
+    """Added from left to right. The built-in `sum` rounds in another way from Python 3.12 on."""
+    return reduce(add, numbers, start)
+
+
+def _episode_player(
+    task: Task, act: Act, records: tuple[list[np.ndarray], list[np.ndarray]] | None
+) -> Callable[[int], tuple[list[float], bool]]:
+    """From a seed to the rewards, and whether the episode terminated. `records` gets both views' rows."""
+    env, mask_source = task.env, task.mask_source
+    read, write = spaces.row_reader(task.observation_space), spaces.action_writer(task.action_space)
+    step = env.step
+
+    def episode(seed: int) -> tuple[list[float], bool]:
+        rewards: list[float] = []
+        terminated, culprit = False, task.name
+        try:
+            observation, info = env.reset(seed=seed)
+            for _ in range(task.max_episode_steps):
+                row = _without_nan(read(observation))
+                if mask_source:
+                    row = np.concatenate((row, np.hstack(mask_source(env, info))))
+                if records:
+                    records[0].append(row.astype(np.float32))  # a copy: an environment may reuse its array
+                    if task.teacher_shape:
+                        records[1].append(_without_nan(np.ravel(task.teacher_observation())).copy())
+                culprit = "the policy"
+                action = write(act(row))
+                culprit = task.name
+                observation, reward, terminated, truncated, info = step(action)
+                rewards.append(float(reward))
+                if terminated or truncated:
+                    break
+        except KeyboardInterrupt:
+            raise
+        except (Exception, SystemExit) as error:  # the user's code, which may raise anything
+            where = f"after {len(rewards)} steps with the seed {seed}"
+            raise DpicError(f"{culprit} failed {where}: {describe(error)}") from error
+        return rewards, terminated
+
+    return episode
+
+
+def _without_nan(row: np.ndarray) -> np.ndarray:
+    place = row.argmax()  # it stops at a NaN, and takes a fraction of the time of `isnan(row).any()`
+    if math.isnan(row.item(place)):
+        raise DpicError(f"entry {place} of its observation is NaN")
+    return row
 
 
 def _outlooks(rewards: list[float], terminated: bool) -> list[float]:
     """An episode that was only cut short is taken to go on at its mean reward."""
-    beyond = 0.0 if terminated else sum(rewards) / len(rewards)
+    beyond = 0.0 if terminated else total(rewards) / len(rewards)
     backwards = accumulate(
         reversed(rewards), lambda later, reward: later + (reward - later) / _OUTLOOK_STEPS, initial=beyond
     )

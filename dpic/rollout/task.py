@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import gymnasium
@@ -16,10 +17,13 @@ import dpic.envs  # noqa: F401  (registers the dpic/... ids)
 from dpic.policy import naming
 from dpic.policy.actions import Head, Output
 from dpic.policy.errors import DpicError
+from dpic.policy.matching import check_renaming
 from dpic.policy.policy import Policy
-from dpic.rollout import spaces
+from dpic.rollout import spaces, wrappers
+from dpic.rollout.action_matching import check_labels, match_actions
 from dpic.rollout.imports import import_named
 from dpic.rollout.known_names import WELL_KNOWN
+from dpic.rollout.stopping import describe
 
 DEFAULT_EPISODE_STEPS = 10_000
 """Where an episode is cut if the environment states no limit. A poor tree may never end one."""
@@ -46,6 +50,8 @@ class Task:
     masks: slice | None = None
     mask_source: Callable[[gymnasium.Env, dict[str, Any]], Any] | None = None
     teacher_shape: tuple[int, ...] | None = None  # of `teacher_observation()`, where there is one
+    input_places: tuple[int, ...] | None = None  # set by `fitted_to`: each policy input's place in a row
+    action_places: tuple[int, ...] | None = None  # and each head's or output's place in the policy's action
     borrowed: bool = False  # the caller's own instance: never copied, never closed
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
@@ -60,6 +66,14 @@ class Task:
     def n_observed(self) -> int:
         """How many inputs come from the observation itself."""
         return self.masks.start if self.masks and self.mask_source else len(self.input_names)
+
+    @property
+    def action_names(self) -> tuple[str, ...]:
+        return tuple(head.name for head in self.heads) + tuple(output.name for output in self.outputs)
+
+    def teacher_observation(self) -> Any:
+        """What the teacher sees now, by the outermost layer of the environment that has such a method."""
+        return self.env.get_wrapper_attr("teacher_observation")()
 
     def close(self) -> None:
         if getattr(_this_thread, "key", None) == self.key:
@@ -77,28 +91,54 @@ class Task:
             task = replace(task, outputs=naming.named_outputs(self.outputs, actions))
         return task
 
+    def renamed(self, inputs: Sequence[str] | None, actions: naming.ActionNames | None) -> "Task":
+        """`named`, for a user's names, which may not move any of the environment's own."""
+        task = self.named(inputs, actions)
+        check_renaming(self.input_names[: self.n_observed], task.input_names[: self.n_observed], self.name)
+        places = self._match_actions(task)
+        if places != sorted(places):
+            raise DpicError(f"--action-names cannot reorder the actions of {self.name}")
+        return task
+
     def fitted_to(self, policy: Policy) -> "Task":
-        """The task, less added mask inputs if the policy has none. A policy that does not fit is refused."""
-        task = self
-        if self.mask_source and len(policy.inputs) == self.n_observed:
+        """The task as this policy sees it: inputs and actions in its order, and added masks if it has any.
+
+        A policy that does not fit is refused.
+        """
+        task, names = self, policy.inputs.names
+        if self.mask_source and len(names) <= self.n_observed and f"{MASK}[0]" not in names:
             task = replace(
                 self, input_names=self.input_names[: self.n_observed], masks=None, mask_source=None
             )
-        if len(policy.inputs) != len(task.input_names):
-            raise DpicError(
-                f"the policy takes {len(policy.inputs)} inputs, but {self.name} gives {len(task.input_names)}"
-            )
-        same_counts = (len(policy.heads), len(policy.outputs)) == (len(self.heads), len(self.outputs))
-        if not same_counts or any(
-            not set(head.values) <= set(known.values)
-            for head, known in zip(policy.heads, self.heads, strict=True)
-        ):
-            given = " × ".join(str(list(head.values)) for head in policy.heads)
-            raise DpicError(
-                f"the policy's actions are {given or f'{len(policy.outputs)} continuous values'}, "
-                f"but {self.name} takes {self.action_space}"
-            )
-        return task
+        inputs = policy.match_inputs(task.input_names, self.name, origin=self.name)
+        actions = self._match_actions(policy)
+        return replace(
+            task,
+            input_places=None if inputs == list(range(len(task.input_names))) else tuple(inputs),
+            action_places=None if actions == sorted(actions) else tuple(actions),
+        )
+
+    def adapted(self, act: Callable[[np.ndarray], Any]) -> Callable[[np.ndarray], Any]:
+        """The fitted policy's `act`, taking rows and giving actions in the environment's order."""
+        if self.input_places is None and self.action_places is None:
+            return act
+        columns = slice(None) if self.input_places is None else np.array(self.input_places)
+        ordered = itemgetter(*self.action_places) if self.action_places else lambda action: action
+        return lambda row: ordered(act(row[columns]))
+
+    def _match_actions(self, policy: "Policy | Task") -> list[int]:
+        if (len(policy.heads), len(policy.outputs)) == (len(self.heads), len(self.outputs)):
+            places = match_actions(policy.action_names, self.action_names, self.name)
+            pairs = [(policy.heads[places[index]], known) for index, known in enumerate(self.heads)]
+            if all(set(head.values) <= set(known.values) for head, known in pairs):
+                for head, known in pairs:
+                    check_labels(head, known, self.name)
+                return places
+        given = " × ".join(str(list(head.values)) for head in policy.heads)
+        raise DpicError(
+            f"the policy's actions are {given or f'{len(policy.outputs)} continuous values'}, "
+            f"but {self.name} takes {self.action_space}"
+        )
 
 
 EnvSource = str | Callable[..., gymnasium.Env] | gymnasium.Env | Task
@@ -136,9 +176,19 @@ def open_task(
         borrowed=instance is env,
     )
     _keep(task, instance)
-    _, info = instance.reset(seed=0)
-    if hasattr(instance.unwrapped, "teacher_observation"):
-        task = replace(task, teacher_shape=np.shape(instance.unwrapped.teacher_observation()))
+    try:
+        return _examined(task, masks)
+    except DpicError:
+        raise
+    except Exception as error:  # the user's code, which may raise anything
+        raise DpicError(f"{name} failed as it started: {describe(error)}") from error
+
+
+def _examined(task: Task, masks: bool | None) -> Task:
+    """The task with what only a running environment shows: the teacher's view, masks and names."""
+    _, info = task.env.reset(seed=0)
+    if task.env.has_wrapper_attr("teacher_observation"):
+        task = replace(task, teacher_shape=np.shape(task.teacher_observation()))
     if task.heads and masks is not False:
         task = _with_masks(task, info, required=bool(masks))
     return _with_own_names(task)
@@ -195,7 +245,8 @@ def _keep(task: Task, env: gymnasium.Env) -> None:
 
 def _release() -> None:
     if getattr(_this_thread, "owned", False):
-        _this_thread.env.close()
+        with suppress(Exception):  # after a failure it would hide the cause, and after success the result
+            _this_thread.env.close()
     vars(_this_thread).clear()
 
 
@@ -226,13 +277,22 @@ def _with_masks(task: Task, info: dict[str, Any], required: bool) -> Task:
 
 
 def _with_own_names(task: Task) -> Task:
-    """Apply the names that the bare environment offers, where no wrapper has changed the space."""
-    bare: Any = task.env.unwrapped
-    inputs, actions = getattr(bare, "input_names", None), getattr(bare, "action_names", None)
-    if type(bare).__module__.startswith("gymnasium.") and type(bare).__name__ in WELL_KNOWN:
-        inputs, labels, outputs = map(str.split, WELL_KNOWN[type(bare).__name__])
-        actions = labels if task.heads else outputs
-    if task.observation_space.shape == bare.observation_space.shape:
-        with suppress(DpicError):
-            task = task.named(inputs, None)
-    return task.named(None, actions) if task.action_space == bare.action_space else task
+    """Apply the outermost names that no wrapper has made untrue."""
+    inputs = _names_in(wrappers.observing_alike(task.env), "input_names")
+    actions = _names_in(wrappers.acting_alike(task.env), "action_names")
+    with suppress(DpicError):  # an attribute of that name may mean something else
+        task = task.named(inputs, None)
+    return task.named(None, actions)
+
+
+def _names_in(layers: Sequence[gymnasium.Env], attribute: str) -> Any:
+    for layer in layers:
+        if (names := getattr(layer, attribute, None)) is not None:
+            return names
+    kind = type(layers[-1])
+    if not kind.__module__.startswith("gymnasium.") or kind.__name__ not in WELL_KNOWN:
+        return None
+    inputs, labels, outputs = map(str.split, WELL_KNOWN[kind.__name__])
+    if attribute == "input_names":
+        return inputs
+    return labels if spaces.heads(layers[-1].action_space) else outputs

@@ -1,7 +1,12 @@
 """The one seam for parallel work: joblib, over local processes or a Dask cluster."""
 
+import logging
+import os
 import signal
+import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +23,7 @@ Result = TypeVar("Result")
 MAX_DEFAULT_WORKERS = 16
 CHUNKS_A_WORKER = 8
 CONNECT_SECONDS = 10
+_PARENT_CHECK_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,10 @@ class Workers:
         # Dealt like cards, so that a run of slow jobs is spread. Each hand is one object without arguments:
         # joblib would scatter arguments to Dask workers, and they would be lost with a worker that dies.
         hands = min(len(jobs), self.count * CHUNKS_A_WORKER)
-        done = self.parallel((partial(_each, work, jobs[hand::hands]), (), {}) for hand in range(hands))
+        try:
+            done = self.parallel((partial(_each, work, jobs[hand::hands]), (), {}) for hand in range(hands))
+        except BrokenExecutor as error:
+            raise DpicError("a worker died: the environment crashed it, or memory ran out") from error
         return [done[index % hands][index // hands] for index in range(len(jobs))]
 
 
@@ -57,7 +66,8 @@ def open_workers(
             options: dict[str, Any] = {
                 "backend": "loky",
                 "inner_max_num_threads": 1,
-                "initializer": _leave_interrupts_to_the_parent,
+                "initializer": _follow_parent,
+                "initargs": (os.getpid(),),
             }
         else:
             client = stack.enter_context(_connect(scheduler))
@@ -65,8 +75,10 @@ def open_workers(
             options = {"backend": "dask", "client": client}
         stack.enter_context(joblib.parallel_config(**options))
         # joblib would run a single job at a time in this process, and not on the cluster.
+        # loky's own thread crashes if it is stopped while it holds more jobs than its queue takes.
+        ahead = "all" if scheduler else "2 * n_jobs"
         parallel = joblib.Parallel(
-            -1 if scheduler else count, batch_size=1, pre_dispatch="all", max_nbytes=None
+            -1 if scheduler else count, batch_size=1, pre_dispatch=ahead, max_nbytes=None
         )
         workers = Workers(count, stack.enter_context(parallel))
         try:
@@ -80,7 +92,8 @@ def open_workers(
         yield workers
 
 
-def _connect(scheduler: str) -> Any:
+@contextmanager
+def _connect(scheduler: str) -> Iterator[Any]:
     distributed = import_extra("distributed", "cluster")
     try:
         client = distributed.Client(scheduler, timeout=CONNECT_SECONDS)
@@ -91,7 +104,16 @@ def _connect(scheduler: str) -> Any:
     except TimeoutError as error:
         client.close()
         raise DpicError(f"the Dask scheduler at {scheduler} has no workers") from error
-    return client
+    try:
+        yield client
+    finally:
+        # Each result that is still on its way when the work is stopped would log a traceback.
+        log = logging.getLogger("tornado.application")
+        was_disabled, log.disabled = log.disabled, True
+        try:
+            client.close()
+        finally:
+            log.disabled = was_disabled
 
 
 def _each(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
@@ -102,5 +124,13 @@ def _make(task: Task) -> None:
     task.env.reset(seed=0)
 
 
-def _leave_interrupts_to_the_parent() -> None:
+def _follow_parent(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and end when it does, even if it is killed outright."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_exit_after, args=(parent,), daemon=True).start()
+
+
+def _exit_after(parent: int) -> None:
+    while os.name != "posix" or os.getppid() == parent:  # only POSIX gives an orphan another parent
+        time.sleep(_PARENT_CHECK_SECONDS)
+    os._exit(0)

@@ -53,5 +53,7 @@ def demo(output: storage.PathLike = "dpic-demo", *, progress: Progress = quiet) 
         workers=1,  # the job is over before more would have started
         progress=progress,
     )
+    if policy.provenance.get("interrupted"):
+        raise KeyboardInterrupt
     compile(tree, output=code)
     return Demo(policy, verify(tree, rules, progress=progress), (tree, code, header, rules))

@@ -59,7 +59,10 @@ def distill(
     """The tree of greatest return that a budget of environment steps finds. Its provenance has the figures.
 
     With `target_return`, the smallest that reaches it. Without an environment, `teacher` is a log, or
-    labels the observations in the log `data`. Ctrl-C gives the best tree so far.
+    labels the observations in the log `data`.
+
+    Ctrl-C gives the best tree so far. A failure, such as an exception in the environment, raises
+    `DistillError` with that tree as its `policy`. Either way, and on SIGTERM, it is written to `output`.
     """
     if max_leaves is None:
         max_leaves = DEFAULT_LEAVES if target_return is None else DEFAULT_LEAVES_FOR_A_TARGET
@@ -96,7 +99,7 @@ def distill(
         with closing(
             open_task(env, env_kwargs, max_episode_steps=max_episode_steps, masks=action_masks)
         ) as task:
-            tutor = Tutor.hired(teacher, task.named(input_names, action_names), teacher_options)
+            tutor = Tutor.hired(teacher, task.renamed(input_names, action_names), teacher_options)
             plan = Plan(
                 Shape(max_leaves, splits, leaf_model == "linear" and not task.heads),
                 steps or 0,
@@ -104,7 +107,19 @@ def distill(
                 method,
                 target_return,
             )
-            policy = distill_online(tutor, plan, sweep, file, workers, scheduler, notify, progress)
+            own = None if input_names is None else task.input_names
+            return distill_online(
+                tutor,
+                plan,
+                sweep,
+                file,
+                workers,
+                scheduler,
+                notify,
+                progress,
+                output=output,
+                source_names=own,
+            )
     if output is not None:
         policy.save(output)
     return policy

@@ -1,8 +1,7 @@
 """Distilling in an environment: setting the parts up, and recording what came of it."""
 
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,17 +20,27 @@ from dpic.policy.errors import DpicError
 from dpic.policy.policy import Policy
 from dpic.policy.progress import Progress
 from dpic.policy.rules import RuleFile
+from dpic.policy.storage import PathLike
 from dpic.policy.tree import Tree
 from dpic.rollout.episodes import Episodes, play
 from dpic.rollout.masks import mask_guards
 from dpic.rollout.seeds import evaluation_seeds
 from dpic.rollout.statistics import interval, state_summary
+from dpic.rollout.stopping import Terminated, describe, last_resort, sigterm_raised
 from dpic.rollout.task import Task
 from dpic.rollout.workers import open_workers
 from dpic.workflows.eval import report_doubts
 
 _REPORTED_EPISODES = 100
 _LEAST_REPORTED_EPISODES = 5
+
+
+class DistillError(DpicError):
+    """A distillation failed after it had found a tree. `policy` is the best one so far."""
+
+    def __init__(self, message: str, policy: Policy | None = None) -> None:
+        super().__init__(message)
+        self.policy = policy
 
 
 def distill_online(
@@ -43,8 +52,11 @@ def distill_online(
     scheduler: str | None,
     notify: Callable[[str], object],
     progress: Progress,
+    *,
+    output: PathLike | None = None,
+    source_names: Sequence[str] | None = None,
 ) -> Policy:
-    """A plan of no steps gets the default budget."""
+    """A plan of no steps gets the default budget. `output` gets the best tree, however the work ends."""
     if plan.method and not tutor.heads:
         raise DpicError(f"the paper's methods are for discrete actions; drop --method {plan.method}")
     frame = blank_policy(tutor.task)
@@ -52,14 +64,52 @@ def distill_online(
     pitch, examiner = Pitch(tutor.task, partial(dressed, frame)), _examiner(frame, file, plan)
     plan = replace(plan, steps=plan.steps or _default_steps(tutor, plan, notify))
     shown = _try_teacher(tutor, plan.steps, notify, progress)
-    with open_workers(tutor.task, workers, scheduler, notify) as pool:
-        school = School(tutor, pitch, pool, examiner)
-        if plan.target is not None:
-            outcomes = runs.smallest(school, plan, progress)
-        else:
-            outcomes = runs.sweep(school, plan, progress) if sweep else [runs.run(school, plan, progress)]
-        chosen = runs.chosen(outcomes, school, plan)
-    return _reported(chosen, outcomes, school, plan, shown, file, progress)
+    history = runs.History()
+
+    def saved(outcome: Outcome, figures: dict[str, Any]) -> Policy:
+        record = _origin(tutor, plan, outcome, file) | figures
+        record |= {} if source_names is None else {"source_names": source_names}
+        record |= {} if plan.target is None else {"target_reached": outcome.enough}
+        record |= {} if examiner is None else {"claims_proved": outcome.proved}
+        policy = replace(pitch.dress(outcome.body), provenance=record)
+        if output is not None:
+            policy.save(output)
+        return policy
+
+    def kept(cause: BaseException) -> Policy | None:
+        """It is not measured: the environment may be what failed, or hangs."""
+        best = history.best()
+        return best and saved(best, {"steps": best.steps, "interrupted": True, "stopped_by": describe(cause)})
+
+    with (
+        sigterm_raised(),
+        last_resort(lambda cause: stop_message(describe(cause), output if kept(cause) else None)),
+        open_workers(tutor.task, workers, scheduler, notify) as pool,
+    ):
+        try:
+            school = School(tutor, pitch, pool, examiner, history)
+            history.chosen = runs.chosen(_outcomes(school, plan, sweep, progress), school, plan)
+            progress("measuring the tree", 1.0)
+            return saved(history.chosen, _measured(history.chosen, history.outcomes, pitch, shown))
+        except BaseException as cause:
+            if (policy := kept(cause)) is None:
+                raise
+            if isinstance(cause, Terminated):
+                cause.policy = policy
+                raise
+            if isinstance(cause, KeyboardInterrupt):
+                return policy
+            raise DistillError(stop_message(describe(cause), output), policy) from cause
+
+
+def stop_message(cause: str, output: PathLike | None) -> str:
+    return cause if output is None else f"{cause}; the best tree so far is in {output}"
+
+
+def _outcomes(school: School, plan: Plan, sweep: bool, progress: Progress) -> list[Outcome]:
+    if plan.target is not None:
+        return runs.smallest(school, plan, progress)
+    return runs.sweep(school, plan, progress) if sweep else [runs.run(school, plan, progress)]
 
 
 def blank_policy(task: Task) -> Policy:
@@ -125,35 +175,19 @@ def _try_teacher(tutor: Tutor, budget: int, notify: Callable[[str], object], pro
     return shown
 
 
-def _reported(
-    chosen: Outcome,
-    outcomes: list[Outcome],
-    school: School,
-    plan: Plan,
-    shown: Episodes,
-    file: RuleFile | None,
-    progress: Progress,
-) -> Policy:
-    """The chosen tree with its provenance. The seeds that measure it have had no say in the choice."""
-    interrupted = outcomes[-1].interrupted
+def _measured(chosen: Outcome, outcomes: list[Outcome], pitch: Pitch, shown: Episodes) -> dict[str, Any]:
+    """The figures of the provenance. The seeds that measure the tree have had no say in its choice."""
     seeds = evaluation_seeds(len(shown.returns))
-    pitch = school.pitch
-    record = _origin(school.tutor, plan, chosen, file) | {"steps": sum(outcome.steps for outcome in outcomes)}
-    record |= {"interrupted": True} if interrupted else {}
-    record |= {} if plan.target is None else {"target_reached": chosen.enough}
-    record |= {} if school.examiner is None else {"claims_proved": chosen.proved}
-    with suppress(KeyboardInterrupt):  # the tree is worth more than its figures
-        progress("measuring the tree", 1.0)
-        played = pitch.play(chosen.body, seeds, record=True)
-        record |= {"episodes": len(seeds), **_figures(played)}
-        record |= {"teacher_return": shown.returns.mean(), "teacher_interval": interval(shown.returns)}
-        record |= state_summary(played.observations)
-        if len(outcomes) > 1:
-            bodies = sorted((outcome.body for outcome in outcomes), key=lambda body: body.tree.n_leaves)
-            record["sizes"] = [
-                {"leaves": body.tree.n_leaves, **_figures(pitch.play(body, seeds))} for body in bodies
-            ]
-    return replace(pitch.dress(chosen.body), provenance=record)
+    played = pitch.play(chosen.body, seeds, record=True)
+    record = {"steps": sum(outcome.steps for outcome in outcomes), "episodes": len(seeds), **_figures(played)}
+    record |= {"teacher_return": shown.returns.mean(), "teacher_interval": interval(shown.returns)}
+    record |= state_summary(played.observations)
+    if len(outcomes) > 1:
+        bodies = sorted((outcome.body for outcome in outcomes), key=lambda body: body.tree.n_leaves)
+        record["sizes"] = [
+            {"leaves": body.tree.n_leaves, **_figures(pitch.play(body, seeds))} for body in bodies
+        ]
+    return record
 
 
 def _origin(tutor: Tutor, plan: Plan, chosen: Outcome, file: RuleFile | None) -> dict[str, Any]:

@@ -71,21 +71,25 @@ def eval(
     if action_masks is None and tree is not None and f"{MASK}[0]" in tree.inputs.names:
         action_masks = True
     with closing(open_task(env, env_kwargs, max_episode_steps=max_episode_steps, masks=action_masks)) as task:
-        task = task if tree is None else task.fitted_to(tree)
+        fitted = task if tree is None else task.fitted_to(tree)
+        task = replace(fitted, input_places=None, action_places=None)  # a teacher has the environment's order
         tutor = None if teacher is None else Tutor.hired(teacher, task, teacher_options)
         player = tree or Tutor.hired(policy, task, None if tutor else teacher_options)
-        act = actor(player) if isinstance(player, Policy) else player.act
+        act = fitted.adapted(actor(player)) if isinstance(player, Policy) else player.act
         played = [_recorded(task, act, seeds)] if tutor else []
         rest = seeds[sum(len(part.returns) for part in played) :]
         if isinstance(player, Policy):
             with open_workers(task, workers or (None if scheduler else 1), scheduler, notify) as pool:
-                played += _in_batches(partial(_play_policy, task, player), rest, pool, progress)
+                played += _in_batches(partial(_play_policy, fitted, player), rest, pool, progress)
         else:
             played += _in_batches(player.play, rest, Workers(), progress)
         whole = Episodes.joined(played)
         report_doubts(whole, task, player if isinstance(player, Tutor) else None, notify)
         result = summary(whole, task)
-        return _beside_teacher(result, played[0], player, tutor, seeds, notify, progress) if tutor else result
+        if tutor is None:
+            return result
+        chosen = _actions(player, fitted, played[0])
+        return _beside_teacher(result, played[0], chosen, tutor, seeds, notify, progress)
 
 
 def summary(played: Episodes, task: Task) -> Evaluation:
@@ -146,10 +150,18 @@ def _in_batches(
     return played
 
 
+def _actions(player: Policy | Tutor, fitted: Task, played: Episodes) -> np.ndarray:
+    """A row of actions for each recorded step. Both are in the environment's order."""
+    if isinstance(player, Tutor):
+        return player.actions(played)
+    actions = player.predict(played.observations[:, fitted.input_places or slice(None)])
+    return actions.reshape(played.steps, -1)[:, fitted.action_places or slice(None)]
+
+
 def _beside_teacher(
     result: Evaluation,
     own: Episodes,
-    player: Policy | Tutor,
+    chosen: np.ndarray,
     tutor: Tutor,
     seeds: range,
     notify: Callable[[str], object],
@@ -160,7 +172,6 @@ def _beside_teacher(
         [shown, *_in_batches(tutor.play, seeds[len(shown.returns) :], Workers(), progress)]
     )
     report_doubts(taught, tutor.task, tutor, notify)
-    chosen = player.predict(own.observations) if isinstance(player, Policy) else player.actions(own)
     difference = chosen.reshape(own.steps, -1).astype(np.float64) - tutor.actions(own)
     return replace(
         result,

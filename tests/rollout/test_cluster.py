@@ -1,6 +1,7 @@
 """A real Dask scheduler and two workers, all on loopback."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -11,6 +12,7 @@ import pytest
 import dpic
 from tests import needs
 from tests.rollout import toys
+from tests.rollout.test_stopping import check_stop
 
 distributed = needs.module("distributed")
 
@@ -53,3 +55,9 @@ def test_a_cluster_gives_the_local_tree_though_a_worker_is_killed(cluster):
     local = dpic.distill(toys.line_teacher, env, **SETTINGS, workers=1)
     assert (victim.poll() is None, survivor.poll() is None) == (False, True)
     assert (remote, remote.provenance) == (local, local.provenance)
+
+
+def test_a_failure_or_a_hung_step_on_a_cluster_leaves_the_best_tree(cluster, tmp_path):
+    for fault, *expected in (("raise", None, 2, "fell over"), ("hang", signal.SIGINT, 130, "interrupted")):
+        (tmp_path / fault).mkdir()
+        check_stop(tmp_path / fault, fault, *expected, "--scheduler", cluster[0])

@@ -81,3 +81,11 @@ def test_an_outlook_fades_before_an_ending_but_not_before_a_cut(limit, last):
     played = play(open_task("CartPole-v1", max_episode_steps=limit), lambda _: 0, [0], record=True)
     assert len(played.outlooks) == played.steps
     assert played.outlooks[0] >= played.outlooks[-1] == last
+
+
+def test_a_return_is_added_from_left_to_right_on_every_python():
+    class Tenths(toys.Line):
+        def move(self, action):
+            return 0.1
+
+    assert play(open_task(Tenths(length=10)), lambda row: 0, [0]).returns[0] == 0.9999999999999999

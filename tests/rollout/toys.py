@@ -1,6 +1,10 @@
 """Small environments whose best policies are known, and teachers for them."""
 
+import ctypes
+import os
+import sys
 import time
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -122,3 +126,35 @@ class Quiz(Line):
 
 def quiz_teacher(obs):
     return obs.sum(axis=1, keepdims=True) * [-1.0, 1.0]
+
+
+class Faulty(Line):
+    """Goes wrong once the file `trigger` exists, and then leaves a file beside it."""
+
+    def __init__(self, fault, trigger):
+        super().__init__()
+        self.fault, self.trigger = fault, trigger
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        if self.time != 3 or not os.path.exists(self.trigger):
+            return observation, reward, *rest
+        Path(f"{self.trigger}.seen").touch()
+        match self.fault:
+            case "raise":
+                raise RuntimeError("the simulator\nfell over")
+            case "exit":
+                sys.exit(1)
+            case "die":
+                os._exit(1)
+            case "hang":
+                time.sleep(600)
+            case "deadlock":  # in native code, where Python's signal handlers do not run
+                mutex = ctypes.create_string_buffer(128)
+                for _ in range(2):
+                    ctypes.CDLL(None).pthread_mutex_lock(mutex)
+            case "observation":
+                observation = np.array([0, np.nan])
+            case "reward":
+                reward = np.nan
+        return observation, reward, *rest

@@ -215,7 +215,7 @@ def test_ctrl_c_keeps_the_best_tree_so_far(tmp_path):
         os.killpg(process.pid, signal.SIGINT)  # as a terminal does: to the workers too
         rest = process.stderr.read()
     policy = dpic.load(tmp_path / "tree.pkl")
-    assert (process.returncode, policy.provenance["interrupted"]) == (0, True)
+    assert (process.returncode, policy.provenance["interrupted"]) == (130, True)
     assert "best tree so far" in rest
     assert "Traceback" not in rest
 

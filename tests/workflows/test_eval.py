@@ -63,7 +63,7 @@ def test_episodes_that_are_cut_for_want_of_a_limit_are_reported():
 @pytest.mark.parametrize(
     ("policy", "env", "message"),
     [
-        (stump(inputs=3), toys.Line, "takes 3 inputs, but Line gives 2"),
+        (stump(inputs=3), toys.Line, r"but Line has x\[0\], x\[1\] \(2 for 3 inputs"),
         (stump(values=(0, 2)), toys.Line, r"actions are \[0, 2\]"),
         (stump(values=("back", "on")), toys.Line, "actions are"),
         (stump(), toys.Glide, "takes Box"),

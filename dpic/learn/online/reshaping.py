@@ -11,7 +11,7 @@ from dpic.learn.online.edits import Edit, Survey
 from dpic.learn.online.imitation import ALPHAS
 from dpic.learn.online.review import Judge, Review
 from dpic.learn.online.weighing import compatible, ranked
-from dpic.rollout.episodes import Episodes
+from dpic.rollout.episodes import Episodes, total
 
 _EDITS = 96
 _MOST_TRIAL_EPISODES = 150
@@ -90,7 +90,7 @@ def _trial(pitch: Pitch, survey: Survey, review: Review, seed: int) -> tuple[Epi
 
     def behind(returns: list[float], _: list[int]) -> bool:
         count = len(returns)
-        lead = sum(returns) - bar[count - 1]
+        lead = total(returns) - bar[count - 1]
         if returns[-1] == rival[order[count - 1]] and count < patience:
             return False
         return lead <= 0 and (count > 1 or patience == 1 or lead < -rival.std())

@@ -38,6 +38,7 @@ class School:
     pitch: Pitch
     workers: Workers
     examiner: Examiner | None = None
+    history: "History" = field(default_factory=lambda: History())
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,23 @@ class Outcome:
     settings: dict[str, Any] = field(default_factory=dict)
 
 
+@dataclass
+class History:
+    """The finished runs and the one under way, so that a tree is left whenever the work is stopped."""
+
+    outcomes: list[Outcome] = field(default_factory=list)
+    arena: Arena | None = None
+    chosen: Outcome | None = None
+
+    def best(self) -> Outcome | None:
+        """The best tree so far, with all the steps spent. It is found without playing any episode."""
+        found = self.chosen or next(reversed(_finalists(self.outcomes)), None)
+        if found is None and self.arena and self.arena.best:
+            found = Outcome(self.arena.best, 0)
+        steps = sum(outcome.steps for outcome in self.outcomes) + (self.arena.spent if self.arena else 0)
+        return found and replace(found, steps=steps, interrupted=True)
+
+
 def default_steps(tutor: Tutor) -> int:
     """The budget for an environment of this speed."""
     marks = []
@@ -77,16 +95,13 @@ def default_steps(tutor: Tutor) -> int:
 
 
 def run(school: School, plan: Plan, progress: Progress) -> Outcome:
-    """Learn one tree. Ctrl-C ends the run with the best so far, if there is any."""
-    arena = _arena(school, plan, progress)
-    try:
-        found = _by_the_paper(arena, school, plan) if plan.method else _by_default(arena, school, plan)
-    except KeyboardInterrupt:
-        if arena.best is None:
-            raise
-        found = {"interrupted": True}
+    """Learn one tree."""
+    arena = school.history.arena = _arena(school, plan, progress)
+    found = _by_the_paper(arena, school, plan) if plan.method else _by_default(arena, school, plan)
     assert arena.best is not None
-    return Outcome(arena.best, arena.spent, **found)
+    school.history.outcomes.append(outcome := Outcome(arena.best, arena.spent, **found))
+    school.history.arena = None
+    return outcome
 
 
 def sweep(school: School, plan: Plan, progress: Progress) -> list[Outcome]:
@@ -94,8 +109,7 @@ def sweep(school: School, plan: Plan, progress: Progress) -> list[Outcome]:
     outcomes: list[Outcome] = []
     sizes = list(_doubling(plan.shape.max_leaves))
     for index, leaves in enumerate(sizes):
-        if not _run_at(leaves, school, plan, outcomes, progress, index / len(sizes), 1 / len(sizes)):
-            break
+        outcomes.append(_run_at(leaves, school, plan, progress, index / len(sizes), 1 / len(sizes)))
     return outcomes
 
 
@@ -107,8 +121,7 @@ def smallest(school: School, plan: Plan, progress: Progress) -> list[Outcome]:
     while fails + 1 < (reaches or plan.shape.max_leaves + 1):
         leaves = (fails + reaches) // 2 if reaches else next(sizes)
         done = 1 - 0.75 ** len(outcomes)
-        if not _run_at(leaves, school, plan, outcomes, progress, done, (1 - done) / 4):
-            break
+        outcomes.append(_run_at(leaves, school, plan, progress, done, (1 - done) / 4))
         if outcomes[-1].enough:
             reaches = outcomes[-1].body.tree.n_leaves
         else:
@@ -118,15 +131,19 @@ def smallest(school: School, plan: Plan, progress: Progress) -> list[Outcome]:
 
 def chosen(outcomes: list[Outcome], school: School, plan: Plan) -> Outcome:
     """The smallest tree that was good enough, else the winner of a race. A proof comes before either."""
-    rivals = [outcome for outcome in outcomes if outcome.proved] or outcomes
-    if good := [outcome for outcome in rivals if outcome.enough]:
-        return min(good, key=lambda outcome: outcome.body.tree.n_leaves)
-    if len(rivals) == 1 or outcomes[-1].interrupted:
-        return next((outcome for outcome in reversed(rivals) if not outcome.interrupted), rivals[-1])
+    rivals = _finalists(outcomes)
+    if len(rivals) == 1:
+        return rivals[0]
     arena = _arena(school, replace(plan, seed=plan.seed + 1), quiet)
     arena.pay([school.pitch.play(rivals[0].body, arena.fresh(1))])  # to know what an episode costs
     [winner] = arena.race([outcome.body for outcome in rivals], plan.steps / 20)
     return next(outcome for outcome in rivals if outcome.body is winner)
+
+
+def _finalists(outcomes: list[Outcome]) -> list[Outcome]:
+    rivals = [outcome for outcome in outcomes if outcome.proved] or outcomes
+    good = [outcome for outcome in rivals if outcome.enough]
+    return [min(good, key=lambda outcome: outcome.body.tree.n_leaves)] if good else rivals
 
 
 def _arena(school: School, plan: Plan, progress: Progress) -> Arena:
@@ -140,25 +157,10 @@ def _doubling(most: int) -> Iterator[int]:
 
 
 def _run_at(
-    leaves: int,
-    school: School,
-    plan: Plan,
-    outcomes: list[Outcome],
-    progress: Progress,
-    done: float,
-    share: float,
-) -> bool:
-    """Add the outcome at one size, and say whether to go on."""
+    leaves: int, school: School, plan: Plan, progress: Progress, done: float, share: float
+) -> Outcome:
     sized = replace(plan, shape=replace(plan.shape, max_leaves=leaves))
-    try:
-        outcomes.append(
-            run(school, sized, lambda stage, part: progress(f"{leaves} leaves: {stage}", done + share * part))
-        )
-    except KeyboardInterrupt:
-        if not outcomes:
-            raise
-        outcomes[-1] = replace(outcomes[-1], interrupted=True)
-    return not outcomes[-1].interrupted
+    return run(school, sized, lambda stage, part: progress(f"{leaves} leaves: {stage}", done + share * part))
 
 
 def _by_default(arena: Arena, school: School, plan: Plan) -> dict[str, Any]:

@@ -1,0 +1,81 @@
+"""Which layers of a wrapped environment still describe what the outermost one observes and takes."""
+
+import copy
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from dpic.rollout import spaces
+
+
+def observing_alike(env: gymnasium.Env) -> list[gymnasium.Env]:
+    """The layers from the outside in, down to the first wrapper that changes the observation.
+
+    Any wrapper may do that, so the environment is reset, and what each layer returns is compared.
+    """
+    layers = _layers(env)
+    rows = _first_rows(layers)
+    for depth, layer in enumerate(layers[:-1]):
+        if not (np.array_equal(rows[depth], rows[depth + 1]) and _passes_a_sample(layer)):
+            return layers[: depth + 1]
+    return layers
+
+
+def acting_alike(env: gymnasium.Env) -> list[gymnasium.Env]:
+    """The layers from the outside in, down to the first wrapper that changes the action."""
+    layers = _layers(env)
+    for depth, layer in enumerate(layers[:-1]):
+        if isinstance(layer, gymnasium.ActionWrapper) or layer.action_space != layers[depth + 1].action_space:
+            return layers[: depth + 1]
+    return layers
+
+
+def _layers(env: gymnasium.Env) -> list[gymnasium.Env]:
+    layers = [env]
+    while isinstance(env, gymnasium.Wrapper):
+        layers.append(env := env.env)
+    return layers
+
+
+def _first_rows(layers: list[Any]) -> list[np.ndarray]:
+    """Each layer's flat observation in one reset of the outermost."""
+    rows = [np.array(np.nan)] * len(layers)
+
+    def listen(depth: int, reset: Any) -> Any:
+        def recording(*arguments: Any, **options: Any) -> Any:
+            observation, info = reset(*arguments, **options)
+            rows[depth] = _flat(layers[depth].observation_space, observation)
+            return observation, info
+
+        return recording
+
+    overrides = [vars(layer).get("reset") for layer in layers]
+    try:
+        for depth, layer in enumerate(layers):
+            layer.reset = listen(depth, layer.reset)
+        layers[0].reset(seed=0)
+    finally:
+        for layer, override in zip(layers, overrides, strict=True):
+            del layer.reset
+            if override:
+                layer.reset = override
+    return rows
+
+
+def _passes_a_sample(layer: Any) -> bool:
+    """A first observation can be all zeros, which would hide a change of order or scale."""
+    if not isinstance(layer, gymnasium.ObservationWrapper):
+        return True
+    space = copy.deepcopy(layer.env.observation_space)
+    space.seed(0)
+    before = _flat(space, sample := space.sample())
+    return np.array_equal(before, _flat(layer.observation_space, layer.observation(sample)))
+
+
+def _flat(space: gymnasium.Space, observation: Any) -> np.ndarray:
+    """NaN, which equals nothing, if it is not an observation that a tree could read."""
+    try:
+        return np.array(spaces.row_reader(space)(observation), np.float32)
+    except (TypeError, ValueError, LookupError):
+        return np.array(np.nan)
