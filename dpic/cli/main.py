@@ -62,11 +62,12 @@ def group() -> None:
 def run(arguments: list[str]) -> int:
     """Run a command line and give its exit status. No failure gives 1, which means "violated"."""
     try:
-        with stopping.sigterm_raised():
-            return group.main(arguments or ["--help"], prog_name="dpic", standalone_mode=False) or 0
+        # Not `group.main`, which turns a closed pipe into status 1.
+        with stopping.sigterm_raised(), group.make_context("dpic", arguments or ["--help"]) as context:
+            return group.invoke(context) or 0
+    except click.exceptions.Exit as done:
+        return done.exit_code
     except BaseException as error:
-        if isinstance(error, SystemExit) and not error.code:
-            return 0  # as after shell completion
         status, message = _failure(error)
     with suppress(OSError):  # standard error may be closed too
         click.echo(message, err=True, nl=bool(message))
@@ -74,8 +75,6 @@ def run(arguments: list[str]) -> int:
 
 
 def _failure(error: BaseException) -> tuple[int, str]:
-    if isinstance(error, click.Abort) or type(error) is SystemExit:
-        error = error.__context__ or error  # click raises these in place of Ctrl-C and a closed pipe
     if isinstance(error, BrokenPipeError):
         return PIPE_CLOSED, ""
     if isinstance(error, KeyboardInterrupt):
@@ -98,9 +97,13 @@ def main() -> None:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin while NumPy is imported
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for characters that its encoding lacks
+    if "_DPIC_COMPLETE" in os.environ:  # a shell asks for completions
+        group.main(prog_name="dpic")
     stopping.start_watchdog()
     # The collector would otherwise scan the libraries again and again as they load, and once more at exit.
     gc.set_threshold(100_000)
     status = run(sys.argv[1:])
+    if status == PIPE_CLOSED:
+        sys.stdout = None  # or Python would try to flush it once more
     gc.freeze()
     sys.exit(status)

@@ -186,12 +186,12 @@ def open_task(
 
 def _examined(task: Task, masks: bool | None) -> Task:
     """The task with what only a running environment shows: the teacher's view, masks and names."""
-    _, info = task.env.reset(seed=0)
+    info, observing = wrappers.first_reset(task.env)
     if task.env.has_wrapper_attr("teacher_observation"):
         task = replace(task, teacher_shape=np.shape(task.teacher_observation()))
     if task.heads and masks is not False:
         task = _with_masks(task, info, required=bool(masks))
-    return _with_own_names(task)
+    return _with_own_names(task, observing)
 
 
 def _first_instance(
@@ -276,9 +276,9 @@ def _with_masks(task: Task, info: dict[str, Any], required: bool) -> Task:
     return replace(task, masks=slice(start, start + count), mask_source=source)
 
 
-def _with_own_names(task: Task) -> Task:
+def _with_own_names(task: Task, observing: Sequence[gymnasium.Env]) -> Task:
     """Apply the outermost names that no wrapper has made untrue."""
-    inputs = _names_in(wrappers.observing_alike(task.env), "input_names")
+    inputs = _names_in(observing, "input_names")
     actions = _names_in(wrappers.acting_alike(task.env), "action_names")
     with suppress(DpicError):  # an attribute of that name may mean something else
         task = task.named(inputs, None)

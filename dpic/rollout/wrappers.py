@@ -1,6 +1,7 @@
 """Which layers of a wrapped environment still describe what the outermost one observes and takes."""
 
 import copy
+import functools
 from typing import Any
 
 import gymnasium
@@ -9,17 +10,17 @@ import numpy as np
 from dpic.rollout import spaces
 
 
-def observing_alike(env: gymnasium.Env) -> list[gymnasium.Env]:
-    """The layers from the outside in, down to the first wrapper that changes the observation.
+def first_reset(env: gymnasium.Env) -> tuple[dict[str, Any], list[gymnasium.Env]]:
+    """The `info` of a reset, and the layers down to the first wrapper that changes the observation.
 
-    Any wrapper may do that, so the environment is reset, and what each layer returns is compared.
+    Any wrapper may do that, so what each layer returns is compared.
     """
     layers = _layers(env)
-    rows = _first_rows(layers)
+    info, rows = _first_rows(layers)
     for depth, layer in enumerate(layers[:-1]):
         if not (np.array_equal(rows[depth], rows[depth + 1]) and _passes_a_sample(layer)):
-            return layers[: depth + 1]
-    return layers
+            return info, layers[: depth + 1]
+    return info, layers
 
 
 def acting_alike(env: gymnasium.Env) -> list[gymnasium.Env]:
@@ -38,11 +39,12 @@ def _layers(env: gymnasium.Env) -> list[gymnasium.Env]:
     return layers
 
 
-def _first_rows(layers: list[Any]) -> list[np.ndarray]:
-    """Each layer's flat observation in one reset of the outermost."""
+def _first_rows(layers: list[Any]) -> tuple[dict[str, Any], list[np.ndarray]]:
+    """One reset of the outermost layer: its `info`, and each layer's flat observation."""
     rows = [np.array(np.nan)] * len(layers)
 
     def listen(depth: int, reset: Any) -> Any:
+        @functools.wraps(reset)  # Gymnasium's checker reads the signature
         def recording(*arguments: Any, **options: Any) -> Any:
             observation, info = reset(*arguments, **options)
             rows[depth] = _flat(layers[depth].observation_space, observation)
@@ -54,13 +56,12 @@ def _first_rows(layers: list[Any]) -> list[np.ndarray]:
     try:
         for depth, layer in enumerate(layers):
             layer.reset = listen(depth, layer.reset)
-        layers[0].reset(seed=0)
+        return layers[0].reset(seed=0)[1], rows
     finally:
         for layer, override in zip(layers, overrides, strict=True):
             del layer.reset
             if override:
                 layer.reset = override
-    return rows
 
 
 def _passes_a_sample(layer: Any) -> bool:
