@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from dpic.policy import expression as ex
@@ -34,15 +35,30 @@ Table = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
+class Model:
+    """The `[system]` table that a `model` entry names. `aliases` maps Gymnasium's names to the model's."""
+
+    name: str
+    system: Table
+    is_built_in: bool
+    aliases: Mapping[str, str]
+
+
+@dataclass(frozen=True)
 class RuleFile:
-    """A file's tables, not yet tied to a policy. `lines` has the line of each `[[rule]]` and `[[claim]]`."""
+    """A file's tables, not yet tied to a policy. `lines` has the line of each `[[rule]]` and `[[claim]]`.
+
+    `digest` covers the file's tables and its model's. `constant_values` are the constants as written.
+    """
 
     path: str
     digest: str
     assume: tuple[str, ...]
     constants: Mapping[str, Meaning]
+    constant_values: Table
     rules: tuple[Table, ...]
     system: Table | None
+    model: Model | None
     claims: tuple[Table, ...]
     lines: Mapping[tuple[str, int], int]
 
@@ -108,11 +124,48 @@ def _checked(data: Table, path: str, text: str) -> RuleFile:
             if not isinstance(data.get(key, {}), Mapping):
                 raise DpicError(f"{key!r} must be one table, written [{key}]")
         constants = _constants(data.get("constants", {}))
+        system = data.get("system")
+        with place("system"):
+            model = _model(system["model"], Path(path).parent) if system and "model" in system else None
         try:
-            digest = hashlib.sha256(json.dumps(data, default=str).encode()).hexdigest()
+            covered = json.dumps([data, model.system] if model else data, default=str)
         except RecursionError:
             raise DpicError("its tables are nested too deep") from None
-    return RuleFile(path, digest, tuple(assume), constants, rules, data.get("system"), claims, _lines(text))
+        if system is not None and not claims and not assume:
+            raise DpicError("nothing reads its [system]; add a [[claim]] about it, or remove it")
+    return RuleFile(
+        path=path,
+        digest=hashlib.sha256(covered.encode()).hexdigest(),
+        assume=tuple(assume),
+        constants=constants,
+        constant_values=data.get("constants", {}),
+        rules=rules,
+        system=system,
+        model=model,
+        claims=claims,
+        lines=_lines(text),
+    )
+
+
+def _model(name: object, folder: Path) -> Model:
+    """A built-in model, whose version may be left out, or a file in the rule file's folder."""
+    if not isinstance(name, str):
+        raise DpicError("'model' must be a name in quotes")
+    built_in = {path.stem: path for path in sorted(Path(__file__).with_name("models").glob("*.toml"))}
+    spellings = {key.lower(): full for full in built_in for key in (full, full.partition("-")[0])}
+    name = spellings.get(name.lower(), name)
+    if name not in built_in and not name.lower().endswith(".toml"):
+        hint = suggestion(name, built_in) or f"; name one of {', '.join(built_in)}, or a .toml file"
+        raise DpicError(f"there is no model {name!r}{hint}")
+    tables = read_toml(built_in.get(name, folder / name))[0]
+    if not isinstance(tables.get("system"), Mapping):
+        raise DpicError(f"{name} has no [system]")
+    if others := [key for key in tables if key not in ("system", "aliases")]:
+        raise DpicError(f"{name}: only a model's [system] is read; move {excerpt(others[0])!r} to this file")
+    aliases = tables.get("aliases", {})
+    if not isinstance(aliases, Mapping):
+        raise DpicError(f"{name}: 'aliases' must be one table, written [aliases]")
+    return Model(name, tables["system"], name in built_in, aliases)
 
 
 def _tables(data: Table, key: str) -> tuple[Table, ...]:

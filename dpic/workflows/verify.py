@@ -44,7 +44,7 @@ def verify(
     bound, states = bind(file, loaded), None if data is None else read_states(loaded, data)
     if has_system := bool(file.claims or file.system is not None):
         from dpic_verify.closed_loop import deciding, drawing
-        from dpic_verify.closed_loop.claims import read_claims
+        from dpic_verify.closed_loop.spec.claims import read_claims
 
         claims = read_claims(file, loaded)
         if draw:

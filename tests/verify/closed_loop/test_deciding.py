@@ -1,24 +1,29 @@
+import time
 from dataclasses import replace
 
 import gymnasium
 import numpy as np
 import pytest
 
+import dpic
 from dpic.policy import expression as ex
 from dpic.policy.actions import Output
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble, Member
-from dpic.policy.rules import read_rules
+from dpic.policy.rules import bind, read_rules
 from dpic.policy.shield import Clamp, Guard
 from dpic.policy.tree import Tree
-from dpic_verify.closed_loop.claims import read_claims
+from dpic_verify.closed_loop.assumptions import outside_assumption
 from dpic_verify.closed_loop.deciding import decide_claims
-from dpic_verify.closed_loop.racing import race
+from dpic_verify.closed_loop.engines.portfolio import decide
 from dpic_verify.closed_loop.replay import place
+from dpic_verify.closed_loop.sets.reachability import load_kernels
+from dpic_verify.closed_loop.spec.claims import read_claims
 from tests.verify.closed_loop.test_models import SWING
 from tests.verify.closed_loop.worlds import (
     UPRIGHT,
     WITH_THE_VELOCITY,
     balancer,
+    claims_of,
     decided,
     example,
     line,
@@ -50,6 +55,16 @@ HEATER = line("s + (0.1 if action == 0 else -0.1) + 0.01 * sin(s)", (-1, 1))
         (COUNTER | {"ends": "s >= 3"}, {"always": "s <= 3"}, "proved", None),
         (COUNTER | {"ends": "s >= 3"}, {"always": "s < 3"}, "violated", 3),
         (COUNTER | {"ends": "s <= 1"}, {"always": "s == 0"}, "violated", 1),  # no episode ends at step 0
+        (COUNTER | {"fails": "s >= 3"}, {"always": "True"}, "violated", 3),
+        (COUNTER | {"fails": "s >= 3"}, {"always": "True", "within": 3}, "violated", 3),
+        (COUNTER | {"fails": "s >= 3"}, {"always": "True", "within": 2}, "proved", 2),
+        (COUNTER | {"fails": "s == 0"}, {"always": "True"}, "violated", 0),
+        (COUNTER | {"fails": "s >= 3", "ends": "s >= 3"}, {"always": "True"}, "violated", 3),
+        (COUNTER | {"fails": "s >= 3", "ends": "s >= 2"}, {"always": "True"}, "proved", None),
+        (COUNTER | {"fails": "s >= 3"}, {"eventually": "s == 3", "within": 9}, "violated", 3),
+        (COUNTER | {"fails": "s >= 3"}, {"eventually": "s == 1", "within": 3}, "violated", 3),
+        (COUNTER | {"fails": "s >= 3"}, {"eventually": "s == 1", "within": 2}, "proved", 1),
+        (COUNTER | {"fails": "s >= 3", "ends": "s >= 2"}, {"eventually": "s == 1", "within": 9}, "proved", 1),
         (line("s", (1, 0)), {"always": "False"}, "vacuous", None),
         (line("clip(s + 0.3, 0, 1)"), {"always": "0 <= s <= 1"}, "proved", None),
         (line("s / s"), {"always": "s <= 1"}, "violated", 1),
@@ -148,6 +163,8 @@ def test_a_changed_model_is_not_said_to_be_gymnasiums():
     result = decided(WITH_THE_VELOCITY, {"model": "MountainCar-v0", "define": {"force": 0.0001}}, **FLAG)
     assert result.counterexample.replayed_in is None
     assert "Gymnasium" not in " ".join(result.details)
+    assert result.changes == ("define.force = 0.0001",)
+    assert result.details[-1] == "with the model changed: define.force = 0.0001"
 
 
 def test_a_continuous_policy_is_replayed_in_gymnasium():
@@ -191,7 +208,7 @@ def test_only_the_variables_that_run_away_need_cuts():
     # On the angular velocity where it is large, else on the angle.
     tree = Tree([3, 3, 2], [-0.25, 0.25, 0], [False] * 3, [~0, 2, ~1], [1, ~3, ~2], [0.25] * 4)
     policy = replace(switch(4), body=DiscreteTree(tree, [[0], [0], [1], [1]]))
-    assert race(loop_of(policy, "CartPole-v1", always=UPRIGHT, within=60), work=0.5).proved
+    assert decide(loop_of(policy, "CartPole-v1", always=UPRIGHT, within=60), work=0.5).proved
 
 
 def test_a_continuous_policy_holds_the_pendulum_up_for_ever_through_sensor_noise():
@@ -212,3 +229,77 @@ def test_a_slower_paddle_misses():
     ball_x, ball_y, _, _, paddle = decided(policy, system, **file.claims[0]).counterexample.trajectory[-1]
     assert ball_y == 0
     assert abs(ball_x - paddle) > 4
+
+
+@pytest.mark.parametrize(
+    "claim", [{"always": "abs(position) < 2"}, {"eventually": "velocity > 0.3", "within": 50}]
+)
+def test_a_pole_that_falls_violates_any_claim(claim):
+    result = decided(switch(4, at=-np.inf), "CartPole-v1", **claim)
+    assert result.details[1].startswith("the episode fails at step")
+    assert result.counterexample.replayed_in == "CartPole-v1"
+    assert abs(result.counterexample.trajectory[-1][2]) > 0.209
+
+
+def test_a_verdict_says_for_ever_only_if_no_episode_can_end():
+    ending = decided(WITH_THE_VELOCITY, "MountainCar-v0", always="position < 1").details[0]
+    assert (
+        ending
+        == "holds in every episode until it ends, which it does where position >= 0.5 and velocity >= 0"
+    )
+    endless = decided(switch(), line("s / 2", fails="s > 2"), always="s < 3").details
+    assert endless[0] == "holds for ever in every episode, and none fails"
+    assert endless[-1].startswith("no equation reads the action")
+
+
+def test_an_eventually_is_not_proved_while_a_later_failure_is_not_ruled_out():
+    system = line("s + 1", fails="s > 5 and sin(s * 1e9) - sin(1e9 * s + 0) > 1e-3")
+    result = decided(switch(), system, 0.3, eventually="s >= 0", within=1000)
+    assert result.verdict == "unknown"
+    assert any(detail.startswith("the condition holds by step 0") for detail in result.details)
+
+
+def test_simulation_finds_a_system_outside_its_assumption():
+    def found(assume, **more):
+        file = read_rules({"assume": assume, "rule": [{"require": "True"}], "system": COUNTER | more})
+        return outside_assumption(read_claims(file, switch()), bind(file, switch()).assume, 30)
+
+    assert found("x[0] < 20").endswith("has x[0] = 20 at step 20")
+    assert found("x[0] < 20", ends="s >= 20") is None  # the policy never sees the last state
+    assert found("x[0] < 20", ends="s >= 20", noise={"s": [0, 1]}).endswith("at step 19")
+
+
+@pytest.mark.parametrize(
+    ("limit", "verdict"), [(0.1 * 31 / 10, "proved"), (np.nextafter(0.1 * 31 / 10, 0), "violated")]
+)
+def test_a_policy_s_quotients_and_double_weights_are_followed_exactly(tmp_path, limit, verdict):
+    (path := tmp_path / "tree.txt").write_text(
+        f"inputs: s\naction: go = 0, brake = 1\nif 0.1 * (s + 1) / 10 <= {limit}:\n"
+        "    action = go\nelse:\n    action = brake\n"
+    )
+    system = line("s + (9 if action == brake else 0)", (29, 30))
+    assert decided(dpic.load(path), system, always="s / 10 <= 3").verdict == verdict
+
+
+def _forest(n_trees, depth):
+    rng, n = np.random.default_rng(0), 2**depth - 1
+    children = [np.where(child < n, child, ~(child - n)) for child in 2 * np.arange(n) + [[1], [2]]]
+
+    def member():
+        thresholds = np.float32(rng.uniform(-1, 1, n))
+        tree = Tree(rng.integers(0, 2, n), thresholds, [False] * n, *children, [1 / (n + 1)] * (n + 1))
+        return Member(tree, rng.random((n + 1, 2)))
+
+    return replace(switch(2), body=Ensemble([member() for _ in range(n_trees)], [0, 0], [1, 1]))
+
+
+@pytest.mark.parametrize(("n_trees", "depth", "within"), [(100, 12, 10), (30, 7, 100_000), (0, 0, 100_000)])
+def test_the_time_limit_holds_while_a_forest_is_read_simulated_and_proved(n_trees, depth, within):
+    wobble = " + ".join(f"sin({k} * a)" for k in range(2 if n_trees else 2000))
+    step = {"a": f"a + 1e-12 * (action + {wobble})", "b": "b + (sin(a * 1e9) - sin(1e9 * a + 0))"}
+    policy = _forest(n_trees, depth) if n_trees else switch(2)
+    claims = claims_of(policy, {"start": {"a": [-1, 1], "b": 0}, "step": step}, always="b < 1", within=within)
+    load_kernels()
+    began = time.monotonic()
+    assert decide_claims(claims, 0.7)[0].verdict == "unknown"
+    assert time.monotonic() - began < 1.7

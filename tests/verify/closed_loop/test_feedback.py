@@ -37,6 +37,14 @@ def test_a_failing_start_is_remembered_and_its_inputs_are_given():
     assert feedback.observations(good, examined.starts).shape == (0, 1)
 
 
+def test_a_failure_counts_against_a_policy_even_after_its_condition_has_held():
+    claim = {"eventually": "abs(velocity) > 0.1", "within": 100}
+    feedback = Feedback(read_rules({"system": {"model": "CartPole-v1"}, "claim": [claim]}))
+    falls = switch(4, at=np.inf)
+    assert feedback.shortfall(falls) > feedback.shortfall(balancer(0.6, 0.5, 8, 1)) == 0
+    assert not feedback.examine(falls, 60).proved
+
+
 def test_frailty_falls_to_nothing_as_a_loop_is_better_damped():
     feedback = Feedback(read_rules({"system": {"model": "CartPole-v1"}, "claim": [{"always": UPRIGHT}]}))
     undamped, light, firm = (feedback.frailty(balancer(0.4, damping, 9, 1)) for damping in (0, 0.2, 0.5))

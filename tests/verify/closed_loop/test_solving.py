@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from dpic_verify.closed_loop import frames
-from dpic_verify.closed_loop.findings import Failure
-from dpic_verify.closed_loop.fitting import sample
-from dpic_verify.closed_loop.solving import solve
+from dpic_verify.closed_loop.engines import coordinates
+from dpic_verify.closed_loop.engines.findings import Failure
+from dpic_verify.closed_loop.engines.identification import sample
+from dpic_verify.closed_loop.engines.induction import solve
 from dpic_verify.closed_loop.tape import is_piecewise_linear
 from tests.verify.closed_loop.worlds import answer, decided, example, line, loop_of, switch
 
@@ -12,7 +12,7 @@ from tests.verify.closed_loop.worlds import answer, decided, example, line, loop
 def solved(policy, system, **claim):
     loop = loop_of(policy, system, **claim)
     assert is_piecewise_linear(loop.step)
-    return answer(solve(loop, frames.plain_layout(sample(loop)).span), 200)
+    return answer(solve(loop, coordinates.plain_layout(sample(loop)).span), 200)
 
 
 @pytest.mark.parametrize("step", ["s * s", "1 / s", "sin(s)", "floor(s)", "s * action"])

@@ -9,19 +9,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dpic_verify.closed_loop import frames
-from dpic_verify.closed_loop.falsifying import random_trials
-from dpic_verify.closed_loop.findings import Failure, Reach
-from dpic_verify.closed_loop.fitting import Fit, sample
-from dpic_verify.closed_loop.forms import CENTRE, ERROR, HIGH, LOW, SLOPES
-from dpic_verify.closed_loop.guessing import confirm, guesses
-from dpic_verify.closed_loop.images import Leg
+from dpic_verify.closed_loop.engines import coordinates
+from dpic_verify.closed_loop.engines.falsification import random_trials
+from dpic_verify.closed_loop.engines.findings import Failure, Reach
+from dpic_verify.closed_loop.engines.identification import Fit, sample
+from dpic_verify.closed_loop.engines.induction import solve
+from dpic_verify.closed_loop.engines.invariants import confirm, guesses
+from dpic_verify.closed_loop.engines.refinement import divide, refine
 from dpic_verify.closed_loop.loops import GIVEN, GOING, NEXT
-from dpic_verify.closed_loop.proving import divide, refine
-from dpic_verify.closed_loop.reaching import Attempt, Grid, enclosure, plain_frame
-from dpic_verify.closed_loop.simulating import evaluate, simulate
-from dpic_verify.closed_loop.solving import solve
-from dpic_verify.closed_loop.spirals import Spiral, with_ceilings
+from dpic_verify.closed_loop.sets.affine import CENTRE, ERROR, HIGH, LOW, SLOPES
+from dpic_verify.closed_loop.sets.ellipsoids import Spiral, with_ceilings
+from dpic_verify.closed_loop.sets.images import Leg
+from dpic_verify.closed_loop.sets.reachability import Attempt, Grid, enclosure, plain_frame
+from dpic_verify.closed_loop.simulation import evaluate, simulate
 from tests.strategies import policies
 from tests.verify.closed_loop.worlds import (
     UPRIGHT,
@@ -117,7 +117,7 @@ def test_every_simulated_state_is_inside_the_computed_sets(policy, seed):
     width = np.append(rng.choice([0.25, 0.3, 1, 100], n), [1e4] * len(spirals))
     gathering = rng.choice([0, 3, math.inf]) if loop.claim.always else math.inf
     guess = np.sort(rng.normal(size=(2, axes)) / 3, axis=0) if rng.integers(2) else None
-    frame, origin = frames.framed(into) or plain_frame(axes), rng.choice([0, 0.1], axes)
+    frame, origin = coordinates.framed(into) or plain_frame(axes), rng.choice([0, 0.1], axes)
     check_containment(loop, Grid(frame, origin, width, width / 16, gathering, spirals, guess), rng, 12)
 
 
@@ -156,7 +156,7 @@ def test_a_guessed_invariant_holds_the_episodes_and_proves_no_bound_that_they_re
 
 def test_a_start_box_too_thin_to_cut_is_still_followed():
     loop = loop_of(switch(), line("s * 2", (0, 5e-324)), always="s < 1e-200")
-    span = frames.Layout("", plain_frame(1), loop.system.start, np.ones(1))
+    span = coordinates.Layout("", plain_frame(1), loop.system.start, np.ones(1))
     attempt = Attempt(loop, span.grid(1000))
     list(attempt.run())
     assert attempt.stuck is not None
@@ -180,16 +180,16 @@ def test_the_examples_stay_inside_their_sets_in_every_frame(name):
     policy, file = example(name)
     loop = loop_of(policy, file.system, **file.claims[0])
     steps = sample(loop)
-    for layout in (frames.plain_layout(steps), *frames.derived_layouts(Fit.of(loop, steps), steps)):
+    for layout in (coordinates.plain_layout(steps), *coordinates.derived_layouts(Fit.of(loop, steps), steps)):
         grid = layout.grid(3 if loop.claim.always else 40, 5 if loop.claim.always else math.inf)
         assert check_containment(loop, grid, np.random.default_rng(0), 30) >= 40
 
 
 def provers(loop):
     steps = sample(loop)
-    plain = frames.plain_layout(steps)
+    plain = coordinates.plain_layout(steps)
     yield from (
-        refine(loop, layout) for layout in (plain, *frames.derived_layouts(Fit.of(loop, steps), steps))
+        refine(loop, layout) for layout in (plain, *coordinates.derived_layouts(Fit.of(loop, steps), steps))
     )
     yield divide(loop)
 
@@ -204,7 +204,7 @@ def test_a_bound_that_one_episode_just_reaches_is_never_proved(policy, seed, lin
     loop = loop_of(policy, system, always=f"s0 < {float(track[np.isfinite(track)].max())!r}", within=3)
     methods = list(provers(loop))
     if linear:
-        methods.append(solve(loop, frames.plain_layout(sample(loop)).span))
+        methods.append(solve(loop, coordinates.plain_layout(sample(loop)).span))
     assert not any(isinstance(answer(method, 12), Reach) for method in methods)
 
 
@@ -228,7 +228,7 @@ def test_a_claim_that_fails_on_a_sliver_of_starts_is_never_proved(start, width, 
     }
     for claim in ({"always": "s < 2"}, {"eventually": "t == 3 and s < 2", "within": 3}):
         loop = loop_of(switch(2), system, **claim)
-        plain = frames.plain_layout(sample(loop))
+        plain = coordinates.plain_layout(sample(loop))
         methods = [refine(loop, plain), *([divide(loop)] if loop.claim.within else [])]
         methods += [solve(loop, plain.span)] if bend == "s" else []
         assert not any(isinstance(answer(method, 25), Reach) for method in methods)
@@ -256,3 +256,14 @@ def test_what_holds_only_in_real_arithmetic_is_never_proved(step, start, conditi
     assert simulate(loop, loop.system.start, np.zeros((2, 1, 0)), 1).failed.all()
     methods = itertools.chain(provers(loop), [solve(loop, np.array([[-1.0], [3.0]]))])
     assert not any(isinstance(answer(method, 12), Reach) for method in methods)
+
+
+@pytest.mark.parametrize("bend", ["s", "sin(s)"])
+def test_no_engine_proves_a_claim_past_a_sliver_of_failures(bend):
+    system = line(f"0.5 * {bend} + 2", fails="abs(s - 2.3) < 1e-9")
+    for claim in ({"always": "s < 9"}, {"eventually": "s > 1", "within": 1}):
+        loop = loop_of(switch(), system, **claim)
+        plain = coordinates.plain_layout(sample(loop))
+        engines = [refine(loop, plain), *([divide(loop)] if loop.claim.within else [])]
+        engines += [solve(loop, plain.span)] if bend == "s" else []
+        assert not any(isinstance(answer(engine, 25), Reach) for engine in engines)

@@ -4,9 +4,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dpic_verify.closed_loop.controller import decision
 from dpic_verify.closed_loop.loops import NEXT
-from dpic_verify.closed_loop.simulating import evaluate
+from dpic_verify.closed_loop.lowering import decision
+from dpic_verify.closed_loop.simulation import evaluate
 from dpic_verify.closed_loop.tape import Tape
 from tests.strategies import edge_rows, policies
 from tests.verify.closed_loop.worlds import loop_of, random_equation, switch
@@ -23,11 +23,9 @@ def _libm(function):
 
 
 PYTHON = {name: _libm(getattr(math, name)) for name in ("sin", "cos", "exp")} | {
-    "min": np.minimum,
-    "max": np.maximum,
     "sqrt": np.sqrt,
     "floor": np.floor,
-    "clip": lambda value, low, high: np.minimum(np.maximum(value, low), high),
+    "clip": lambda value, low, high: min(max(value, low), high),
     "float32": lambda value: np.float64(np.float32(value)),
 }
 

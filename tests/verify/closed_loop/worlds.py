@@ -12,10 +12,10 @@ from dpic.policy.policy import Policy
 from dpic.policy.rules import read_rules
 from dpic.policy.tree import Tree
 from dpic.workflows.sources import load
-from dpic_verify.closed_loop.claims import read_claims
 from dpic_verify.closed_loop.deciding import decide_claims
-from dpic_verify.closed_loop.findings import Failure
+from dpic_verify.closed_loop.engines.findings import Failure
 from dpic_verify.closed_loop.loops import Loop
+from dpic_verify.closed_loop.spec.claims import read_claims
 
 EXAMPLES = Path(__file__).parents[3] / "examples" / "closed-loop"
 
@@ -145,9 +145,13 @@ def random_system(rng, policy, linear=False):
         names.append("wind")
     if rng.random() < 0.3:
         system["ends"] = random_test(rng, states, 1, linear)
+    if rng.random() < 0.2:
+        system["fails"] = f"s0 > {rng.choice([1, 2])}"
     system["step"] = {
         name: f"{rng.choice([0, 0.7, 0.9])} * {name} + 0.2 * u0"
         f" + {rng.choice([0.2, 1])} * {random_equation(rng, names, 2, linear)}"
         for name in states
     }
+    if "disturbance" in system:
+        system["step"]["s0"] += " + 0.1 * wind"
     return system

@@ -1,155 +1,92 @@
-"""The verdict on each claim, and what it tells people."""
+"""The verdict on each claim of a file, within a time limit."""
 
 from __future__ import annotations
 
 import time
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from dpic.policy.progress import Progress, quiet
-from dpic_verify.closed_loop import tape as op
-from dpic_verify.closed_loop.claims import Claims
-from dpic_verify.closed_loop.falsifying import affordable, played, random_trials
-from dpic_verify.closed_loop.findings import Failure, Reach
-from dpic_verify.closed_loop.forms import LIBRARY_ERROR
-from dpic_verify.closed_loop.loops import Loop
-from dpic_verify.closed_loop.racing import race
+from dpic_verify.closed_loop import wording
+from dpic_verify.closed_loop.deadline import seconds_left, time_limit
+from dpic_verify.closed_loop.engines.falsification import affordable, played, random_trials
+from dpic_verify.closed_loop.engines.findings import NOTHING_YET, Failure, Reach
+from dpic_verify.closed_loop.engines.portfolio import decide, search
+from dpic_verify.closed_loop.loops import Loop, obligations
 from dpic_verify.closed_loop.replay import trajectory_of
 from dpic_verify.closed_loop.results import ClaimResult
-from dpic_verify.closed_loop.tape import Floats
+from dpic_verify.closed_loop.sets.reachability import load_kernels
+from dpic_verify.closed_loop.spec.claims import Claim, Claims
 
 _TIGHTENING_WORK = 2.0
 
 
 def decide_claims(claims: Claims, seconds: float, progress: Progress = quiet) -> tuple[ClaimResult, ...]:
-    """Each claim gets up to `seconds`."""
+    """Each claim gets up to `seconds`. The first run after an install compiles kernels before they start."""
 
     def report(number: int, stage: str, done: float) -> None:
         progress(stage, (number + done) / len(claims.claims))
 
-    return tuple(
-        _decide(Loop(claims.policy, claims.system, claim), seconds, partial(report, number))
-        for number, claim in enumerate(claims.claims)
-    )
+    if claims.claims:
+        load_kernels()
+    results = []
+    for number, claim in enumerate(claims.claims):
+        result = _decide(claims, claim, seconds, partial(report, number))
+        details = (*result.details, *wording.caveats(claims.system))
+        results.append(replace(result, line=claim.line, changes=claims.system.changes, details=details))
+    return tuple(results)
 
 
-def _decide(loop: Loop, seconds: float, progress: Progress) -> ClaimResult:
-    claim, system = loop.claim, loop.system
-    result = partial(ClaimResult, name=claim.name, line=claim.line)
+def _decide(claims: Claims, claim: Claim, seconds: float, progress: Progress) -> ClaimResult:
+    system, end = claims.system, time.monotonic() + seconds
     if system.is_empty:
-        name = system.states[(system.start[0] > system.start[1]).argmax()]
-        return result(verdict="vacuous", details=(f"there is no start, since the range of {name} is empty",))
-    began = time.monotonic()
-    finding = race(loop, seconds, progress=progress)
-    if isinstance(finding, Failure):
-        return result(verdict="violated", **_violation(loop, finding))
-    if not finding.proved:
-        return result(verdict="unknown", reach=finding, **_shortcoming(loop, finding, seconds))
-    return result(verdict="proved", **_proof(loop, finding, began + seconds))
+        return wording.vacuous(claim, system)
+    reaches: dict[Loop, Reach] = {}
+    failed: tuple[Loop, Failure] | None = None
+    slowest = None
+    with time_limit(seconds):
+        loops = obligations(claims.policy, system, claim)
+        reaches = dict.fromkeys(loops, NOTHING_YET)
+        slowest = None if claim.always else _slowest(loops[0])
+        searches = {loop: search(loop) for loop in loops}
+        while not failed and (unproved := [loop for loop in loops if not reaches[loop].proved]):
+            loop = min(unproved, key=lambda loop: loop.work)
+            if isinstance(finding := next(searches[loop]), Failure):
+                failed = loop, finding
+                continue
+            reaches[loop] = finding
+            done = 1 - min(seconds_left() / seconds, 1.0) if 0 < seconds < np.inf else 0.0
+            progress(f"{claim.name}: followed to step {max(finding.steps, 0)}", done)
+        if not failed and slowest is not None:
+            for proof, steps in _tightened(loops[0], reaches[loops[0]], slowest):
+                reaches[loops[0]], slowest = proof, steps
+    if failed:
+        return wording.violated(failed[0], *trajectory_of(*failed, end))
+    if reaches and all(reach.proved for reach in reaches.values()):
+        return wording.proved(reaches, slowest)
+    return wording.unknown(claim, reaches, slowest, seconds)
 
 
-def _violation(loop: Loop, failure: Failure) -> dict[str, Any]:
-    claim, episode = loop.claim, trajectory_of(loop, failure)
-    steps = len(episode.actions)
-    if claim.always:
-        what = f"the condition fails at step {steps}"
-    elif steps == claim.within:
-        what = f"the condition has not held by step {steps}"
-    else:
-        what = f"the episode ends at step {steps}, before the condition has held"
-    details = [
-        f"from the start {_state(loop, episode.start, '')}",
-        f"{what}, with {_state(loop, episode.trajectory[-1])}",
-    ]
-    if episode.disturbances and steps:
-        details.append(f"--json lists each step's {', '.join(episode.disturbances)}")
-    if episode.replayed_in:
-        details.append(f"replayed in Gymnasium's {episode.replayed_in}, which fails too")
-    elif loop.system.environment:
-        details.append(
-            f"Gymnasium's {loop.system.environment} did not fail: its sin and cos may round otherwise"
-        )
-    return {"counterexample": episode, "details": tuple(details)}
-
-
-def _proof(loop: Loop, proof: Reach, deadline: float) -> dict[str, Any]:
-    claim, steps = loop.claim, loop.claim.within
-    if claim.always:
-        what = "holds for ever" if steps is None else f"holds from step 0 to step {steps}"
-    else:
-        proof, slowest = _tightened(loop, proof, deadline)
-        steps = proof.steps
-        what = f"holds by step {steps}" + (", the least bound," if slowest == steps else "")
-    details = [f"{what} in every episode", f"from {_ranges(loop.system.states, loop.system.start)}"]
-    if loop.system.disturbances:
-        details.append(f"at each step, any {_ranges(loop.system.disturbances, loop.system.bounds)}")
-    trusts = _trusts(loop, proof)
-    details += [f"by {proof.method}", f"trusts {'; '.join(trusts)}"]
-    return {"steps": steps, "details": tuple(details), "trusts": trusts, "reach": proof}
-
-
-def _tightened(loop: Loop, proof: Reach, deadline: float) -> tuple[Reach, int]:
-    """The least bound that a little more time proves, and a number of steps that some episode needs."""
-    work, slowest = _TIGHTENING_WORK, _slowest(loop)
-    while slowest < proof.steps and work > 0 and (left := deadline - time.monotonic()) > 0:
+def _tightened(loop: Loop, proof: Reach, slowest: int) -> Iterator[tuple[Reach, int]]:
+    """Ever closer bounds for an `eventually`: a proof, and a number of steps that some episode needs."""
+    work = _TIGHTENING_WORK
+    while slowest < proof.steps and work > 0:
         tighter = Loop(loop.policy, loop.system, replace(loop.claim, within=slowest))
-        finding = race(tighter, left, work)
+        finding = decide(tighter, work)
         work -= tighter.work
         if isinstance(finding, Failure):
             slowest = _slowest(loop, finding)
         elif finding.proved:
             proof = finding
-    return proof, slowest
+        yield proof, slowest
 
 
 def _slowest(loop: Loop, known: Failure | None = None) -> int:
-    """The most steps that a few simulated episodes take."""
+    """The most steps that a known episode, or else a few simulated ones, take."""
     assert loop.claim.within is not None
-    count = affordable(loop, loop.claim.within, 2_000_000, 1000)
-    trials = (
-        known.trial if known else random_trials(loop, loop.system.start, count, np.random.default_rng(4), 0.1)
-    )
+    count, rng = affordable(loop, loop.claim.within, 2_000_000, 1000), np.random.default_rng(4)
+    trials = known.trial if known else random_trials(loop, loop.system.start, count, rng, 0.1)
     return int(played(loop, trials, loop.claim.within)[0].steps.max())
-
-
-def _trusts(loop: Loop, proof: Reach) -> tuple[str, ...]:
-    environment = loop.system.environment
-    trusts = [f"the equations{f' of {environment}' if environment else ''}, run in double"]
-    functions = {"sin": op.SIN, "cos": op.COS, "exp": op.EXP}
-    if used := [name for name, operation in functions.items() if operation in loop.step.ops[:, 0]]:
-        trusts.append(f"{' and '.join(used)} to within {LIBRARY_ERROR:g}")
-    return (*trusts, "Z3") if proof.method.startswith("Z3") else tuple(trusts)
-
-
-def _shortcoming(loop: Loop, reach: Reach, seconds: float) -> dict[str, Any]:
-    details = [f"neither a proof nor a failing episode was found in {seconds:g} s"]
-    if not loop.claim.always:
-        details.append(f"the slowest of the simulated episodes got there at step {_slowest(loop)}")
-    if reach.steps >= 0:
-        what = "the condition holds" if loop.claim.always else "no episode ends short of the condition"
-        details.append(f"{what} from step 0 to step {reach.steps}, by {reach.method}")
-    if reach.stuck is not None:
-        details.append(f"the proof could not rule out states near {_state(loop, reach.stuck, '.3g')}")
-    return {
-        "steps": reach.steps if loop.claim.always and reach.steps >= 0 else None,
-        "details": tuple(details),
-    }
-
-
-def _state(loop: Loop, values: Iterable[float], form: str = ".6g") -> str:
-    return ", ".join(
-        f"{name} = {value:{form}}" for name, value in zip(loop.system.states, values, strict=True)
-    )
-
-
-def _ranges(names: Sequence[str], box: Floats) -> str:
-    """Names with the same range share it."""
-    sharing = defaultdict(list)
-    for name, low, high in zip(names, *box, strict=True):
-        sharing[f"= {low:.9g}" if low == high else f"in [{low:.9g}, {high:.9g}]"].append(name)
-    return "; ".join(f"{', '.join(group)} {span}" for span, group in sharing.items())

@@ -11,17 +11,17 @@ import numpy as np
 
 from dpic.policy import storage
 from dpic.policy.errors import DpicError, import_extra
-from dpic_verify.closed_loop.claims import Claims
-from dpic_verify.closed_loop.falsifying import random_trials
-from dpic_verify.closed_loop.findings import NOTHING_YET, Reach
-from dpic_verify.closed_loop.fitting import sample
-from dpic_verify.closed_loop.frames import plain_layout
-from dpic_verify.closed_loop.images import Leg
+from dpic_verify.closed_loop.engines.coordinates import plain_layout
+from dpic_verify.closed_loop.engines.falsification import random_trials
+from dpic_verify.closed_loop.engines.findings import NOTHING_YET, Reach
+from dpic_verify.closed_loop.engines.identification import sample
+from dpic_verify.closed_loop.engines.refinement import refine
 from dpic_verify.closed_loop.loops import Loop
-from dpic_verify.closed_loop.proving import refine
-from dpic_verify.closed_loop.reaching import Attempt
 from dpic_verify.closed_loop.results import ClaimResult
-from dpic_verify.closed_loop.simulating import simulate
+from dpic_verify.closed_loop.sets.images import Leg
+from dpic_verify.closed_loop.sets.reachability import Attempt
+from dpic_verify.closed_loop.simulation import simulate
+from dpic_verify.closed_loop.spec.claims import Claims
 from dpic_verify.closed_loop.tape import Floats
 
 _FORMATS = ("png", "svg", "pdf")

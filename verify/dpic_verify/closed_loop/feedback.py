@@ -13,14 +13,14 @@ from dpic.policy.expression import TRUE
 from dpic.policy.floats import FLOAT32_MAX
 from dpic.policy.policy import Policy
 from dpic.policy.rules import RuleFile
-from dpic_verify.closed_loop.claims import Claim, Claims, read_claims
-from dpic_verify.closed_loop.falsifying import played, random_trials, rounds
-from dpic_verify.closed_loop.findings import Failure
-from dpic_verify.closed_loop.fitting import Fit, sample
-from dpic_verify.closed_loop.guessing import guesses, needs_invariant
-from dpic_verify.closed_loop.loops import Loop
-from dpic_verify.closed_loop.racing import race
-from dpic_verify.closed_loop.simulating import Runs, evaluate, simulate
+from dpic_verify.closed_loop.engines.falsification import observed, played, random_trials, rounds
+from dpic_verify.closed_loop.engines.findings import Failure
+from dpic_verify.closed_loop.engines.identification import Fit, sample
+from dpic_verify.closed_loop.engines.invariants import guesses, needs_invariant
+from dpic_verify.closed_loop.engines.portfolio import decide
+from dpic_verify.closed_loop.loops import Loop, obligations
+from dpic_verify.closed_loop.simulation import Runs, simulate
+from dpic_verify.closed_loop.spec.claims import Claim, Claims, read_claims
 from dpic_verify.closed_loop.tape import Floats
 
 _ROUNDS = 5
@@ -54,7 +54,9 @@ class Feedback:
         self._claims = self._claims or read_claims(self._file, policy)
         if self._claims.system.is_empty:
             raise DpicError(f"{self._file.path}: the box of starts is empty, so no claim can be proved")
-        return [Loop(policy, self._claims.system, claim) for claim in self._claims.claims]
+        return [
+            loop for claim in self._claims.claims for loop in obligations(policy, self._claims.system, claim)
+        ]
 
     def shortfall(self, policy: Policy) -> float:
         """0 if a quick, repeatable search breaks no claim. Else up to 1, for one that is easily broken."""
@@ -84,7 +86,7 @@ class Feedback:
         """Try to prove each claim, with `work` seconds' worth. From now on `shortfall` tries what fails."""
         proved, starts = True, []
         for loop in self._loops(policy):
-            finding = race(loop, work=work)
+            finding = decide(loop, work)
             proved &= not isinstance(finding, Failure) and finding.proved
             if isinstance(finding, Failure):
                 self._failures.append((loop.claim, finding))
@@ -101,11 +103,7 @@ class Feedback:
         loop = self._loops(policy)[0]
         loop = Loop(policy, loop.system, replace(loop.claim, always=True, condition=TRUE))
         trials = random_trials(loop, loop.system.start, len(starts), np.random.default_rng(0))
-        runs = simulate(loop, starts, trials.disturbances, _STEPS_SHOWN, recorded=_STEPS_SHOWN)
-        variables = np.concatenate([runs.track[:, :-1], trials.pushes(_STEPS_SHOWN)], axis=2)
-        seen = evaluate(loop.view, variables[np.arange(_STEPS_SHOWN) < runs.steps[:, None]])[
-            :, : len(policy.inputs)
-        ]
+        seen, _ = observed(loop, replace(trials, starts=starts), _STEPS_SHOWN)
         return seen[(np.abs(seen) <= FLOAT32_MAX).all(axis=1)].astype(np.float32)
 
 

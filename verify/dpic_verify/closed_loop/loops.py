@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dpic.policy import operators as op
+from dpic.policy.expression import FALSE, TRUE, AllOf, Not
 from dpic.policy.policy import Policy
-from dpic_verify.closed_loop import tape as op
-from dpic_verify.closed_loop.claims import Claim
-from dpic_verify.closed_loop.controller import decision
-from dpic_verify.closed_loop.equations import computed, margin, written
-from dpic_verify.closed_loop.systems import System
+from dpic_verify.closed_loop.lowering import decision, robustness, written
+from dpic_verify.closed_loop.spec.claims import Claim
+from dpic_verify.closed_loop.spec.systems import System
 from dpic_verify.closed_loop.tape import Program, Tape
 
 # The results of each program that makes a step: whether the next state breaks the claim, whether the episode
@@ -35,44 +37,50 @@ class Loop:
         self._state, named = range(self.n_states), range(self.n_variables - len(system.noisy))
         undecided = [tape.number(math.nan)] * len(policy.action_names)
 
-        self._now = computed(tape, system.formulas, named, undecided)
-        self._holds = written(tape, claim.condition, self._now)
+        self._now = self._inputs(named, undecided)
+        written(tape, claim.condition, self._now)  # early, since provers split on the first open test
         self._obs = [written(tape, observation, self._now) for observation in system.observations]
         for noise, index in enumerate(system.noisy, len(named)):
             self._obs[index] = tape.apply(op.ADD, self._obs[index], noise)
         if policy.inputs.precision == "float32":
             self._obs = [tape.apply(op.FLOAT32, value) for value in self._obs]
         self._decision = decision(tape, policy, self._obs)
-        inputs = computed(tape, system.formulas, named, self._decision)
+        inputs = self._inputs(named, self._decision)
         self._next = [written(tape, equation, inputs, self._decision) for equation in system.step]
-        self._then = computed(tape, system.formulas, [*self._next, *named[self.n_states :]], undecided)
+        self._then = self._inputs([*self._next, *named[self.n_states :]], undecided)
 
-    def _outcome(self, holds: int, ends: int) -> tuple[int, int]:
+    def _inputs(self, variables: Sequence[int], decision: Sequence[int]) -> list[int]:
+        """The registers that expressions read as inputs: the variables, and then each definition."""
+        inputs = list(variables)
+        for definition in self.system.definitions:
+            inputs.append(written(self._tape, definition, inputs, decision))
+        return inputs
+
+    def _outcome(self, inputs: Sequence[int], may_end: bool) -> tuple[int, int]:
         """Whether a state breaks the claim, and whether the episode must be followed beyond it."""
-        tape = self._tape
-        fails, goes_on = tape.negation(holds), tape.negation(ends)
+        tape, conditions = self._tape, (self.claim.condition, self.system.fails, self.system.ends)
+        holds, fails, ends = (written(tape, condition, inputs) for condition in conditions)
+        lacks, ends = tape.negation(holds), ends if may_end else tape.false
+        goes_on = [tape.negation(fails), tape.negation(ends)]
         if self.claim.always:
-            return fails, tape.all_of([holds, goes_on])
-        return tape.all_of([fails, ends]), tape.all_of([fails, goes_on])
+            return tape.any_of([lacks, fails]), tape.all_of([holds, *goes_on])
+        return tape.any_of([tape.all_of([lacks, ends]), fails]), tape.all_of([lacks, *goes_on])
 
-    def _stepping(self, extra: int) -> Program:
-        holds, ends = (
-            written(self._tape, part, self._then) for part in (self.claim.condition, self.system.ends)
-        )
-        return self._tape.program([*self._outcome(holds, ends), extra, *self._next])
+    def _margin(self, inputs: Sequence[int]) -> int:
+        condition, fails = self.claim.condition, self.system.fails
+        if self.claim.always and fails != FALSE:
+            condition = AllOf((condition, Not(fails)))
+        return robustness(self._tape, condition, inputs)
 
     @cached_property
     def simulated_start(self) -> Program:
-        """Step 0, at which no episode has ended, with the MARGIN of the claim's condition."""
-        outcome = self._outcome(self._holds, self._tape.false)
-        return self._tape.program(
-            [*outcome, margin(self._tape, self.claim.condition, self._now), *self._state]
-        )
+        """Step 0, at which an episode may fail but does not end, with the robustness MARGIN there."""
+        return self._tape.program([*self._outcome(self._now, False), self._margin(self._now), *self._state])
 
     @cached_property
     def simulated_step(self) -> Program:
-        """A step, with the MARGIN of the claim's condition after it."""
-        return self._stepping(margin(self._tape, self.claim.condition, self._then))
+        """A step, with the robustness MARGIN after it."""
+        return self._tape.program([*self._outcome(self._then, True), self._margin(self._then), *self._next])
 
     @cached_property
     def start(self) -> Program:
@@ -81,12 +89,19 @@ class Loop:
         lows, highs = ([tape.number(end) for end in side] for side in self.system.start)
         pairs = zip([*lows, *self._state], [*self._state, *highs], strict=True)
         inside = tape.all_of([tape.less(*pair, strict=False) for pair in pairs])
-        return tape.program([*self._outcome(self._holds, tape.false), inside, *self._state])
+        return tape.program([*self._outcome(self._now, False), inside, *self._state])
 
     @cached_property
     def step(self) -> Program:
         """A step, GIVEN that the episode was followed this far: boxes also hold states that are not."""
-        return self._stepping(self._outcome(self._holds, self._tape.false)[GOING])
+        given = self._outcome(self._now, False)[GOING]
+        return self._tape.program([*self._outcome(self._then, True), given, *self._next])
+
+    @cached_property
+    def conditions(self) -> Program:
+        """Whether the claim's condition holds of a state, and whether the system's `fails` does."""
+        parts = self.claim.condition, self.system.fails
+        return self._tape.program([written(self._tape, part, self._now) for part in parts])
 
     @cached_property
     def view(self) -> Program:
@@ -99,3 +114,15 @@ class Loop:
         return np.array(
             [not self._tape.needed([value])[0].isdisjoint(self._decision) for value in self._next]
         )
+
+
+def obligations(policy: Policy, system: System, claim: Claim) -> list[Loop]:
+    """The loops that must all be proved for a claim, its own first.
+
+    An `eventually` follows an episode only until its condition holds. That the episode does not fail
+    afterwards is a second obligation.
+    """
+    loops = [Loop(policy, system, claim)]
+    if not claim.always and system.fails != FALSE:
+        loops.append(Loop(policy, system, replace(claim, always=True, condition=TRUE)))
+    return loops

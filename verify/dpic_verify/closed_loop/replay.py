@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any
 
 import numpy as np
 
-from dpic_verify.closed_loop.falsifying import played
-from dpic_verify.closed_loop.findings import Failure, Trials
+from dpic_verify.closed_loop.deadline import time_limit, timed
+from dpic_verify.closed_loop.engines.falsification import played
+from dpic_verify.closed_loop.engines.findings import Failure, Trials
 from dpic_verify.closed_loop.loops import BROKEN, GOING, Loop
 from dpic_verify.closed_loop.results import Trajectory
-from dpic_verify.closed_loop.simulating import evaluate, simulate
+from dpic_verify.closed_loop.simulation import evaluate, simulate
 from dpic_verify.closed_loop.tape import Floats
+
+_LEAST_SECONDS = 0.3
 
 
 def place(env: Any, state: Floats) -> None:
@@ -19,9 +23,14 @@ def place(env: Any, state: Floats) -> None:
     env.unwrapped.state = np.array(state, dtype=np.float64)
 
 
-def trajectory_of(loop: Loop, failure: Failure) -> Trajectory:
-    policy, system, failure = loop.policy, loop.system, _shortened(loop, failure)
-    steps, trial = failure.steps, failure.trial
+def trajectory_of(loop: Loop, failure: Failure, end: float) -> tuple[Trajectory, bool | None]:
+    """The episode, and whether it fails in Gymnasium too, or None if it was not played there.
+
+    A shorter start and the replay are given up soon after `end`, a time on the monotonic clock.
+    """
+    with time_limit(max(end - time.monotonic(), _LEAST_SECONDS)):
+        failure = _shortened(loop, failure)
+    policy, system, steps, trial = loop.policy, loop.system, failure.steps, failure.trial
     states = simulate(loop, trial.starts, trial.disturbances, steps, recorded=steps).track[0]
     pushes = trial.pushes(steps + 1)[0]
     inputs, decisions = np.hsplit(evaluate(loop.view, np.hstack([states, pushes])), [len(policy.inputs)])
@@ -29,8 +38,8 @@ def trajectory_of(loop: Loop, failure: Failure) -> Trajectory:
     if not np.array_equal(own, decisions):
         raise AssertionError("the simulated policy differs from the policy")
     actions = [policy.action_of(tuple(decision)) for decision in own.tolist()]
-    in_gymnasium = system.environment and _fails_in_gymnasium(loop, states[0], pushes)
-    return Trajectory(
+    in_gymnasium = _fails_in_gymnasium(loop, states[0], pushes, end)
+    episode = Trajectory(
         input=tuple(inputs[0].tolist()),
         action=actions[0],
         state_names=system.states,
@@ -40,6 +49,7 @@ def trajectory_of(loop: Loop, failure: Failure) -> Trajectory:
         disturbances=dict(zip(system.disturbances, map(tuple, pushes[:steps].T.tolist()), strict=True)),
         replayed_in=system.environment if in_gymnasium else None,
     )
+    return episode, in_gymnasium
 
 
 def _shortened(loop: Loop, failure: Failure) -> Failure:
@@ -53,20 +63,26 @@ def _shortened(loop: Loop, failure: Failure) -> Failure:
     raise AssertionError("a failing episode does not fail again")
 
 
-def _fails_in_gymnasium(loop: Loop, start: Floats, noise: Floats) -> bool:
-    """The environment moves the state. The model's sensors, which add the noise, show it to the policy."""
+def _fails_in_gymnasium(loop: Loop, start: Floats, noise: Floats, end: float) -> bool | None:
+    """The environment moves the state. The model's observations, with their noise, show it to the policy."""
+    if loop.system.environment is None:
+        return None
     import gymnasium
 
-    assert loop.system.environment is not None
     policy, state, ended = loop.policy, start, False
-    with gymnasium.make(loop.system.environment).unwrapped as env:
+    env: Any = gymnasium.make(loop.system.environment).unwrapped
+    with env, time_limit(max(end - time.monotonic(), _LEAST_SECONDS)):
         env.reset(seed=0)
         place(env, start)
-        for row in noise[:-1]:
+        for row in timed(noise[:-1]):
             if ended or not evaluate(loop.simulated_start, state[None])[0, GOING]:
                 break
             action = policy.act(evaluate(loop.view, np.append(state, row)[None])[0, : len(policy.inputs)])
             is_choice = isinstance(env.action_space, gymnasium.spaces.Discrete)
-            ended = env.step(int(action) if is_choice else np.array(action, np.float32).reshape(1))[2]  # type: ignore[arg-type]
-            state = np.array(env.state, dtype=np.float64)  # type: ignore[attr-defined]
-    return bool(evaluate(loop.simulated_start, state[None])[0, BROKEN if loop.claim.always else GOING])
+            ended = env.step(
+                np.array(action, int).item() if is_choice else np.array(action, np.float32).reshape(1)
+            )[2]
+            state = np.array(env.state, dtype=np.float64)
+        outcome = evaluate(loop.simulated_start, state[None])[0]
+        return bool(outcome[BROKEN] or (outcome[GOING] and not loop.claim.always))
+    return None

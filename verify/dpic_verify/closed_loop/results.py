@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import InitVar, dataclass
 
 from dpic.policy.actions import ActionValue
-from dpic_verify.closed_loop.findings import Reach
+from dpic_verify.closed_loop.engines.findings import Reach
 from dpic_verify.results import Counterexample, Result
 
 
@@ -30,11 +30,13 @@ class ClaimResult(Result):
     """`steps` is a bound that was proved, or None if there is none or the claim holds for ever.
 
     For `always`, the condition holds up to that step. For `eventually`, every episode gets there by then.
+    `changes` are the constants and equations that the file changed in its model.
     """
 
     counterexample: Trajectory | None = None
     steps: int | None = None
     trusts: tuple[str, ...] = ()
+    changes: tuple[str, ...] = ()
     reach: InitVar[Reach | None] = None  # for drawing; it is no field, so that JSON leaves it out
 
     def __post_init__(self, reach: Reach | None) -> None:

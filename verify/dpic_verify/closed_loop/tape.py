@@ -8,31 +8,21 @@ compiled once for all models.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dpic.policy import operators as op
+from dpic_verify.closed_loop.deadline import check_time, timed
+
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
-ADD, SUBTRACT, MULTIPLY, DIVIDE, MINIMUM, MAXIMUM = range(6)
-NEGATE, ABSOLUTE, FLOAT32, FLOOR, SIN, COS, SQRT, EXP = range(6, 14)
-CHOOSE, JOIN = 14, 15  # both walk a diagram, but a prover never splits cases on the tests of a JOIN
-
-_FOLDED: dict[int, Callable[[float, float], Any]] = {
-    ADD: np.add,
-    SUBTRACT: np.subtract,
-    MULTIPLY: np.multiply,
-    DIVIDE: np.divide,
-    MINIMUM: np.minimum,
-    MAXIMUM: np.maximum,
-    NEGATE: lambda value, _: -value,
-    ABSOLUTE: lambda value, _: abs(value),
-    FLOAT32: lambda value, _: np.float32(value),
-}
+# Beside the operators, two operations walk a diagram. A prover never splits cases on the tests of a JOIN.
+CHOOSE, JOIN = len(op.OPERATORS), len(op.OPERATORS) + 1
 
 
 class Program(NamedTuple):
@@ -66,6 +56,7 @@ class Tape:
 
     def _fresh(self) -> int:
         self._n_registers += 1
+        check_time()
         return self._n_registers - 1
 
     def number(self, value: float) -> int:
@@ -77,28 +68,31 @@ class Tape:
 
     def apply(self, operation: int, left: int, right: int | None = None) -> int:
         right = left if right is None else right
-        if operation in _FOLDED and left in self.constants and right in self.constants:
-            with np.errstate(all="ignore"):
-                return self.number(_FOLDED[operation](self.constants[left], self.constants[right]))
-        if operation == MULTIPLY and self.true in (left, right):
+        if operation < CHOOSE and left in self.constants and right in self.constants:
+            operands = (left, right) if operation < op.NEGATE else (left,)
+            return self.number(op.compute(operation, *(self.constants[register] for register in operands)))
+        if operation == op.MULTIPLY and self.constants.get(left) == -1:
+            return self.apply(op.NEGATE, right)
+        if operation == op.MULTIPLY and self.true in (left, right):
             return right if left == self.true else left
-        if operation == DIVIDE and right == self.true:
+        if operation == op.DIVIDE and right == self.true:
             return left
         if (operation, left, right) not in self._ops:
             self._ops[operation, left, right] = register = self._fresh()
             self._sources[register] = operation, left, right
-            if operation == FLOAT32:
-                self._ops[FLOAT32, register, register] = register  # rounding again changes nothing
+            if operation == op.FLOAT32:
+                self._ops[op.FLOAT32, register, register] = register  # rounding again changes nothing
         return self._ops[operation, left, right]
 
     def fold(self, operation: int, parts: Iterable[int]) -> int:
         return reduce(lambda left, right: self.apply(operation, left, right), parts)
 
     def clip(self, value: int, low: int, high: int) -> int:
-        return self.apply(MINIMUM, self.apply(MAXIMUM, value, low), high)
+        return self.apply(op.MINIMUM, self.apply(op.MAXIMUM, value, low), high)
 
     def node(self, left: int, right: int, strict: bool, then: int, otherwise: int) -> int:
         """A diagram's node. Its children, and what it gives, are nodes or `~register`."""
+        check_time()
         if then == otherwise:
             return then
         if left in self.constants and right in self.constants:
@@ -142,13 +136,13 @@ class Tape:
     def replay(self, program: Program, variables: Sequence[int]) -> list[int]:
         """Record a program's operations on these variables, and give its results."""
         registers = [*variables, *map(self.number, program.constants[len(variables) :])]
-        tests, nodes = program.tests.tolist(), list[int]()
+        tests, nodes = program.tests, list[int]()
         for operation, target, a, b, _ in program.ops.tolist():
             if operation < CHOOSE:
                 registers[target] = self.apply(operation, registers[a], registers[b])
                 continue
-            for test, *children in program.nodes[len(nodes) : a + 1].tolist():
-                left, right, strict = tests[test]
+            for test, *children in map(np.ndarray.tolist, program.nodes[len(nodes) : a + 1]):
+                left, right, strict = tests[test].tolist()
                 children = [nodes[child] if child >= 0 else ~registers[~child] for child in children]
                 nodes.append(self.node(registers[left], registers[right], bool(strict), *children))
             registers[target] = self.walk(nodes[a], operation)
@@ -163,6 +157,7 @@ class Tape:
             if (item := pending.pop()) in seen:
                 continue
             seen.add(item)
+            check_time()
             if item >= 0:
                 (left, right, _), *children = nodes[item]
                 pending += (~left, ~right, *children)
@@ -173,22 +168,26 @@ class Tape:
 
     def program(self, results: Sequence[int]) -> Program:
         registers, needed_nodes = self.needed(results)
-        place = {old: new for new, old in enumerate(sorted(registers.union(range(self._n_variables))))}
-        child = {old: new for new, old in enumerate(sorted(needed_nodes))}
+        place = {old: new for new, old in enumerate(timed(sorted({*registers, *range(self._n_variables)})))}
+        child = {old: new for new, old in enumerate(timed(sorted(needed_nodes)))}
         child |= {~old: ~new for old, new in place.items()}
 
         tests: dict[tuple[int, int, bool], int] = {}
         nodes = [
             (tests.setdefault((place[a], place[b], strict), len(tests)), child[then], child[otherwise])
-            for ((a, b, strict), then, otherwise), node in self._nodes.items()
+            for ((a, b, strict), then, otherwise), node in timed(self._nodes.items())
             if node in needed_nodes
         ]
         ops = []
-        for register, (operation, left, right) in self._sources.items():
+        for register, (operation, left, right) in timed(self._sources.items()):
             if register in registers:
                 operand = child if operation >= CHOOSE else place
                 a, b = operand[left], operand[right]
-                test = tests.setdefault((a, b, False), len(tests)) if operation in (MINIMUM, MAXIMUM) else -1
+                test = (
+                    tests.setdefault((a, b, False), len(tests))
+                    if operation in (op.MINIMUM, op.MAXIMUM)
+                    else -1
+                )
                 ops.append((operation, place[register], a, b, test))
         return Program(
             np.array(ops, dtype=np.int64).reshape(-1, 5),
@@ -203,8 +202,8 @@ def is_piecewise_linear(program: Program) -> bool:
     """Whether it has no curved function, and multiplies and divides only by constants."""
     operation, _, left, right, _ = program.ops.T
     varies = np.isnan(program.constants)
-    curved = np.isin(operation, (FLOOR, SIN, COS, SQRT, EXP))
-    products, quotients = operation == MULTIPLY, operation == DIVIDE
+    curved = np.isin(operation, [number for number, entry in op.OPERATORS.items() if entry.is_curved])
+    products, quotients = operation == op.MULTIPLY, operation == op.DIVIDE
     return not (
         curved.any()
         or (varies[left[products]] & varies[right[products]]).any()

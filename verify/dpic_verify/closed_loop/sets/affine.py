@@ -13,7 +13,7 @@ import math
 
 import numpy as np
 
-from dpic_verify.closed_loop import tape as op
+from dpic.policy import operators as op
 from dpic_verify.closed_loop.compiling import inner
 from dpic_verify.closed_loop.tape import Floats
 

@@ -13,15 +13,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from dpic_verify.closed_loop.claims import Claim
-from dpic_verify.closed_loop.findings import Method
-from dpic_verify.closed_loop.fitting import Fit, Modes, Sample
-from dpic_verify.closed_loop.frames import framed
-from dpic_verify.closed_loop.images import Frame
+from dpic_verify.closed_loop.engines.coordinates import framed
+from dpic_verify.closed_loop.engines.findings import Engine
+from dpic_verify.closed_loop.engines.identification import Fit, Modes, Sample
+from dpic_verify.closed_loop.engines.refinement import watched
 from dpic_verify.closed_loop.loops import Loop
-from dpic_verify.closed_loop.proving import watched
-from dpic_verify.closed_loop.reaching import Attempt, Grid
-from dpic_verify.closed_loop.spirals import Spiral
+from dpic_verify.closed_loop.sets.ellipsoids import Spiral
+from dpic_verify.closed_loop.sets.images import Frame
+from dpic_verify.closed_loop.sets.reachability import Attempt, Grid
+from dpic_verify.closed_loop.spec.claims import Claim
 from dpic_verify.closed_loop.tape import Floats
 
 _GATHERING = 16  # steps in which the start fades
@@ -98,7 +98,7 @@ def _guess(
     )
 
 
-def confirm(loop: Loop, guess: Guess) -> Method:
+def confirm(loop: Loop, guess: Guess) -> Engine:
     """On ever finer grids, look for a size that is too large to keep growing and too small to get stuck."""
     for level in itertools.count():
         small, large = 0.5, 2.0

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from dpic.policy import expression as ex
 from dpic.policy.errors import DpicError
 from dpic.policy.policy import Policy
 from dpic.policy.rules import RuleFile, Table, check_keys, place
-from dpic_verify.closed_loop.equations import EquationParser
-from dpic_verify.closed_loop.systems import System, read_system, state_condition
+from dpic_verify.closed_loop.spec.equations import EquationParser
+from dpic_verify.closed_loop.spec.systems import System, read_system
 
 MAX_STEPS = 100_000
 MAX_CLAIMS = 100
@@ -18,7 +17,10 @@ MAX_CLAIMS = 100
 
 @dataclass(frozen=True)
 class Claim:
-    """The condition holds at all, or at one, of the steps from 0 to `within`. None is for ever."""
+    """The condition holds at all, or at one, of the steps from 0 to `within`. None is no limit.
+
+    Either way, no episode reaches the system's `fails` in those steps.
+    """
 
     name: str
     always: bool
@@ -33,6 +35,8 @@ class Claim:
 
 @dataclass(frozen=True)
 class Claims:
+    """A file's claims, with the policy and the system that they are about."""
+
     policy: Policy
     system: System
     claims: tuple[Claim, ...]
@@ -45,7 +49,7 @@ def read_claims(file: RuleFile, policy: Policy) -> Claims:
     if len(file.claims) > MAX_CLAIMS:
         raise DpicError(f"{file.path}: a file may have {MAX_CLAIMS} claims")
     with place(f"{file.path}, system"):
-        system, parser = read_system(file.system, file.constants, policy, Path(file.path).parent)
+        system, parser = read_system(file, policy)
     claims: dict[str, Claim] = {}
     for number, table in enumerate(file.claims):
         line, name = file.lines.get(("claim", number)), table.get("name", f"claim {number + 1}")
@@ -69,4 +73,4 @@ def _claim(table: Table, name: str, line: int | None, parser: EquationParser) ->
         raise DpicError(f"'within' must be a whole number of steps from 0 to {MAX_STEPS}")
     key = "always" if always else "eventually"
     with place(key):
-        return Claim(name, always, state_condition(parser, table[key]), within, line)
+        return Claim(name, always, parser.state_condition(table[key]), within, line)

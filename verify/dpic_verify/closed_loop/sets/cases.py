@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpic_verify.closed_loop import tape as op
+from dpic.policy import operators as op
 from dpic_verify.closed_loop.compiling import inner
-from dpic_verify.closed_loop.forms import (
+from dpic_verify.closed_loop.sets.affine import (
     CENTRE,
     ERROR,
     HIGH,
@@ -27,7 +27,7 @@ from dpic_verify.closed_loop.forms import (
     set_interval,
     size,
 )
-from dpic_verify.closed_loop.tape import Floats, Integers, Program
+from dpic_verify.closed_loop.tape import CHOOSE, JOIN, Floats, Integers, Program
 
 _FAILS, _HOLDS, _OPEN = range(3)
 
@@ -98,10 +98,10 @@ def _operate(program: Program, work: Scratch) -> bool:
     for index in range(len(ops)):
         operation, target, a, b = ops[index, 0], ops[index, 1], ops[index, 2], ops[index, 3]
         test = ops[index, 4]
-        if operation >= op.CHOOSE:
+        if operation >= CHOOSE:
             if not _walk(program, work, target, a):
                 return False
-            if operation == op.JOIN:
+            if operation == JOIN:
                 blame[target] = unblamed
         elif test >= 0 and work.outcome[test] != _OPEN and not math.isnan(forms[a, LOW] + forms[b, LOW]):
             lesser, greater = (a, b) if work.outcome[test] == _HOLDS else (b, a)

@@ -17,13 +17,14 @@ from typing import Any
 import numpy as np
 import z3
 
-from dpic_verify.closed_loop import tape as op
-from dpic_verify.closed_loop.falsifying import affordable, nearby_trials, played
-from dpic_verify.closed_loop.findings import Failure, Method, Reach, Trials
-from dpic_verify.closed_loop.forms import HIGH, LOW
+from dpic.policy import operators as op
+from dpic_verify.closed_loop.deadline import seconds_left, timed
+from dpic_verify.closed_loop.engines.falsification import affordable, nearby_trials, played
+from dpic_verify.closed_loop.engines.findings import Engine, Failure, Reach, Trials
 from dpic_verify.closed_loop.loops import BROKEN, GIVEN, GOING, NEXT, Loop
-from dpic_verify.closed_loop.reaching import enclosure
-from dpic_verify.closed_loop.tape import Floats, Program
+from dpic_verify.closed_loop.sets.affine import HIGH, LOW
+from dpic_verify.closed_loop.sets.reachability import enclosure
+from dpic_verify.closed_loop.tape import CHOOSE, Floats, Program
 
 _SHORTEST_CHECK, _LONGEST_CHECK = 1_000_000, 32_000_000  # in Z3's own count of its work, which repeats
 _WORK_OF_A_COUNT, _WORK_OF_A_TERM = 8e-8, 1e-4
@@ -43,7 +44,7 @@ _ROUNDED = {
 }
 
 
-def solve(loop: Loop, span: Floats) -> Method:
+def solve(loop: Loop, span: Floats) -> Engine:
     """`span` is the (low, high) of the simulated states."""
     claim, start = loop.claim, loop.system.start
     span = np.array([np.minimum(span[0], start[0]), np.maximum(span[1], start[1])])
@@ -109,6 +110,7 @@ class _Path:
         self.solver.add(z3.Implies(switch, condition))
         for tries in itertools.count():
             self.solver.set(rlimit=min(_SHORTEST_CHECK << tries, _LONGEST_CHECK))
+            self.solver.set(timeout=math.ceil(min(1000 * seconds_left(), 2**31)) + 1)
             before, answer = self._count(), self.solver.check(switch)
             self.loop.work += _WORK_OF_A_COUNT * ((self._count() - before) % 2**32)
             yield
@@ -152,7 +154,7 @@ class _Encoding:
     def results(self, variables: Sequence[Any], solver: Any) -> list[Any]:
         """A register is a term and a bound on its error. A run of arithmetic has one error variable."""
         constants = self.program.constants.tolist()
-        terms = [*variables, *map(_exact, constants[len(variables) :])]
+        terms = [*variables, *map(_exact, timed(constants[len(variables) :]))]
         errors = [0.0] * len(terms)
 
         def settled(register: int) -> Any:
@@ -162,8 +164,8 @@ class _Encoding:
                 terms[register], errors[register] = terms[register] + error, 0.0
             return terms[register]
 
-        for operation, target, a, b, _ in self.program.ops.tolist():
-            if operation >= op.CHOOSE:
+        for operation, target, a, b, _ in timed(self.program.ops.tolist()):
+            if operation >= CHOOSE:
                 terms[target] = self._walked(a, settled)
             elif operation in _EXACT:
                 terms[target] = _EXACT[operation](settled(a), settled(b))
@@ -190,7 +192,7 @@ class _Encoding:
                 reached.add(node)
                 pending += nodes[node, 1:].tolist() if node >= 0 else []
         values: dict[int, Any] = {}
-        for node in sorted(reached):
+        for node in timed(sorted(reached)):
             if node < 0:
                 values[node] = settled(~node)
                 continue

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dpic_verify.closed_loop.cases import MAX_DEPTH, Scratch, enter, run, split
-from dpic_verify.closed_loop.cells import Cells, insert
 from dpic_verify.closed_loop.compiling import inner, kernel
-from dpic_verify.closed_loop.forms import (
+from dpic_verify.closed_loop.deadline import Flag
+from dpic_verify.closed_loop.loops import BROKEN, GIVEN, GOING, NEXT
+from dpic_verify.closed_loop.sets.affine import (
     CENTRE,
     ERROR,
     HIGH,
@@ -24,13 +24,15 @@ from dpic_verify.closed_loop.forms import (
     settle,
     size,
 )
-from dpic_verify.closed_loop.loops import BROKEN, GIVEN, GOING, NEXT
+from dpic_verify.closed_loop.sets.cases import MAX_DEPTH, Scratch, enter, run, split
+from dpic_verify.closed_loop.sets.cells import Cells, insert
 from dpic_verify.closed_loop.tape import Floats, Integers, Program
 
 FINISHED, PAUSED, FULL, STUCK = range(4)
 _MAX_CASES = 512
 _EFFORT_AT_ONCE = 200_000  # operations of the tape
 _MAX_EFFORT = 20_000_000
+_NODES_AN_OPERATION = 64  # a box visits few of a large tree's nodes
 
 
 class Frame(NamedTuple):
@@ -69,6 +71,7 @@ def advance(
     leg: Leg,
     cells: Cells,
     work: Scratch,
+    stop: Flag,
 ) -> tuple[int, int, int, int]:
     """Follow the boxes `sources` for a few milliseconds, under the (low, high) rows of `disturbances`.
 
@@ -91,7 +94,9 @@ def advance(
             depth = enter(work, top)
             _load(frame, boxes[top], work.forms)
             for step in range(1, leg.steps + 1):
-                effort += len(program.ops) + 1
+                if stop[0]:
+                    return PAUSED, source, longest, effort
+                effort += len(program.ops) + 1 + len(program.nodes) // _NODES_AN_OPERATION
                 if not run(program, work, depth, step) or work.forms[program.results[GIVEN], HIGH] == 0:
                     break
                 may_break, may_go_on, test = _outlook(program, work)

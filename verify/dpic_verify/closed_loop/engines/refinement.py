@@ -7,18 +7,18 @@ import math
 
 import numpy as np
 
-from dpic_verify.closed_loop.falsifying import played, random_trials
-from dpic_verify.closed_loop.findings import Method, Reach
-from dpic_verify.closed_loop.frames import Layout
+from dpic_verify.closed_loop.engines.coordinates import Layout
+from dpic_verify.closed_loop.engines.falsification import played, random_trials
+from dpic_verify.closed_loop.engines.findings import Engine, Reach
 from dpic_verify.closed_loop.loops import Loop
-from dpic_verify.closed_loop.reaching import Attempt, follow
+from dpic_verify.closed_loop.sets.reachability import Attempt, follow
 
 _MOST_CUTS = 1e11
 _LATEST_GATHERING = 32
 _DEEPEST_HALVING = 52
 
 
-def refine(loop: Loop, layout: Layout) -> Method:
+def refine(loop: Loop, layout: Layout) -> Engine:
     """Follow all starts at once, on ever finer grids. Each has about three times the cells of the last."""
     finer = min(3 ** (1 / np.count_nonzero(layout.detail)), 2.0)
     gathering = 0 if loop.claim.always else math.inf
@@ -31,7 +31,7 @@ def refine(loop: Loop, layout: Layout) -> Method:
         gathering = max(gathering, min(attempt.steps + 2, _LATEST_GATHERING))
 
 
-def watched(attempt: Attempt, method: str) -> Method:
+def watched(attempt: Attempt, method: str) -> Engine:
     """Run an attempt, and tell of each step that it gains and of how it ends."""
     steps = -1
     for _ in attempt.run():
@@ -41,7 +41,7 @@ def watched(attempt: Attempt, method: str) -> Method:
     yield Reach(attempt.steps, method, attempt.proved, stuck, attempt.grid)
 
 
-def divide(loop: Loop) -> Method:
+def divide(loop: Loop) -> Engine:
     """Follow each part of the starts to the end. Where that fails, simulate, and halve the part.
 
     The work goes only where it is needed, so this finds thin slivers and least bounds.

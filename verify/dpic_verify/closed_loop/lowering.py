@@ -1,17 +1,82 @@
-"""A Policy written onto a tape, with the meaning of `dpic.policy.evaluate`."""
+"""Expressions and policies written onto a tape, with the meaning of their reference evaluators."""
 
 import sys
 from collections.abc import Sequence
+from typing import assert_never
 
 import numpy as np
 
 from dpic.policy import expression as ex
+from dpic.policy import operators as op
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble
 from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree
-from dpic_verify.closed_loop import tape as op
-from dpic_verify.closed_loop.equations import written
-from dpic_verify.closed_loop.tape import Tape
+from dpic_verify.closed_loop.deadline import timed
+from dpic_verify.closed_loop.tape import CHOOSE, JOIN, Tape
+
+
+def written(tape: Tape, term: op.Term, inputs: Sequence[int], decision: Sequence[int] = ()) -> int:
+    """The register that holds an expression's value, given those of its inputs and of the decision."""
+    children = term.parts if isinstance(term, op.Apply | op.Conditional) else ex.children(term)
+    parts = [written(tape, part, inputs, decision) for part in children]
+    match term:
+        case ex.Number(value):
+            return tape.number(value)
+        case ex.Input(index):
+            return inputs[index]
+        case ex.Action(index, table):
+            return decision[index] if table is None else _entry(tape, table, decision[index])
+        case ex.Sum(weights):
+            total = tape.apply(op.MULTIPLY, tape.number(weights[0]), parts[0])
+            for weight, part in zip(weights[1:], parts[1:], strict=True):
+                product = tape.apply(op.MULTIPLY, tape.number(abs(weight)), part)
+                total = tape.apply(op.SUBTRACT if np.signbit(weight) else op.ADD, total, product)
+            return total
+        case ex.Quotient(_, divisor):
+            return tape.apply(op.DIVIDE, parts[0], tape.number(divisor))
+        case ex.Abs():
+            return tape.apply(op.ABSOLUTE, *parts)
+        case ex.Min() | ex.Max():
+            return tape.fold(op.MINIMUM if isinstance(term, ex.Min) else op.MAXIMUM, parts)
+        case op.Apply(operator):
+            return tape.apply(operator, *parts)
+        case op.Conditional():
+            return tape.select(*parts)
+        case ex.Compare(relation):
+            left, right = parts
+            return tape.equal(left, right) if relation == "==" else tape.less(left, right, relation == "<")
+        case ex.IsNan():
+            return tape.is_nan(*parts)
+        case ex.Not():
+            return tape.negation(*parts)
+        case ex.AllOf():
+            return tape.all_of(parts)
+        case ex.AnyOf():
+            return tape.any_of(parts)
+    assert_never(term)
+
+
+def _entry(tape: Tape, table: Sequence[float], index: int) -> int:
+    if list(table) == list(range(len(table))):
+        return index
+    root = ~tape.number(table[-1])
+    for place in reversed(range(len(table) - 1)):
+        root = tape.node(index, tape.number(place), False, ~tape.number(table[place]), root)
+    return tape.walk(root)
+
+
+def robustness(tape: Tape, condition: ex.Condition, inputs: Sequence[int]) -> int:
+    """The margin by which a condition holds, negative where it fails. It only guides searches."""
+    match condition:
+        case ex.Compare(operator, left, right):
+            gap = tape.apply(op.SUBTRACT, written(tape, right, inputs), written(tape, left, inputs))
+            return tape.apply(op.NEGATE, tape.apply(op.ABSOLUTE, gap)) if operator == "==" else gap
+        case ex.Not(part):
+            return tape.apply(op.NEGATE, robustness(tape, part, inputs))
+        case ex.AllOf(parts) | ex.AnyOf(parts) if parts:
+            operation = op.MINIMUM if isinstance(condition, ex.AllOf) else op.MAXIMUM
+            return tape.fold(operation, [robustness(tape, part, inputs) for part in parts])
+    return tape.select(written(tape, condition, inputs), tape.number(np.inf), tape.number(-np.inf))
 
 
 def decision(tape: Tape, policy: Policy, obs: Sequence[int]) -> list[int]:
@@ -32,7 +97,7 @@ def decision(tape: Tape, policy: Policy, obs: Sequence[int]) -> list[int]:
     return _guarded(tape, policy, obs, own, scores) if policy.guards else own
 
 
-def _reached(tape: Tape, tree: Tree, obs: Sequence[int], leaves: Sequence[int], how: int = op.CHOOSE) -> int:
+def _reached(tape: Tape, tree: Tree, obs: Sequence[int], leaves: Sequence[int], how: int = CHOOSE) -> int:
     """The one of the registers `leaves` that the tree reaches."""
     sums = [written(tape, term, obs) for term in tree.sums]
     child = {~leaf: ~register for leaf, register in enumerate(leaves)}
@@ -46,12 +111,12 @@ def _reached(tape: Tape, tree: Tree, obs: Sequence[int], leaves: Sequence[int], 
     return tape.walk(child[tree.root], how)
 
 
-def _looked_up(tape: Tape, tree: Tree, obs: Sequence[int], column: np.ndarray, how: int = op.CHOOSE) -> int:
-    return _reached(tape, tree, obs, [tape.number(value) for value in column.tolist()], how)
+def _looked_up(tape: Tape, tree: Tree, obs: Sequence[int], column: np.ndarray, how: int = CHOOSE) -> int:
+    return _reached(tape, tree, obs, list(map(tape.number, timed(column.tolist()))), how)
 
 
 def _leaf_values(tape: Tape, body: ContinuousTree, obs: Sequence[int]) -> list[int]:
-    def leaf_value(constant: float, formula: ex.Sum | None) -> int:
+    def leaf_value(constant: float, formula: ex.Value | None) -> int:
         if formula is None:
             return tape.number(constant)
         value = written(tape, formula, obs)
@@ -70,9 +135,7 @@ def _scores(tape: Tape, ensemble: Ensemble, obs: Sequence[int]) -> list[int]:
     totals = [tape.number(base) for base in ensemble.base]
     for member in ensemble.members:
         for column, scores in enumerate(member.score.T, member.column):
-            totals[column] = rounded(
-                op.ADD, totals[column], _looked_up(tape, member.tree, obs, scores, op.JOIN)
-            )
+            totals[column] = rounded(op.ADD, totals[column], _looked_up(tape, member.tree, obs, scores, JOIN))
     return [
         rounded(op.DIVIDE, *pair) for pair in zip(totals, map(tape.number, ensemble.divisor), strict=True)
     ]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dpic_verify.closed_loop.reaching import Grid
+from dpic_verify.closed_loop.sets.reachability import Grid
 from dpic_verify.closed_loop.tape import Floats
 
 
@@ -58,4 +58,4 @@ class Reach:
 
 NOTHING_YET = Reach(-1, "")
 
-Method = Iterator[Failure | Reach | None]
+Engine = Iterator[Failure | Reach | None]

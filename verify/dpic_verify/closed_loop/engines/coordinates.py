@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpic_verify.closed_loop.fitting import Fit, Sample
-from dpic_verify.closed_loop.forms import ROUNDING
-from dpic_verify.closed_loop.images import Frame
-from dpic_verify.closed_loop.reaching import Grid, plain_frame
+from dpic_verify.closed_loop.engines.identification import Fit, Sample
+from dpic_verify.closed_loop.sets.affine import ROUNDING
+from dpic_verify.closed_loop.sets.images import Frame
+from dpic_verify.closed_loop.sets.reachability import Grid, plain_frame
 from dpic_verify.closed_loop.tape import Floats
 
 _WORST_DEFECT = 1e-6

@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dpic_verify.closed_loop.falsifying import affordable, random_trials
+from dpic_verify.closed_loop.engines.falsification import affordable, random_trials
 from dpic_verify.closed_loop.loops import Loop
-from dpic_verify.closed_loop.simulating import evaluate, simulate
-from dpic_verify.closed_loop.systems import MAX_BOUND
+from dpic_verify.closed_loop.simulation import evaluate, simulate
+from dpic_verify.closed_loop.spec.systems import MAX_BOUND
 from dpic_verify.closed_loop.tape import Floats, Integers
 
 _HORIZON = 300
 _OPERATIONS = 1_500_000
 _FITTED_CELLS = 200_000  # steps times tests
+_MOST_TESTS = 2048
 _FEW_VALUES = 16
 
 
@@ -123,11 +124,11 @@ def _fitted(causes: Floats, effects: Floats) -> Floats:
 
 def _switching_normal(loop: Loop, steps: Sample, states: Floats, actions: Floats) -> Floats | None:
     """The gradient of the test whose outcome most often changes when the action does."""
-    program = loop.view
-    if not len(program.tests):
+    program, tests = loop.view, loop.view.tests[-_MOST_TESTS:]  # a tree's root is written last
+    if not len(tests):
         return None
-    count = max(_FITTED_CELLS // len(program.tests), 256)
-    sides = evaluate(program._replace(results=program.tests[:, :2].ravel()), steps.before[:count])
+    count = max(_FITTED_CELLS // len(tests), 256)
+    sides = evaluate(program._replace(results=tests[:, :2].ravel()), steps.before[:count])
     gaps = np.nan_to_num(-np.diff(sides.clip(-MAX_BOUND, MAX_BOUND))[:, ::2])
     flips, switches = np.diff(gaps > 0, axis=0), np.diff(actions[:count], axis=0).any(axis=1, keepdims=True)
     agreement = (flips & switches).sum(axis=0) - (flips & ~switches).sum(axis=0)

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dpic_verify.closed_loop import tape as op
-from dpic_verify.closed_loop.forms import UNDERFLOW
+from dpic.policy import operators as op
 from dpic_verify.closed_loop.loops import GIVEN, NEXT
+from dpic_verify.closed_loop.sets.affine import UNDERFLOW
 from dpic_verify.closed_loop.tape import Floats, Program, Tape
 
 _SLACK = 2.0**-40  # far more than the few roundings in a ceiling, each relative to it or to the new radius

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpic_verify.closed_loop import images
-from dpic_verify.closed_loop.cases import Scratch, scratch_for
-from dpic_verify.closed_loop.cells import Cells, doubled, empty_cells
-from dpic_verify.closed_loop.forms import ROUNDING, UNDERFLOW
-from dpic_verify.closed_loop.images import ONE_STEP, Frame, Leg
+from dpic_verify.closed_loop.deadline import check_time, time_is_up
 from dpic_verify.closed_loop.loops import NEXT, Loop
-from dpic_verify.closed_loop.spirals import Spiral, with_ceilings
+from dpic_verify.closed_loop.sets import images
+from dpic_verify.closed_loop.sets.affine import ROUNDING, UNDERFLOW
+from dpic_verify.closed_loop.sets.cases import Scratch, scratch_for
+from dpic_verify.closed_loop.sets.cells import Cells, doubled, empty_cells
+from dpic_verify.closed_loop.sets.ellipsoids import Spiral, with_ceilings
+from dpic_verify.closed_loop.sets.images import ONE_STEP, Frame, Leg
+from dpic_verify.closed_loop.simulation import load_simulation
 from dpic_verify.closed_loop.tape import Floats, Program, Tape
 
 MAX_COORDINATES = 1 << 22  # cells times state variables, in one grid: about 130 MB
@@ -115,13 +117,9 @@ class Attempt:
 
     def advance(self, program: Program, sources: Floats, leg: Leg = ONE_STEP) -> Generator[None, None, bool]:
         """Add what follows some boxes to the cells. False if that may break the claim, or does not fit."""
-        frame, disturbances = self.grid.frame, self.loop.system.bounds
         work = scratch_for(program, self._n_axes, self._n_variables)
         while True:
-            status, done, _, effort = images.advance(
-                program, frame, sources, disturbances, leg, self.cells, work
-            )
-            _charge(self.loop, effort)
+            status, done, _ = _advance(self.loop, program, self.grid.frame, sources, leg, self.cells, work)
             sources = sources[done:]
             if status == images.FINISHED:
                 return True
@@ -159,15 +157,29 @@ def enclosure(loop: Loop, program: Program, box: Floats) -> Floats:
 def _ungridded(loop: Loop, program: Program, box: Floats, leg: Leg) -> tuple[int, int, Scratch]:
     frame, unused = plain_frame(loop.n_states), empty_cells(box[0], box[0], box[0], 0)
     work = scratch_for(program, loop.n_states, loop.n_variables)
-    status, _, longest, effort = images.advance(
-        program, frame, box[None], loop.system.bounds, leg, unused, work
-    )
-    _charge(loop, effort)
+    status, _, longest = _advance(loop, program, frame, box[None], leg, unused, work)
     return status, longest, work
 
 
-def _charge(loop: Loop, effort: int) -> None:
+def _advance(
+    loop: Loop, program: Program, frame: Frame, sources: Floats, leg: Leg, cells: Cells, work: Scratch
+) -> tuple[int, int, int]:
+    """`images.advance` within the time limit, with its effort charged to the loop."""
+    status, done, longest, effort = images.advance(
+        program, frame, sources, loop.system.bounds, leg, cells, work, time_is_up()
+    )
+    check_time()
     loop.work += _WORK_OF_A_CALL + _WORK_OF_A_SLOPE * effort * (8 + loop.n_variables)
+    return status, done, longest
+
+
+def load_kernels() -> None:
+    """Compile every kernel or read it from the cache, so that no time limit pays for that."""
+    load_simulation()
+    program, one = Tape(1).program([0]), np.ones(1)
+    cells, work = doubled(empty_cells(one, one, one, 0)), scratch_for(program, 1, 1)
+    no_boxes, no_disturbances = np.zeros((0, 2, 1)), np.zeros((2, 0))
+    images.advance(program, plain_frame(1), no_boxes, no_disturbances, ONE_STEP, cells, work, time_is_up())
 
 
 def plain_frame(n_states: int) -> Frame:

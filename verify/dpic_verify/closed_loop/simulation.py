@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from dpic_verify.closed_loop import tape as op
+from dpic.policy import operators as op
 from dpic_verify.closed_loop.compiling import inner, kernel
+from dpic_verify.closed_loop.deadline import Flag, check_time, time_is_up
 from dpic_verify.closed_loop.loops import BROKEN, GOING, MARGIN, NEXT, Loop
-from dpic_verify.closed_loop.tape import Floats, Integers, Program
+from dpic_verify.closed_loop.tape import CHOOSE, Floats, Integers, Program, Tape
 
 _WORK_OF_A_CALL, _WORK_OF_AN_OPERATION = 3e-4, 3e-9
 
@@ -19,7 +20,7 @@ def _run(program: Program, values: Floats) -> None:
     ops, nodes, tests = program.ops, program.nodes, program.tests
     for index in range(len(ops)):
         operation = ops[index, 0]
-        if operation >= op.CHOOSE:
+        if operation >= CHOOSE:
             node = ops[index, 2]
             while node >= 0:
                 test = nodes[node, 0]
@@ -37,9 +38,9 @@ def _run(program: Program, values: Floats) -> None:
             elif operation == op.DIVIDE:
                 value = a / b
             elif operation == op.MINIMUM:
-                value = a if a <= b or a != a else b
+                value = b if b < a else a
             elif operation == op.MAXIMUM:
-                value = a if a >= b or a != a else b
+                value = b if b > a else a
             elif operation == op.NEGATE:
                 value = -a
             elif operation == op.ABSOLUTE:
@@ -85,6 +86,7 @@ def _play(
     steps: Integers,
     margins: Floats,
     track: Floats,
+    stop: Flag,
 ) -> None:
     """Play an episode from each of `states`, for `steps[run]` steps at most, and leave its last state there.
 
@@ -95,7 +97,7 @@ def _play(
     results, n_states = program.results, states.shape[1]
     for run in range(len(states)):
         step, going, broken = 0, True, False
-        while step < steps[run] and going:
+        while step < steps[run] and going and not stop[0]:
             for axis in range(n_states):
                 values[axis] = states[run, axis]
             for axis in range(disturbances.shape[2]):
@@ -121,6 +123,13 @@ class Runs:
     track: Floats
 
 
+def load_simulation() -> None:
+    """Compile this module's kernels, or read them from the cache."""
+    program, rows, steps = Tape(1).program([0] * (NEXT + 1)), np.zeros((0, 1)), np.zeros((0, 1, 1))
+    evaluate(program, rows)
+    _play(program, program.constants, rows, steps, np.zeros(0, np.int64), rows, steps, time_is_up())
+
+
 def simulate(loop: Loop, starts: Floats, disturbances: Floats, horizon: int, recorded: int = 0) -> Runs:
     """Play until the claim is decided or `horizon` steps are taken. The first `recorded` steps are kept."""
     first = evaluate(loop.simulated_start, starts)
@@ -128,7 +137,9 @@ def simulate(loop: Loop, starts: Floats, disturbances: Floats, horizon: int, rec
     states, margins = np.array(starts, order="C"), np.repeat(first[:, [MARGIN]], 2, axis=1)
     track = np.full((len(starts), recorded, loop.n_states), np.nan)
     program = loop.simulated_step
-    _play(program, program.constants.copy(), states, np.array(disturbances, order="C"), steps, margins, track)
+    disturbances = np.array(disturbances, order="C")
+    _play(program, program.constants.copy(), states, disturbances, steps, margins, track, time_is_up())
+    check_time()
 
     failed, steps = (steps < 0) | (first[:, BROKEN] != 0), np.abs(steps)
     loop.work += _WORK_OF_A_CALL + _WORK_OF_AN_OPERATION * float(steps.sum()) * (len(program.ops) + 1)

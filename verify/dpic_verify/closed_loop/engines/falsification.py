@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dpic_verify.closed_loop.findings import Failure, Method, Trials
+from dpic_verify.closed_loop.engines.findings import Engine, Failure, Trials
 from dpic_verify.closed_loop.loops import Loop
-from dpic_verify.closed_loop.simulating import Runs, simulate
-from dpic_verify.closed_loop.tape import Floats
+from dpic_verify.closed_loop.simulation import Runs, evaluate, simulate
+from dpic_verify.closed_loop.tape import Floats, Integers
 
 _OPERATIONS_A_ROUND = 3_000_000
 _PERIOD = 128  # steps after which random disturbances repeat
@@ -60,6 +60,14 @@ def played(loop: Loop, trials: Trials, horizon: int) -> tuple[Runs, Failure | No
     return runs, Failure(trials.take([run]), int(runs.steps[run]))
 
 
+def observed(loop: Loop, trials: Trials, horizon: int) -> tuple[Floats, Integers]:
+    """The policy's inputs at each decision of some episodes, and the step of each."""
+    runs = simulate(loop, trials.starts, trials.disturbances, horizon, recorded=horizon)
+    taken = np.arange(horizon) < runs.steps[:, None]
+    variables = np.concatenate([runs.track[:, :-1], trials.pushes(horizon)], axis=2)[taken]
+    return evaluate(loop.view, variables)[:, : len(loop.policy.inputs)], np.nonzero(taken)[1]
+
+
 def affordable(loop: Loop, horizon: int, operations: int, most: int) -> int:
     """How many episodes take about so many operations of the tape."""
     return min(max(operations // ((horizon + 1) * (len(loop.simulated_step.ops) + 1)), 2), most)
@@ -81,5 +89,5 @@ def rounds(loop: Loop, operations: int) -> Iterator[tuple[Runs, Failure | None]]
         elite = trials.take(np.argsort(runs.slack[: count if number % 16 == 15 else None])[:_ELITE])
 
 
-def falsify(loop: Loop) -> Method:
+def falsify(loop: Loop) -> Engine:
     return (failure for _, failure in rounds(loop, _OPERATIONS_A_ROUND))

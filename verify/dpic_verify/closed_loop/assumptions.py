@@ -1,0 +1,42 @@
+"""A search, by simulation, for an episode that leaves the `assume` under which a file's rules are proved."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dpic.policy import expression as ex
+from dpic_verify.closed_loop.deadline import time_limit
+from dpic_verify.closed_loop.engines.falsification import affordable, observed, random_trials
+from dpic_verify.closed_loop.loops import Loop
+from dpic_verify.closed_loop.lowering import written
+from dpic_verify.closed_loop.sets.reachability import load_kernels
+from dpic_verify.closed_loop.simulation import evaluate
+from dpic_verify.closed_loop.spec.claims import Claim, Claims
+from dpic_verify.closed_loop.tape import Tape
+from dpic_verify.closed_loop.wording import values
+
+_STEPS = 1000  # of an episode, where a claim has no `within`
+_OPERATIONS, _MOST_EPISODES = 20_000_000, 256
+
+
+def outside_assumption(claims: Claims, assume: ex.Condition, seconds: float) -> str | None:
+    """A line for the rules' verdicts, if a simulated episode shows the policy inputs that break `assume`."""
+    policy, system = claims.policy, claims.system
+    if assume == ex.TRUE or system.is_empty:
+        return None
+    horizon = max(
+        (_STEPS if claim.within is None else claim.within for claim in claims.claims), default=_STEPS
+    )
+    load_kernels()
+    with time_limit(seconds):
+        loop, tape = Loop(policy, system, Claim("", True, ex.TRUE, horizon)), Tape(len(policy.inputs))
+        count = affordable(loop, horizon, _OPERATIONS, _MOST_EPISODES)
+        trials = random_trials(loop, system.start, count, np.random.default_rng(0))
+        inputs, steps = observed(loop, trials, max(horizon, 1))
+        program = tape.program([written(tape, assume, range(len(policy.inputs)))])
+        if len(outside := np.flatnonzero(evaluate(program, inputs)[:, 0] == 0)):
+            row = outside[steps[outside].argmin()]
+            read = sorted({node.index for node in ex.walk(assume) if isinstance(node, ex.Input)})
+            seen = values([policy.inputs.names[index] for index in read], inputs[row, read], ".9g")
+            return f"the system leaves assume: a simulated episode has {seen} at step {steps[row]}"
+    return None

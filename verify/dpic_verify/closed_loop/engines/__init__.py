@@ -1,0 +1,1 @@
+"""The engines that prove or refute a claim, and the portfolio that runs them."""

@@ -1,0 +1,87 @@
+"""An algorithm portfolio: the engines take turns on a claim until one has the answer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from dpic_verify.closed_loop.deadline import check_time
+from dpic_verify.closed_loop.engines.coordinates import derived_layouts, plain_layout
+from dpic_verify.closed_loop.engines.falsification import falsify
+from dpic_verify.closed_loop.engines.findings import NOTHING_YET, Engine, Failure, Reach
+from dpic_verify.closed_loop.engines.identification import Fit, sample
+from dpic_verify.closed_loop.engines.invariants import confirm, guesses, needs_invariant
+from dpic_verify.closed_loop.engines.refinement import divide, refine
+from dpic_verify.closed_loop.loops import Loop
+from dpic_verify.closed_loop.tape import Floats, is_piecewise_linear
+
+_LEADER_SHARE = 4.0  # the engine that has followed an `always` furthest gets this many times the work
+_HEAD_START = 1.0
+_Z3_HANDICAP = 0.1  # the work that each other engine gets first, since most claims need no more
+_Z3_MOST_NODES = 10_000  # Z3 cannot be stopped while it reads a formula, and gets nowhere on larger ones
+
+
+@dataclass
+class _Entry:
+    engine: Engine
+    spent: float = 0.0
+
+
+def search(loop: Loop) -> Iterator[Failure | Reach]:
+    """After each turn, the finding that got furthest. It ends with a failing episode or a proof.
+
+    Turns go by `Loop.work`, so the answer is the same on every run that the clock does not cut short.
+    """
+    falsifier = falsify(loop)
+    best, leader = next(falsifier) or NOTHING_YET, None
+    yield best
+    if isinstance(best, Failure):
+        return
+    entries = [*_provers(loop), _Entry(falsifier)]
+    while not best.proved:
+        check_time()
+        entry, before = min(entries, key=lambda entry: entry.spent), loop.work
+        try:
+            finding = next(entry.engine)
+        except StopIteration:
+            entries.remove(entry)
+            continue
+        entry.spent += (loop.work - before) / (_LEADER_SHARE if entry is leader else 1.0)
+        if isinstance(finding, Failure):
+            yield finding
+            return
+        if finding and (finding.proved or (finding.steps, finding.stuck is not None) > (best.steps, False)):
+            best, leader = finding, entry if loop.claim.always else None
+        yield best
+
+
+def decide(loop: Loop, work: float = math.inf) -> Failure | Reach:
+    """A failing episode, a proof, or the finding that got furthest within so much `Loop.work`."""
+    findings = search(loop)
+    finding = next(findings)
+    while loop.work < work and not isinstance(finding, Failure) and not finding.proved:
+        finding = next(findings)
+    return finding
+
+
+def _provers(loop: Loop) -> list[_Entry]:
+    steps, claim = sample(loop), loop.claim
+    plain, fit = plain_layout(steps), Fit.of(loop, steps)
+    entries = [_Entry(refine(loop, layout)) for layout in (plain, *derived_layouts(fit, steps))]
+    if needs_invariant(claim):
+        # The first candidate is the likeliest to hold, and then it holds soon.
+        head_starts = (-_HEAD_START, 0.0)
+        entries += map(_Entry, (confirm(loop, guess) for guess in guesses(fit, steps)), head_starts)
+    if claim.within is not None:
+        entries.append(_Entry(divide(loop)))
+    if is_piecewise_linear(loop.step) and len(loop.step.nodes) <= _Z3_MOST_NODES:
+        entries.append(_Entry(_solve(loop, plain.span), _Z3_HANDICAP))
+    return entries
+
+
+def _solve(loop: Loop, span: Floats) -> Engine:
+    """Z3 is imported only if its turn comes."""
+    from dpic_verify.closed_loop.engines.induction import solve
+
+    yield from solve(loop, span)

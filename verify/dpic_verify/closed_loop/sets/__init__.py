@@ -1,0 +1,1 @@
+"""Sound over-approximations of sets of states, and of their images under a step of the loop."""

@@ -1,0 +1,1 @@
+"""Reading a `[system]` and its claims into expressions. Nothing here imports from the provers."""

@@ -1,0 +1,125 @@
+"""Each verdict on a claim, with the lines that explain it to people."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from dpic.policy import operators as op
+from dpic.policy.expression import FALSE
+from dpic_verify.closed_loop.engines.findings import Reach
+from dpic_verify.closed_loop.loops import Loop
+from dpic_verify.closed_loop.results import ClaimResult, Trajectory
+from dpic_verify.closed_loop.sets.affine import LIBRARY_ERROR
+from dpic_verify.closed_loop.simulation import evaluate
+from dpic_verify.closed_loop.spec.claims import Claim
+from dpic_verify.closed_loop.spec.systems import System
+from dpic_verify.closed_loop.tape import Floats
+
+
+def vacuous(claim: Claim, system: System) -> ClaimResult:
+    name = system.states[(system.start[0] > system.start[1]).argmax()]
+    details = (f"there is no start, since the range of {name} is empty",)
+    return ClaimResult(name=claim.name, verdict="vacuous", details=details)
+
+
+def violated(loop: Loop, episode: Trajectory, fails_in_gymnasium: bool | None) -> ClaimResult:
+    claim, system, steps = loop.claim, loop.system, len(episode.actions)
+    holds, fails = evaluate(loop.conditions, np.array(episode.trajectory[-1:]))[0]
+    if claim.always and not holds:
+        what = f"the condition fails at step {steps}"
+    elif fails:
+        what = f"the episode fails at step {steps}, where {system.texts['fails']}"
+    elif steps == claim.within:
+        what = f"the condition has not held by step {steps}"
+    else:
+        what = f"the episode ends at step {steps}, before the condition has held"
+    details = [
+        f"from the start {values(system.states, episode.start, '')}",
+        f"{what}, with {values(system.states, episode.trajectory[-1])}",
+    ]
+    if episode.disturbances and steps:
+        details.append(f"--json lists each step's {', '.join(episode.disturbances)}")
+    if fails_in_gymnasium:
+        details.append(f"replayed in Gymnasium's {system.environment}, which fails too")
+    elif fails_in_gymnasium is not None:
+        details.append(f"Gymnasium's {system.environment} did not fail: its sin and cos may round otherwise")
+    return ClaimResult(name=claim.name, verdict="violated", counterexample=episode, details=tuple(details))
+
+
+def proved(proofs: Mapping[Loop, Reach], slowest: int | None) -> ClaimResult:
+    """There is a proof for each obligation. Some episode of an `eventually` takes `slowest` steps."""
+    loop, proof = next(iter(proofs.items()))
+    claim, system = loop.claim, loop.system
+    steps = claim.within if claim.always else proof.steps
+    until = "" if system.ends == FALSE else f" until it ends, which it does where {system.texts['ends']}"
+    if not claim.always:
+        what = f"holds by step {steps}{', the least bound,' * (slowest == steps)} in every episode"
+    elif steps is None:
+        what = f"holds in every episode{until}" if until else "holds for ever in every episode"
+    else:
+        what = f"holds from step 0 to step {steps} in every episode{until and ', or' + until}"
+    if system.fails != FALSE:
+        what += ", and none fails" + ("" if claim.always else f" by step {claim.within}")
+    details = [what, f"from {_ranges(system.states, system.start)}"]
+    if system.disturbances:
+        details.append(f"at each step, any {_ranges(system.disturbances, system.bounds)}")
+    methods, trusts = dict.fromkeys(proof.method for proof in proofs.values()), tuple(_trusts(proofs))
+    details += [f"by {', and '.join(methods)}", f"trusts {'; '.join(trusts)}"]
+    return ClaimResult(
+        name=claim.name, verdict="proved", steps=steps, details=tuple(details), trusts=trusts, reach=proof
+    )
+
+
+def _trusts(proofs: Mapping[Loop, Reach]) -> Iterator[str]:
+    loop = next(iter(proofs))
+    yield f"the equations{f' of {loop.system.environment}' if loop.system.environment else ''}, run in double"
+    used = [op.OPERATORS[number].name for number in (op.SIN, op.COS, op.EXP) if number in loop.step.ops[:, 0]]
+    if used:
+        yield f"{' and '.join(map(str, used))} to within {LIBRARY_ERROR:g}"
+    if any(proof.method.startswith("Z3") for proof in proofs.values()):
+        yield "Z3"
+
+
+def unknown(claim: Claim, reaches: Mapping[Loop, Reach], slowest: int | None, seconds: float) -> ClaimResult:
+    details = [f"neither a proof nor a failing episode was found in {seconds:g} s"]
+    if slowest is not None:
+        details.append(f"the slowest of the simulated episodes got there at step {slowest}")
+    for loop, reach in reaches.items():
+        if reach.proved and not loop.claim.always:
+            details.append(f"the condition holds by step {reach.steps} in every episode, by {reach.method}")
+        elif reach.steps >= 0:
+            what = "no episode fails" if loop.claim.always else "no episode ends short of the condition"
+            what, last = (
+                "the condition holds" if claim.always else what,
+                claim.within if reach.proved else reach.steps,
+            )
+            details.append(f"{what} from step 0 to step {last}, by {reach.method}")
+        if reach.stuck is not None:
+            near = values(loop.system.states, reach.stuck, ".3g")
+            details.append(f"the proof could not rule out states near {near}")
+    first = next(iter(reaches.values()), None)
+    steps = first.steps if claim.always and first and first.steps >= 0 else None
+    return ClaimResult(name=claim.name, verdict="unknown", steps=steps, details=tuple(details), reach=first)
+
+
+def caveats(system: System) -> Iterator[str]:
+    """What every verdict on a system must say of it."""
+    if system.changes:
+        yield f"with the model changed: {'; '.join(system.changes)}"
+    if not system.reads_action:
+        yield "no equation reads the action, so this says nothing about the policy"
+
+
+def values(names: Sequence[str], numbers: Iterable[float], form: str = ".6g") -> str:
+    return ", ".join(f"{name} = {number:{form}}" for name, number in zip(names, numbers, strict=True))
+
+
+def _ranges(names: Sequence[str], box: Floats) -> str:
+    """Names with the same range share it."""
+    sharing = defaultdict(list)
+    for name, low, high in zip(names, *box, strict=True):
+        sharing[f"= {low:.9g}" if low == high else f"in [{low:.9g}, {high:.9g}]"].append(name)
+    return "; ".join(f"{', '.join(group)} {span}" for span, group in sharing.items())
