@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any
 
+from dpic.importers.options import NO_OPTIONS, Options
 from dpic.policy import files, storage
 from dpic.policy.errors import DpicError
 from dpic.policy.pickles import is_pickle, unpickle
@@ -14,7 +15,9 @@ MAX_CONTAINERS = 5_000_000
 _DISTIL_IT = "make a tree from it with: dpic distill FILE --env ID --max-leaves 32 -o tree.pkl"
 
 
-def read_policy(data: bytes, path: str, regressor: str | None = None) -> Policy:
+def read_policy(
+    data: bytes, path: str, regressor: str | None = None, options: Options = NO_OPTIONS
+) -> Policy:
     """Each reader is imported only when its kind of file is met."""
     if is_pickle(data):
         contents = unpickle(data, path)
@@ -32,7 +35,7 @@ def read_policy(data: bytes, path: str, regressor: str | None = None) -> Policy:
         return read(contents, path)
     from dpic.importers.objects import from_contents
 
-    return from_contents(contents, path, regressor)
+    return from_contents(contents, path, regressor, options)
 
 
 def _text_contents(data: bytes, path: str) -> Any:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import math
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,17 +14,22 @@ from numpy.typing import NDArray
 
 from dpic.importers import routing
 from dpic.importers.categories import listed_categories
+from dpic.importers.corrections import with_library_ties
+from dpic.importers.links import Sigmoids, Softmax
 from dpic.importers.model import (
     MAX_SCORES,
     SIGMOID_CUT,
     Model,
     against_cut,
+    check_known,
     check_size,
     named_inputs,
     summed,
     unsupported,
 )
+from dpic.importers.options import NO_OPTIONS, Options
 from dpic.policy.bodies import Member
+from dpic.policy.errors import DpicError
 from dpic.policy.floats import nearest
 
 Fields = dict[str, str]
@@ -34,12 +41,28 @@ _CATEGORICAL, _DEFAULT_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8  # t
 
 _PLAIN_OBJECTIVES = {"regression", "regression_l1", "huber", "fair", "quantile", "mape", "custom"}
 
+_VERSIONS = {"v2", "v3", "v4"}
+_HEADER_FIELDS = {
+    *("tree", "version", "num_class", "num_tree_per_iteration", "label_index", "max_feature_idx"),
+    *("objective", "average_output", "feature_names", "monotone_constraints", "feature_infos", "tree_sizes"),
+}
+_TREE_FIELDS = {
+    *("Tree", "num_leaves", "num_cat", "split_feature", "split_gain", "threshold", "decision_type"),
+    *("left_child", "right_child", "leaf_value", "leaf_weight", "leaf_count", "internal_value"),
+    *("internal_weight", "internal_count", "cat_boundaries", "cat_threshold", "is_linear", "shrinkage"),
+}
+_CLASSIFIER_SETTINGS = {
+    "binary": {"sigmoid"},
+    "multiclass": {"num_class"},
+    "multiclassova": {"num_class", "sigmoid"},
+}
+
 
 def read_estimator(state: dict[str, Any]) -> Model:
     """An `LGBMClassifier` or `LGBMRegressor`."""
     if state["_other_params"].get("pred_early_stop"):
         raise unsupported("LightGBM's pred_early_stop")
-    model = read_booster(state["_Booster"].state)
+    model = _read_pickled(state["_Booster"].state)
     labels = state.get("_classes")
     if (labels is not None) != bool(model.classes):
         objective = state["_objective"] if isinstance(state["_objective"], str) else "of your own"
@@ -51,17 +74,45 @@ def read_estimator(state: dict[str, Any]) -> Model:
     return model if labels is None else replace(model, classes=(labels,))
 
 
-def read_booster(state: dict[str, Any]) -> Model:
+def read_booster(state: dict[str, Any], options: Options = NO_OPTIONS) -> Model:
+    return _with_labels(_read_pickled(state), options.classes)
+
+
+def read_text(text: str, options: Options) -> Model:
+    return _with_labels(_read(text), options.classes)
+
+
+def _with_labels(model: Model, labels: Sequence[Any] | None) -> Model:
+    """Only the estimator knows its labels. Its booster numbers them, in sorted order."""
+    if not model.classes:
+        return model
+    count, model = len(model.classes[0]), replace(model, left_open=frozenset({"classes"}))
+    if labels is None:
+        notice = (
+            f"LightGBM saves no labels, so the classes are taken as 0 to {count - 1}. "
+            "Give the estimator's classes_ with --classes A,B,... (in Python, classes=)"
+        )
+        return replace(model, notices=(*model.notices, notice))
+    if len(labels) != count:
+        raise DpicError(f"the model has {count} classes, but --classes gives {len(labels)}")
+    return replace(model, classes=(labels,))
+
+
+def _read_pickled(state: dict[str, Any]) -> Model:
     """A pickle holds every iteration, but `predict` stops at the best."""
     text = state["_handle"] if "_handle" in state else state["handle"]
-    return read_text(text, state["best_iteration"])
+    return _read(text, state["best_iteration"])
 
 
-def read_text(text: str, best_iteration: int = 0) -> Model:
+def _read(text: str, best_iteration: int = 0) -> Model:
     body, end, tail = text.replace("\r\n", "\n").partition("\nend of trees")
     if not end:
         raise ValueError("it ends too soon")
-    header, *trees = map(_fields, body.split("\nTree="))
+    header, *trees = map(_fields, re.split(r"\n(?=Tree=)", body))
+    check_known([header["version"]], _VERSIONS, "LightGBM's format version")
+    check_known(header, _HEADER_FIELDS, "LightGBM's field")
+    if "\nparser:\n" in tail:
+        raise unsupported("LightGBM's parser_config_file, which transforms the inputs,")
     width = check_size(int(header["num_tree_per_iteration"]), MAX_SCORES, "scores")
     if best_iteration > 0:
         trees = trees[: best_iteration * width]
@@ -77,19 +128,23 @@ def read_text(text: str, best_iteration: int = 0) -> Model:
 
 
 def _fields(block: str) -> Fields:
-    return dict(line.partition("=")[::2] for line in block.split("\n"))
+    return dict(line.partition("=")[::2] for line in block.split("\n") if line)
 
 
 def _with_objective(model: Model, objective: str) -> Model:
     name, *settings = objective.split()
-    if name == "binary":
-        slope = float(dict(setting.split(":") for setting in settings)["sigmoid"])
-        return replace(model, scores=against_cut(model.scores, _cut(slope)), classes=((0, 1),))
-    if name in ("multiclass", "multiclassova"):
-        return replace(model, classes=(range(len(model.scores.base)),))
-    if name not in _PLAIN_OBJECTIVES or settings:
+    if name in _PLAIN_OBJECTIVES and not settings:
+        return model
+    values = dict(setting.partition(":")[::2] for setting in settings)
+    if set(values) != _CLASSIFIER_SETTINGS.get(name):
         raise unsupported(f"LightGBM's objective {objective!r}")
-    return model
+    slope = float(values.get("sigmoid", 1))
+    if not 0 < slope < math.inf:
+        raise ValueError(f"its sigmoid is {slope}")
+    if name == "binary":
+        return replace(model, scores=against_cut(model.scores, _cut(slope)), classes=((0, 1),))
+    model = replace(model, classes=(range(len(model.scores.base)),))
+    return with_library_ties(model, Softmax() if name == "multiclass" else Sigmoids(slope))
 
 
 def _cut(slope: float) -> float:
@@ -104,11 +159,13 @@ def _member(tree: Fields, column: int) -> Member:
     """LightGBM numbers splits and leaves apart. Here the leaves follow the splits."""
     if tree.get("is_linear", "0") != "0":
         raise unsupported("LightGBM's linear_tree", "fit the model with linear_tree=False")
+    check_known(tree, _TREE_FIELDS, "LightGBM's tree field")
     value = _numbers(tree, "leaf_value", float)
     feature, kind, left, right = (
         _numbers(tree, key, int) for key in ("split_feature", "decision_type", "left_child", "right_child")
     )
     threshold, count = _numbers(tree, "threshold", float), _numbers(tree, "leaf_count", float)
+    check_known(kind.tolist(), range(_ZERO_IS_MISSING | _NAN_IS_MISSING), "LightGBM's decision_type")
     n_splits, n_leaves = len(feature), len(value)
     nan_left = (
         np.where(kind & (_ZERO_IS_MISSING | _NAN_IS_MISSING), kind & _DEFAULT_LEFT, threshold >= 0) != 0

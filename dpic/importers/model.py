@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from dpic.policy.actions import Head, Inputs, Output, head_columns
 from dpic.policy.bodies import Body, ContinuousTree, DiscreteTree, Ensemble, Member
-from dpic.policy.errors import DpicError
+from dpic.policy.errors import DpicError, excerpt
 from dpic.policy.floats import FLOAT32_MAX, Precision, narrowed
 from dpic.policy.policy import Policy
 
@@ -31,10 +31,27 @@ class Model:
     scores: Ensemble
     classes: tuple[Sequence[Any], ...] = ()
     notes: dict[str, Any] = field(default_factory=dict)  # for the provenance
+    notices: tuple[str, ...] = ()  # for the user: what the import assumed, or could not settle
+    left_open: frozenset[str] = frozenset()  # the options whose values the source does not hold
 
 
 def unsupported(feature: str, remedy: str = "") -> DpicError:
     return DpicError(f"{feature} is not supported{remedy and '; '}{remedy}")
+
+
+def check_known(found: Iterable[object], known: Collection[object], what: str) -> None:
+    """Refuse the first field or setting that dpic has not been written for, since it may change answers."""
+    for name in found:
+        if name not in known:
+            raise unsupported(f"{what} '{excerpt(name, 60)}'", "a newer dpic may read it")
+
+
+def too_new(library: str, version: Sequence[int], newest: Sequence[int]) -> DpicError:
+    found, known = (".".join(map(str, numbers)) for numbers in (version, newest))
+    return unsupported(
+        f"this model from {library} {found}, which may predict in a new way,",
+        f"fit it with {library} {known} or older, or use a newer dpic",
+    )
 
 
 def check_size(count: int, limit: int, what: str) -> int:
@@ -84,9 +101,9 @@ def side_by_side(models: Sequence[Model]) -> Model:
     base = np.concatenate([model.scores.base for model in models])
     divisor = np.concatenate([model.scores.divisor for model in models])
     classes = tuple(target for model in models for target in model.classes)
-    return replace(
-        first, scores=Ensemble(tuple(members), base, divisor, first.scores.precision), classes=classes
-    )
+    scores = Ensemble(tuple(members), base, divisor, first.scores.precision)
+    notices = tuple(dict.fromkeys(notice for model in models for notice in model.notices))
+    return replace(first, scores=scores, classes=classes, notices=notices)
 
 
 def to_policy(model: Model, regressor: str | None, kind: str) -> Policy:

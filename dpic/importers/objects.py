@@ -13,6 +13,7 @@ import numpy as np
 
 from dpic.importers import lightgbm, scikit, scikit_hist, xgboost
 from dpic.importers.model import MAX_SCORES, Model, check_size, side_by_side, to_policy, unsupported
+from dpic.importers.options import NO_OPTIONS, Options
 from dpic.policy.errors import DpicError, excerpt
 from dpic.policy.pickles import Record, unpickle
 from dpic.policy.policy import Policy
@@ -25,7 +26,7 @@ _NETWORK = "a teacher's network becomes a tree through dpic distill"
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
-def from_live(estimator: object, regressor: str | None) -> Policy:
+def from_live(estimator: object, regressor: str | None, options: Options = NO_OPTIONS) -> Policy:
     kind = type(estimator)
     if kind.__name__ == "DpicTree":
         raise DpicError(f"the DpicTree {_NOT_FITTED}")
@@ -34,29 +35,34 @@ def from_live(estimator: object, regressor: str | None) -> Policy:
         data = pickle.dumps(estimator, protocol=4)
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise DpicError(f"the {kind.__name__} cannot be read, as it cannot be pickled: {error}") from error
-    return from_contents(unpickle(data, f"the {kind.__name__}"), kind.__name__, regressor)
+    return from_contents(unpickle(data, f"the {kind.__name__}"), kind.__name__, regressor, options)
 
 
-def from_contents(contents: Any, name: str, regressor: str | None) -> Policy:
+def from_contents(contents: Any, name: str, regressor: str | None, options: Options) -> Policy:
     """`contents` is a pickle's record, LightGBM's text or XGBoost's JSON."""
     try:
         with np.errstate(all="ignore"):
-            kind, model = _read(contents)
-            return to_policy(model, regressor, kind)
+            kind, model = _read(contents, options)
+            if needless := options.given - model.left_open:
+                raise DpicError(f"--{min(needless)} does not apply, as this {kind} leaves no doubt about it")
+            policy = to_policy(model, regressor, kind)
     except DpicError as error:
         raise DpicError(f"{name}: {error}") from error
     except _MALFORMED as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         raise DpicError(f"{name} is not a valid model: {excerpt(cause)}") from error
+    for notice in model.notices:
+        options.notify(f"{name}: {notice}")
+    return policy
 
 
-def _read(contents: Any) -> tuple[str, Model]:
+def _read(contents: Any, options: Options) -> tuple[str, Model]:
     if isinstance(contents, Record):
-        return f"{_package(contents)} {contents.name}", _from_record(contents)
+        return f"{_package(contents)} {contents.name}", _from_record(contents, options)
     if isinstance(contents, str):
-        return "lightgbm model file", lightgbm.read_text(contents)
+        return "lightgbm model file", lightgbm.read_text(contents, options)
     if isinstance(contents, dict) and "learner" in contents:
-        return "xgboost model file", xgboost.read_data(contents)
+        return "xgboost model file", xgboost.read_data(contents, options)
     if isinstance(contents, dict) and "tree_info" in contents:
         raise unsupported("the JSON of LightGBM's dump_model", "use save_model('model.txt')")
     if isinstance(contents, list) and contents and isinstance(contents[0], dict) and "nodeid" in contents[0]:
@@ -65,18 +71,18 @@ def _read(contents: Any) -> tuple[str, Model]:
     raise DpicError(f"it holds a {found}, where a policy or a fitted model must stand alone; {_NETWORK}")
 
 
-def _from_record(record: Record) -> Model:
+def _from_record(record: Record, options: Options = NO_OPTIONS) -> Model:
     fitted, read = _reader(record)
     if fitted and record.state.get(fitted) is None:
         raise DpicError(f"the {record.name} {_NOT_FITTED}")
-    return read(record.state)
+    return read(record.state, options) if record.name == "Booster" else read(record.state)
 
 
 def _package(record: Record) -> str:
     return record.module.partition(".")[0]
 
 
-def _reader(record: Record) -> tuple[str | None, Callable[[Any], Model]]:
+def _reader(record: Record) -> tuple[str | None, Callable[..., Model]]:
     """The attribute that only a fitted estimator has, and the function that reads its state."""
     package, family = _package(record), record.name.removesuffix("Classifier").removesuffix("Regressor")
     if (package, family) in _READERS:
@@ -110,7 +116,7 @@ def _read_search(state: dict[str, Any]) -> Model:
     return _from_record(state["best_estimator_"])
 
 
-_READERS: dict[tuple[str, str], tuple[str | None, Callable[[Any], Model]]] = {
+_READERS: dict[tuple[str, str], tuple[str | None, Callable[..., Model]]] = {
     ("sklearn", "DecisionTree"): ("tree_", scikit.read_tree),
     ("sklearn", "ExtraTree"): ("tree_", scikit.read_tree),
     ("sklearn", "RandomForest"): ("estimators_", scikit.read_forest),

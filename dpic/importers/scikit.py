@@ -6,37 +6,84 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dpic.importers import routing
+from dpic.importers.corrections import with_library_ties
+from dpic.importers.links import Softmax
 from dpic.importers.model import (
     MAX_NODES,
     SIGMOID_CUT,
     Model,
     against_cut,
+    check_known,
     check_size,
     named_inputs,
     summed,
+    too_new,
     unsupported,
+)
+from dpic.importers.scikit_categories import (
+    Codes,
+    category_route,
+    hash_is_odd,
+    in_bitset,
+    input_codes,
+    with_text_noted,
 )
 from dpic.policy.actions import Inputs
 from dpic.policy.bodies import Member
-from dpic.policy.floats import Precision, floor_to
+from dpic.policy.errors import excerpt
+from dpic.policy.floats import Precision, above, below, floor_to, narrowed
 from dpic.policy.pickles import Record
 
 State = dict[str, Any]
 
+NEWEST = (1, 10)
+
 _NODE_FIELDS = {
     *("left_child", "right_child", "feature", "threshold", "missing_go_to_left"),
-    *("impurity", "n_node_samples", "weighted_n_node_samples"),
+    *("impurity", "n_node_samples", "weighted_n_node_samples", "left_cat_bitset", "split_kind"),
+}
+_TREE_FIELDS = {"max_depth", "node_count", "nodes", "values"}
+_CATEGORY_TESTS = {1: in_bitset, 2: hash_is_odd}  # by `split_kind`, which is 0 for a threshold
+
+# What the trees and forests of the newest version hold.
+_ATTRIBUTES = {
+    *("_sklearn_version", "criterion", "splitter", "max_depth", "min_samples_split", "min_samples_leaf"),
+    *("min_weight_fraction_leaf", "max_features", "max_leaf_nodes", "random_state", "min_impurity_decrease"),
+    *("class_weight", "ccp_alpha", "monotonic_cst", "categorical_features", "is_categorical_", "tree_"),
+    *("_categorical_encoder", "_preprocessor", "_categorical_counts", "n_features_in_", "feature_names_in_"),
+    *("n_outputs_", "classes_", "n_classes_", "max_features_", "estimator", "estimator_", "estimators_"),
+    *("n_estimators", "estimator_params", "bootstrap", "oob_score", "n_jobs", "verbose", "warm_start"),
+    *("max_samples", "_n_samples", "_n_samples_bootstrap", "_sample_weight", "oob_score_"),
+    *("oob_decision_function_", "oob_prediction_"),
 }
 
 
 def version(state: State) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", state["_sklearn_version"])[:2]))
+
+
+def check_boosting_version(state: State) -> None:
+    """Releases have changed how boosting starts its sum and picks a class, and saved the same fields."""
+    if version(state) > NEWEST:
+        raise too_new("scikit-learn", version(state), NEWEST)
+
+
+def _check_attributes(state: State) -> None:
+    """A tree or forest of a later 1.x is read if it holds nothing new.
+
+    In a known version, any other attribute is the user's own, which `predict` does not read.
+    """
+    if version(state)[0] > NEWEST[0]:
+        raise too_new("scikit-learn", version(state), NEWEST)
+    if version(state) > NEWEST:
+        check_known(state, _ATTRIBUTES, f"scikit-learn {excerpt(state['_sklearn_version'])}'s attribute")
 
 
 def inputs_of(state: State, precision: Precision) -> Inputs:
@@ -55,10 +102,11 @@ def read_forest(state: State) -> Model:
 
 
 def read_boosting(state: State) -> Model:
+    check_boosting_version(state)
     width = state["estimators_"].shape[1]
     trees = _checked([estimator.state["tree_"] for estimator in state["estimators_"].ravel()])
     members = [
-        _member(tree, state["learning_rate"] * tree.state["values"], place % width)
+        _member(tree, state["learning_rate"] * tree.state["values"], {}, place % width)
         for place, tree in enumerate(trees)
     ]
     scores = summed(members, _initial_scores(state, width))
@@ -67,18 +115,24 @@ def read_boosting(state: State) -> Model:
     if width == 1:
         by_sign = version(state) >= (1, 4) or state["loss"] == "exponential"  # score >= 0, else p > 1 - p
         scores = against_cut(scores, -math.ulp(0) if by_sign else SIGMOID_CUT["float64"])
-    return Model(inputs_of(state, "float32"), scores, (state["classes_"],))
+    model = Model(inputs_of(state, "float32"), scores, (state["classes_"],))
+    if width > 1 and version(state) < (1, 4):
+        return with_library_ties(model, Softmax(by_logarithm=True))
+    return model
 
 
 def _averaged(state: State, trees: list[Record]) -> Model:
     """A tree holds a value for each node, target and class, with the classes padded to the most."""
+    _check_attributes(state)
     classes: tuple[Sequence[Any], ...] = ()
     if state.get("classes_") is not None:
         classes = (state["classes_"],) if state["n_outputs_"] == 1 else tuple(state["classes_"])
     sizes = np.array([len(target) for target in classes] or [1] * len(trees[0].state["values"][0]))
     used = np.arange(sizes.max()) < sizes[:, None]
-    members = [_member(tree, tree.state["values"][:, used]) for tree in _checked(trees)]
-    return Model(inputs_of(state, "float32"), summed(members, np.zeros(sizes.sum()), len(trees)), classes)
+    codes = input_codes(state)
+    members = [_member(tree, tree.state["values"][:, used], codes) for tree in _checked(trees)]
+    inputs = inputs_of(state, "float64" if codes else "float32")
+    return with_text_noted(Model(inputs, summed(members, np.zeros(sizes.sum()), len(trees)), classes), state)
 
 
 def _holds_counts(state: State, model: Model) -> bool:
@@ -109,21 +163,39 @@ def _checked(trees: list[Record]) -> list[Record]:
     return trees
 
 
-def _member(tree: Record, score: NDArray[np.float64], column: int = 0) -> Member:
+def _member(tree: Record, score: NDArray[np.float64], codes: dict[int, Codes], column: int = 0) -> Member:
+    """Categories are looked up in double, before the inputs are rounded to float32 for the thresholds."""
     nodes = tree.state["nodes"]
-    fields = set(nodes.dtype.names)
-    if unknown := fields - _NODE_FIELDS:
-        raise unsupported(f"a scikit-learn tree with the node field {min(unknown)!r}")
+    fields = nodes.dtype.names
+    check_known(tree.state, _TREE_FIELDS, "a scikit-learn tree with the field")
+    check_known(fields, _NODE_FIELDS, "a scikit-learn tree with the node field")
+    routes = {}
+    if "split_kind" in fields:
+        special = np.flatnonzero((nodes["left_child"] >= 0) & (nodes["split_kind"] != 0))
+        check_known(nodes["split_kind"][special].tolist(), _CATEGORY_TESTS, "scikit-learn's split_kind")
+        for index, node in zip(special.tolist(), nodes[special], strict=True):
+            test = partial(_CATEGORY_TESTS[int(node["split_kind"])], node["left_cat_bitset"].tolist())
+            routes[index] = category_route(
+                codes[int(node["feature"])], test, bool(node["missing_go_to_left"])
+            )
+    threshold = floor_to(nodes["threshold"], "float32")
     return routing.member(
         term=nodes["feature"],
-        threshold=floor_to(nodes["threshold"], "float32"),
+        threshold=_widened(threshold) if codes else threshold,
         nan_left=nodes["missing_go_to_left"] if "missing_go_to_left" in fields else np.zeros(len(nodes)),
         left=nodes["left_child"],
         right=nodes["right_child"],
         weight=nodes["weighted_n_node_samples"],
         score=score,
         column=column,
+        routes=routes,
     )
+
+
+def _widened(threshold: NDArray[np.float64]) -> NDArray[np.float64]:
+    """For float32 thresholds, the greatest doubles that round to no more."""
+    middle = (threshold + above(threshold, "float32")) / 2
+    return np.where(narrowed(middle, "float32") <= threshold, middle, below(middle, "float64"))
 
 
 def _initial_scores(state: State, width: int) -> NDArray[np.float64]:

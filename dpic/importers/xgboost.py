@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 import json
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -16,16 +14,21 @@ from numpy.typing import ArrayLike, NDArray
 
 from dpic.importers import routing, ubjson
 from dpic.importers.categories import listed_categories
+from dpic.importers.corrections import with_library_ties, with_sorted_scores
+from dpic.importers.links import Softmax, c_math
 from dpic.importers.model import (
     MAX_SCORES,
     SIGMOID_CUT,
     Model,
     against_cut,
+    check_known,
     check_size,
     named_inputs,
     summed,
     unsupported,
 )
+from dpic.importers.options import NO_OPTIONS, Options
+from dpic.importers.xgboost_schema import check_schema, version
 from dpic.policy.bodies import Ensemble, Member
 from dpic.policy.floats import below, narrowed, nearest
 
@@ -35,8 +38,9 @@ _LEAST_CHANCE = np.float32(1e-6)
 
 _PLAIN_OBJECTIVES = {
     *("reg:squarederror", "reg:linear", "reg:squaredlogerror", "reg:pseudohubererror"),
-    *("reg:absoluteerror", "reg:quantileerror", "binary:logitraw"),
+    *("reg:absoluteerror", "reg:quantileerror", "reg:expectileerror", "binary:logitraw"),
 }
+_MULTICLASS = ("multi:softprob", "multi:softmax")  # the second compares the scores themselves
 # The score above which a classifier says 1. XGBClassifier compares even a raw score with one half.
 _CUTS = {
     "binary:logistic": SIGMOID_CUT["float32"],
@@ -45,66 +49,90 @@ _CUTS = {
     "binary:logitraw": 0.5,
 }
 
+_MISSING_NOTICE = (
+    "XGBoost does not save which value means missing, so only NaN does. "
+    "Give the model's own with --missing VALUE, or confirm with --missing nan (in Python, missing=)"
+)
+_ITERATIONS_NOTICE = (
+    "training stopped early. All {} trees are used, as by Booster.predict, where an estimator uses the first "
+    "{}. Choose with --iterations best or --iterations all (in Python, iterations=)"
+)
+
 
 def read_estimator(state: Data) -> Model:
     """An `XGBClassifier` or `XGBRegressor`, or their random forests."""
     settings = {"missing": state["missing"], "classes_": state.get("classes_")}
     settings["_estimator_type"] = "classifier" if "n_classes_" in state else "regressor"
-    return _read(_learner(state["_Booster"].state), settings)
+    return _read(_unpacked(state["_Booster"].state), settings, NO_OPTIONS)
 
 
-def read_booster(state: Data) -> Model:
-    return _read(_learner(state), None)
+def read_booster(state: Data, options: Options = NO_OPTIONS) -> Model:
+    return _read(_unpacked(state), {}, options)
 
 
-def read_data(data: Data) -> Model:
+def read_data(data: Data, options: Options) -> Model:
     """A file that an estimator saved is read as that estimator."""
-    saved = data["learner"]["attributes"].get("scikit_learn")
-    return _read(data["learner"], saved and json.loads(saved))
+    saved = json.loads(data["learner"]["attributes"].get("scikit_learn", "{}"))
+    if "_estimator_type" not in saved and "type" in saved:  # old versions name the class
+        saved["_estimator_type"] = "classifier" if saved["type"].endswith("Classifier") else "regressor"
+    return _read(data, saved, options)
 
 
-def _learner(booster: Data) -> Data:
+def _unpacked(booster: Data) -> Data:
     buffer = booster["handle"]
     if not buffer.startswith(b"{"):
         raise unsupported("a pickle of XGBoost's retired binary format", "use save_model('model.json')")
     data = json.loads(buffer) if buffer.startswith(b'{"') else ubjson.parse(buffer, "its booster")
-    return data["Model"]["learner"]
+    return dict(data["Model"])
 
 
-def _read(learner: Data, estimator: Data | None) -> Model:
-    """`estimator` has the settings of the scikit-learn wrapper, whose `predict` is not the booster's."""
-    booster, shape, objective = (
-        learner["gradient_booster"],
-        learner["learner_model_param"],
-        learner["objective"],
-    )
-    if booster["name"] not in ("gbtree", "dart"):
-        raise unsupported(f"XGBoost's booster {booster['name']!r}")
+def _read(data: Data, estimator: Data, options: Options) -> Model:
+    """`estimator` has any settings of the scikit-learn wrapper, whose `predict` is not the booster's."""
+    learner, objective = data["learner"], data["learner"]["objective"]["name"]
+    if objective not in (*_PLAIN_OBJECTIVES, *_CUTS, *_MULTICLASS):
+        raise unsupported(f"XGBoost's objective {objective!r}")
+    check_schema(data)
+    booster, shape = learner["gradient_booster"], learner["learner_model_param"]
     forest = booster.get("gbtree", booster)["model"]
     width = check_size(max(int(shape["num_class"]), int(shape.get("num_target", 1))), MAX_SCORES, "scores")
-    base = np.broadcast_to(_base_margin(shape["base_score"], objective["name"]), width)
+    base = np.broadcast_to(_base_margin(shape["base_score"], objective), width)
 
-    missing = (estimator or {}).get("missing")
+    missing = estimator.get("missing", options.missing)
     missing = math.nan if missing is None else nearest(missing, "float32")
-    best = learner["attributes"].get("best_iteration") if estimator else None
-    trees = list(zip(forest["trees"], forest["tree_info"], strict=True))[: _tree_count(forest, best, width)]
-    members = [_member(tree, column, missing) for tree, column in trees]
-    if "weight_drop" in booster:
-        members = _weighted(members, booster["weight_drop"], base, in_place=bool(estimator))
+    trees = list(zip(forest["trees"], forest["tree_info"], strict=True))
+    best = _tree_count(forest, learner["attributes"].get("best_iteration"), width)
+    used = best if options.iterations == "best" or (estimator and not options.iterations) else len(trees)
+    members = [_member(tree, column, missing) for tree, column in trees[:used]]
+    weights = booster.get("weight_drop", forest.get("weight_drop"))
+    if weights is not None:
+        members = _weighted(members, weights, base, in_place=bool(estimator) and booster["name"] == "dart")
 
-    inputs = named_inputs(int(shape["num_feature"]), learner.get("feature_names"), "float32")
-    model = Model(inputs, summed(members, base, precision="float32"), notes=_categories(forest))
-    return _with_objective(model, objective["name"], estimator or {})
+    doubts = {} if "missing" in estimator else {"missing": _MISSING_NOTICE}
+    if not estimator:
+        doubts["iterations"] = _ITERATIONS_NOTICE.format(len(trees), best) if best < len(trees) else ""
+    model = Model(
+        named_inputs(int(shape["num_feature"]), learner.get("feature_names"), "float32"),
+        summed(members, base, precision="float32"),
+        notes=_categories(forest),
+        notices=tuple(notice for option, notice in doubts.items() if notice and option not in options.given),
+        left_open=frozenset(doubts),
+    )
+    if objective == "reg:quantileerror" and width > 1 and version(data) >= (3, 4):
+        model = with_sorted_scores(model)
+    return _with_objective(model, objective, estimator)
 
 
 def _with_objective(model: Model, objective: str, estimator: Data) -> Model:
     scores: Ensemble = model.scores
     width, role = len(scores.base), estimator.get("_estimator_type")
     labels = estimator.get("classes_")
+    if objective == "reg:expectileerror" and width > 1:
+        raise unsupported("reg:expectileerror with several expectiles, which are not sums of trees,")
     if role != "classifier" and objective in _PLAIN_OBJECTIVES:
         return model
-    if role != "regressor" and objective in ("multi:softprob", "multi:softmax"):
-        return replace(model, classes=(range(width) if labels is None else labels,))
+    if role != "regressor" and objective in _MULTICLASS:
+        model = replace(model, classes=(range(width) if labels is None else labels,))
+        return with_library_ties(model, Softmax()) if objective == "multi:softprob" else model
     if objective in _CUTS and (role == "classifier" or (role is None and objective.startswith("binary:"))):
         classes = ((0, 1) if labels is None else labels,) * width
         return replace(model, scores=against_cut(scores, _CUTS[objective]), classes=classes)
@@ -120,10 +148,7 @@ def _base_margin(base_score: str, objective: str) -> NDArray[np.floating]:
     base = _float32([float(number) for number in base_score.strip("[]").split(",")])
     if not objective.endswith(":logistic"):
         return base
-    # XGBoost calls the C library's logf, whose last bit is not always that of numpy's logarithm.
-    logf = ctypes.CDLL("ucrtbase" if os.name == "nt" else None).logf
-    logf.argtypes, logf.restype = [ctypes.c_float], ctypes.c_float
-    return _float32([-logf(odds) for odds in (1 / base.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE) - 1).tolist()])
+    return -c_math("log", 1 / base.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE) - 1)
 
 
 def _tree_count(forest: Data, best_iteration: str | None, width: int) -> int:
@@ -136,7 +161,7 @@ def _tree_count(forest: Data, best_iteration: str | None, width: int) -> int:
 
 
 def _weighted(members: list[Member], weights: ArrayLike, base: NDArray[Any], in_place: bool) -> list[Member]:
-    """DART scales each tree. Predicting in place, as the estimators do, adds the base and takes it off."""
+    """DART scales each tree. Before 3.3, estimators predict `in_place`: they add the base and take it off."""
     scaled = []
     for member, weight in zip(members, _float32(weights)[: len(members)], strict=True):
         score = _float32(member.score)
@@ -149,7 +174,7 @@ def _weighted(members: list[Member], weights: ArrayLike, base: NDArray[Any], in_
 def _categories(forest: Data) -> Data:
     columns: list[Sequence[Any]] = []
     for column in forest.get("cats", {}).get("enc", ()):
-        values = np.asarray(column["values"])
+        values = np.asarray(column.get("utf8_bytes", column.get("values")))
         if "offsets" not in column:
             columns.append(values.tolist())
         elif len(values):
@@ -163,6 +188,7 @@ def _categories(forest: Data) -> Data:
 def _member(tree: Data, column: int, missing: float) -> Member:
     """A split goes left below its condition. In a leaf, the condition's place holds the score."""
     left, condition = np.asarray(tree["left_children"]), _float32(tree["split_conditions"])
+    check_known(np.unique(tree.get("split_type", ())).tolist(), (0, 1), "XGBoost's split_type")
     size = int(tree["tree_param"]["size_leaf_vector"])
     if size <= 1:
         score = condition

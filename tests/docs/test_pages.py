@@ -1,7 +1,8 @@
 """The README and the docs, run as a reader would: a page's blocks in order, in a folder with the examples.
 
 A block with `title="NAME"` is saved under that name, and one marked `no-run` is passed over. A command that
-should fail ends in a comment such as `# exit status 1`.
+should fail ends in a comment such as `# exit status 1`. A page that runs a program which the README does
+not ask for is skipped from there on where that program is missing, or fails in CI.
 """
 
 import re
@@ -17,6 +18,10 @@ from tests import needs
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
 FENCE = re.compile(r"^```(\w*)([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+OPTIONAL = re.compile(
+    r"(?:^|[|&;] |CC=)(dot|node|lua[\w.]*|rustc|clang|gcc|g\+\+|mcs|mono|godot[\w-]*|javac?|go|git|jq)(?= )",
+    re.MULTILINE,
+)
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 
@@ -40,6 +45,8 @@ def test_the_commands_work(page, tmp_path, monkeypatch):
         elif language in ("sh", "python") and "no-run" not in remarks:
             if "DPIC_ZOO" in text:
                 monkeypatch.setenv("DPIC_ZOO", str(needs.zoo()))
+            for program in OPTIONAL.findall(text) if language == "sh" else ():
+                needs.program(program)
             shell = [needs.program("bash"), "-e", "-o", "pipefail", "-c", checked(text)]
             command = shell if language == "sh" else [sys.executable, "-c", text]
             done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)

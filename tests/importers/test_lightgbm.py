@@ -12,6 +12,7 @@ from tests import needs
 from tests.importers.sources import assert_same, data, hard_rows, scores
 
 lgb = needs.module("lightgbm")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(--classes|every tie)")
 
 QUIET = {"n_estimators": 6, "verbose": -1, "n_jobs": 1, "min_child_samples": 5, "min_data_per_group": 5}
 FOREST = {"boosting_type": "rf", "subsample": 0.7, "subsample_freq": 1}
@@ -123,3 +124,32 @@ def test_an_unfitted_model_and_a_dump_say_what_to_do(tmp_path):
     (tmp_path / "dump").write_text(json.dumps(model.fit(*data()[:2]).booster_.dump_model()))
     with pytest.raises(dpic.DpicError, match="save_model"):
         dpic.load(tmp_path / "dump")
+
+
+@pytest.mark.parametrize(("values", "option"), [([3, 7], "3,7"), (["go", "stop", "wait"], "go, stop,wait")])
+def test_a_file_says_that_it_lacks_the_labels_until_they_are_given(cli, tmp_path, values, option):
+    x, labels, _ = data(len(values))
+    model = lgb.LGBMClassifier(**QUIET | {"n_estimators": 1}).fit(x, np.array(values)[labels])
+    model.booster_.save_model(path := tmp_path / "m.txt")
+    assert "--classes" in cli("info", path).err
+    assert_same(dpic.load(path, classes=model.classes_, notify=pytest.fail).predict(x), model.predict(x))
+    told = cli("info", path, "--classes", option, "--json")
+    assert (told.json["digest"], told.err) == (dpic.load(model).digest, "")
+    assert "--classes gives 4" in cli("info", path, "--classes", "1,2,3,4").refusal
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("version=v4", "version=v5", "version 'v5'"),
+        ("label_index=", "output_scale=2\nlabel_index=", "'output_scale'"),
+        ("shrinkage=", "leaf_scale=2\nshrinkage=", "'leaf_scale'"),
+        ("decision_type=2", "decision_type=18", "decision_type '18'"),
+        ("sigmoid:1", "sigmoid:1 shift:2", "shift:2"),
+        ("\npandas_categorical", "\nparser:\n{}\nend of parser\npandas_categorical", "parser_config_file"),
+    ],
+)
+def test_an_unknown_field_or_version_is_refused_by_name(cli, tmp_path, old, new, words):
+    text = lgb.LGBMClassifier(**QUIET).fit(*data(2)[:2]).booster_.model_to_string()
+    (tmp_path / "m.txt").write_text(text.replace(old, new))
+    assert words in cli("info", tmp_path / "m.txt").refusal

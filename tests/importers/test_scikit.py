@@ -183,10 +183,65 @@ def test_what_is_unsupported_is_refused_by_name(model, words):
         dpic.load(model.fit(x, labels))
 
 
-def test_categories_that_are_text_are_refused():
-    frame = needs.module("pandas").DataFrame({"colour": ["red", "blue"] * 30}, dtype="category")
-    with pytest.raises(dpic.DpicError, match="categories are text"):
-        dpic.load(ensemble.HistGradientBoostingClassifier(max_iter=1).fit(frame, [0, 1] * 30))
+def with_categories(estimator, **settings):
+    if "categorical_features" not in estimator().get_params():
+        pytest.skip("needs scikit-learn 1.10")
+    return estimator(random_state=0, **settings)
+
+
+@pytest.mark.parametrize("estimator", [kind for *kinds, _ in AVERAGED for kind in kinds])
+@pytest.mark.parametrize("categories", [np.arange(8), np.array([-7, 0.1, 1, 3, 255, 256, 1e6, 2])])
+def test_trees_and_forests_route_categories(tmp_path, estimator, categories):
+    x, labels, _ = data(2, missing=True)
+    known = ~np.isnan(x[:, 2])
+    x[known, 2] = categories[x[known, 2].astype(int)]
+    few = {"n_estimators": 3} if issubclass(estimator, ensemble.BaseEnsemble) else {}
+    model = with_categories(estimator, categorical_features=[2], max_depth=6, **few).fit(x, labels)
+    joblib.dump(model, tmp_path / "model")
+    rows = np.vstack([x, hard_rows(policy := dpic.load(tmp_path / "model"), infinite=False)])
+    assert any((found.term == 2).any() for found in policy.trees)
+    assert_same(policy.predict(rows), model.predict(rows).astype(np.float32))
+
+
+@pytest.mark.parametrize("estimator", [tree.DecisionTreeClassifier, ensemble.HistGradientBoostingClassifier])
+def test_categories_that_are_text_are_taken_by_their_place_in_sorted_order(estimator):
+    pandas = needs.module("pandas")
+    colours = pandas.Categorical(["red", "blue", "green"] * 30, categories=["red", "green", "blue"])
+    frame = pandas.DataFrame({"size": 1.0, "colour": colours})
+    model = with_categories(estimator, categorical_features="from_dtype").fit(frame, [0, 1, 0] * 30)
+    with pytest.warns(UserWarning, match="colour are text"):
+        policy = dpic.load(model)
+    assert policy.provenance["categories"] == [["blue", "green", "red"]]
+    assert_same(policy.predict([[1, 2], [1, 0], [1, 1]]), model.predict(frame[:3]))
+
+
+def saved_by(version, model, path):
+    """The model's pickle, as if another release had written it."""
+    own = f"V{sklearn.__version__}\n".encode()
+    path.write_bytes(pickle.dumps(model, protocol=0).replace(own, f"V{version}\n".encode()))
+    return path
+
+
+@pytest.mark.parametrize("estimator", [kind for *kinds, _ in AVERAGED for kind in kinds])
+def test_a_tree_or_forest_of_a_later_release_is_read_only_if_it_holds_nothing_new(cli, tmp_path, estimator):
+    settings = {"n_estimators": 2} if issubclass(estimator, ensemble.BaseEnsemble) else {}
+    model, path = estimator(max_depth=2, **settings).fit(*data()[:2]), tmp_path / "model"
+    assert dpic.load(saved_by("1.99.0", model, path)) == dpic.load(model)
+    assert "scikit-learn 2.0" in cli("info", saved_by("2.0.0", model, path)).refusal
+    model.leaf_scale_ = 2
+    assert "'leaf_scale_'" in cli("info", saved_by("1.99.0", model, path)).refusal
+    assert cli("info", saved_by("1.9.0", model, path)).status == 0
+
+
+def test_an_unknown_node_field_and_boosting_of_a_later_release_are_refused_by_name(cli, tmp_path):
+    path = tmp_path / "model"
+    for model, field in (
+        (ensemble.GradientBoostingRegressor(n_estimators=1), b"Vimpurity\n"),
+        (ensemble.HistGradientBoostingRegressor(max_iter=1), b"Vgain\n"),
+    ):
+        assert "scikit-learn 1.99" in cli("info", saved_by("1.99.0", model.fit(*data()[:2]), path)).refusal
+        path.write_bytes(pickle.dumps(model, protocol=0).replace(field, b"Vleaf_scale\n"))
+        assert "node field 'leaf_scale'" in cli("info", path).refusal
 
 
 @pytest.mark.parametrize(
@@ -205,20 +260,19 @@ def test_an_unfitted_estimator_says_so(model):
         dpic.load(model)
 
 
-def as_version_1_2(model, trees, counts):
+def as_version_1_2(model, trees, counts, path):
     """The pickle that an old scikit-learn would save, whose leaves hold counts."""
     for estimator, row in zip(trees, counts, strict=True):
         estimator.tree_.value[:] = row
-    version = sklearn.__version__.encode()
-    return pickle.dumps(model, protocol=0).replace(b"V" + version + b"\n", b"V1.2.2\n")
+    saved_by("1.2.2", model, path)
 
 
 def test_an_old_forests_counts_become_probabilities_and_an_old_tree_keeps_its_greatest(tmp_path):
     forest = ensemble.RandomForestClassifier(2, bootstrap=False).fit([[0], [0]], [0, 1])
-    (tmp_path / "forest").write_bytes(as_version_1_2(forest, forest.estimators_, [[60, 40], [0, 1]]))
+    as_version_1_2(forest, forest.estimators_, [[60, 40], [0, 1]], tmp_path / "forest")
     assert dpic.load(tmp_path / "forest").act([0]) == 1
     lone = tree.DecisionTreeClassifier().fit([[0]] * 3, [0, 1, 2])
     counts = np.array([1.9, math.nextafter(1.9, 2), 1.2])
     assert (counts / counts.sum()).argmax() == 0
-    (tmp_path / "tree").write_bytes(as_version_1_2(lone, [lone], [counts]))
+    as_version_1_2(lone, [lone], [counts], tmp_path / "tree")
     assert dpic.load(tmp_path / "tree").act([0]) == 1

@@ -9,6 +9,7 @@ from tests import needs
 from tests.importers.sources import assert_same, data, hard_rows, scores
 
 xgb = needs.module("xgboost")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(--missing|--iterations|every tie)")
 
 FEW = {"n_estimators": 5, "max_depth": 4, "n_jobs": 1}
 CATEGORICAL = {"enable_categorical": True, "feature_types": ["q", "q", "c", "q"], "max_cat_to_onehot": 1}
@@ -142,14 +143,87 @@ def test_an_unfitted_model_and_a_dump_say_what_to_do(tmp_path):
         dpic.load(tmp_path / "dump")
 
 
-def test_softmax_parts_from_the_policy_only_where_it_rounds_two_scores_together():
-    x, labels, _ = data()
-    model = xgb.XGBClassifier(n_estimators=1, learning_rate=0, base_score=[0, 1e-8, -1], n_jobs=1)
-    assert (model.fit(x, labels).predict(x[:1]), dpic.load(model).act(x[0])) == (0, 1)
+@pytest.mark.parametrize("suffix", ["json", "ubj"])
+def test_a_file_says_that_it_lacks_the_missing_value_until_that_is_given(cli, tmp_path, suffix):
+    x, labels, _ = data(2)
+    x[labels == 1, 0] = -999
+    model = xgb.XGBClassifier(**FEW, missing=-999).fit(x, labels)
+    model.save_model(path := tmp_path / f"m.{suffix}")
+    with pytest.warns(UserWarning, match="missing="):
+        assert dpic.load(path) != dpic.load(model)
+    assert_same(dpic.load(path, missing=-999, notify=pytest.fail).predict(x), model.predict(x))
+    assert cli("info", path).err.count("--missing VALUE") == 1
+    told = cli("info", path, "--missing", "-999", "--json")
+    assert (told.json["digest"], told.err) == (dpic.load(model).digest, "")
+    assert cli("info", path, "--missing", "nan").err == ""
+    with pytest.raises(dpic.DpicError, match="--missing does not apply"):
+        dpic.load(model, missing=0)
 
-    rng = np.random.default_rng(0)
-    margins = rng.normal(scale=0.3, size=(50_000, 3)).astype(np.float32)
-    margins[:, 1] = margins[:, 0] + rng.uniform(0, 4e-7, len(margins))
-    chosen = model.predict(np.zeros((len(margins), 4)), base_margin=margins)
-    behind = margins.max(axis=1) - margins[np.arange(len(margins)), chosen]
-    assert 0 < behind.max() <= 2**-23
+
+def test_the_file_of_a_booster_that_stopped_early_says_so_and_takes_either_reading(cli, tmp_path):
+    x, _, targets = data()
+    model = xgb.XGBRegressor(early_stopping_rounds=3, learning_rate=0.9, n_jobs=1)
+    model.fit(x[:200], targets[:200, 0], eval_set=[(x[200:], targets[200:, 0])], verbose=False)
+    model.get_booster().save_model(path := tmp_path / "m.json")
+    assert "--iterations best" in cli("info", path).err
+    assert cli("info", path, "--iterations", "best", "--missing", "nan").err == ""
+    for iterations, expected in (("best", model.predict(x)), ("all", model.get_booster().inplace_predict(x))):
+        policy = dpic.load(path, iterations=iterations, missing=np.nan, notify=pytest.fail)
+        assert_same(policy.predict(x), expected)
+
+
+QUANTILES = {"objective": "reg:quantileerror", "quantile_alpha": [0.45, 0.5, 0.55], "n_jobs": 1}
+
+
+def saved_by(version, model, path):
+    """The model's file, as if another release had written it."""
+    model.save_model(path)
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": version}))
+    return path
+
+
+def test_quantiles_are_sorted_from_the_release_that_sorts_them(tmp_path):
+    x, _, targets = data(missing=True)
+    model = xgb.XGBRegressor(**QUANTILES, n_estimators=6, max_depth=3).fit(x, targets[:, 0])
+    rows = hard_rows(policy := dpic.load(model, regressor="continuous"), infinite=False)
+    assert_same(policy.predict(rows), model.predict(rows))
+    sums = model.predict(rows, output_margin=True)
+    assert (np.sort(sums) != sums).any()
+    for version, expected in (([3, 3, 0], sums), ([3, 4, 0], np.sort(sums))):
+        path = saved_by(version, model, tmp_path / "m.json")
+        assert_same(dpic.load(path, regressor="continuous", missing=np.nan).predict(rows), expected)
+
+
+def test_sorted_quantiles_with_too_many_crossings_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("dpic.importers.corrections._QUANTILES_BUDGET", 100_000)
+    x, _, targets = data()
+    model = xgb.XGBRegressor(**QUANTILES, n_estimators=20).fit(x, targets[:, 0])
+    with pytest.raises(dpic.DpicError, match="several quantiles"):
+        dpic.load(saved_by([3, 4, 0], model, tmp_path / "m.json"), regressor="continuous")
+
+
+def objects_in(value):
+    if isinstance(value, dict):
+        yield value
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from objects_in(item)
+
+
+def test_an_unknown_field_kind_of_split_or_release_is_refused_by_name(cli, tmp_path):
+    x, labels, _ = data()
+    model = xgb.XGBClassifier(**FEW | DART | {"n_estimators": 1}).fit(x, labels)
+    path = saved_by([3, 99, 0], model, tmp_path / "m.json")
+    assert "XGBoost 3.99" in cli("info", path).refusal
+    model.save_model(path)
+    saved = json.loads(path.read_text())
+    for fields in list(objects_in(saved)):
+        fields["leaf_scale"] = "2"
+        path.write_text(json.dumps(saved))
+        if fields is saved["learner"]["attributes"]:
+            assert cli("info", path).status == 0
+        else:
+            assert "'leaf_scale'" in cli("info", path).refusal
+        del fields["leaf_scale"]
+    next(fields for fields in objects_in(saved) if "split_type" in fields)["split_type"][0] = 2
+    path.write_text(json.dumps(saved))
+    assert "split_type '2'" in cli("info", path).refusal
