@@ -8,6 +8,7 @@ _EXPORTS = {
     "DistillError": "dpic.workflows.distill_online",
     "DpicError": "dpic.policy.errors",
     "DpicTree": "dpic.learn.estimator",
+    "LogFile": "dpic.workflows.states",
     "LogOptions": "dpic.learn.logs.options",
     "Policy": "dpic.policy.policy",
     "TeacherOptions": "dpic.teachers.options",

@@ -3,6 +3,7 @@ from typing import Any
 
 import click
 
+from dpic.cli.data_option import data_option
 from dpic.cli.environment import environment_options, mean_with_interval
 from dpic.cli.output import json_option, print_json, print_rows, progress_shown, say
 from dpic.cli.policy_argument import policy_argument
@@ -13,7 +14,7 @@ from dpic.cli.verify import timeout_option
 @policy_argument("policy")
 @click.argument("rules")
 @click.option("-o", "--output", metavar="FILE", required=True, help="The shielded policy: .pkl or .json.")
-@click.option("--data", metavar="LOG", help="Count the decisions that change on these real states.")
+@data_option("Count the decisions that change on these real states.")
 @environment_options(required=False)
 @click.option(
     "--episodes", metavar="N", default=100, help="With --env, the episodes to play before and after."

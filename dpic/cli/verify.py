@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from dpic.cli.data_option import data_option
 from dpic.cli.output import json_option, print_json, progress_shown, say
 from dpic.cli.policy_argument import policy_argument
 from dpic_verify.subject import DEFAULT_SECONDS
@@ -18,7 +19,7 @@ def timeout_option(what: str) -> Callable[[Any], Any]:
 @click.command()
 @policy_argument("policy")
 @click.argument("rules")
-@click.option("--data", metavar="LOG", help="Count how often these real states break each rule.")
+@data_option("Count how often these real states break each rule.")
 @timeout_option("each rule and claim")
 @click.option(
     "--engine",

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dpic.policy import batch
+from dpic.policy import arrays, batch
 from dpic.policy import expression as ex
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
 from dpic.policy.policy import Policy
@@ -38,7 +38,7 @@ class _Gains:
         return self.each[:, :1] * reaching[self.tree.left] + self.each[:, 1:] * reaching[self.tree.right]
 
 
-def overall_importance(policy: Policy, states: batch.Rows | None = None) -> Table:
+def overall_importance(policy: Policy, states: arrays.Rows | None = None) -> Table:
     """Each input's part of all gains, on `states` or else the tree's samples. They sum to 1, or are 0."""
     totals = np.zeros(len(policy.inputs))
     for gains in _gains(policy):
@@ -47,7 +47,7 @@ def overall_importance(policy: Policy, states: batch.Rows | None = None) -> Tabl
     return _normalised(totals)
 
 
-def action_importance(policy: Policy, states: batch.Rows | None = None) -> Table:
+def action_importance(policy: Policy, states: arrays.Rows | None = None) -> Table:
     """For each action of each head of one tree, a row: each input's part of the gains on the way to it."""
     assert isinstance(policy.body, DiscreteTree)
     (gains,) = _gains(policy)
@@ -72,7 +72,7 @@ def decision_importance(policy: Policy, observations: ArrayLike) -> Table:
     return _normalised(totals)
 
 
-def _leaf_shares(tree: Tree, states: batch.Rows | None = None) -> Table:
+def _leaf_shares(tree: Tree, states: arrays.Rows | None = None) -> Table:
     if states is not None:
         return np.bincount(batch.leaves(tree, states), minlength=tree.n_leaves) / len(states)
     weight = np.maximum(tree.share / (tree.share.max() or 1), _LEAST_SHARE)

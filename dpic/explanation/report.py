@@ -14,10 +14,10 @@ from dpic.explanation.importance import overall_importance
 from dpic.explanation.ranges import input_ranges, typical_state
 from dpic.policy import drawing
 from dpic.policy.bodies import DiscreteTree
-from dpic.policy.files import expression_data
 from dpic.policy.policy import Policy
 from dpic.policy.subtrees import shares_and_sizes
 from dpic.policy.wording import Wording
+from dpic.policy.writing import expression_data
 
 _MOST_INPUTS_RANKED = 8
 _MOST_COSTS_A_HEAD = 4
@@ -26,12 +26,11 @@ _HELD_OUT = {"agreement": ".1%", "action_error": ".3g", "cost": ".3g", "rows": "
 
 @dataclass(frozen=True)
 class Findings:
-    """What was measured and proved. `verdicts` are the verifier's results, under the conditions `assumed`."""
+    """What was measured and proved. `verdicts` are the verifier's results."""
 
     returns: Comparison
     sizes: Comparison
     verdicts: Sequence[Any]
-    assumed: Sequence[str]
 
 
 def page(policy: Policy, title: str, javascript: str, findings: Findings) -> str:
@@ -53,7 +52,7 @@ def page(policy: Policy, title: str, javascript: str, findings: Findings) -> str
         held_out=_held_out(policy),
         ranking=_ranking([(policy.inputs.names[i], importance[i]) for i in order if importance[i]]),
         shield=[(part.rule, wording.printer.condition(part.when)) for part in wording.shield],
-        data=_script_data(wording, order, javascript),
+        data=_script_data(policy, wording, order, javascript),
         return_axis=return_axis,
         size_axis=size_axis,
     )
@@ -75,8 +74,7 @@ def _held_out(policy: Policy) -> list[tuple[str, str]]:
     ]
 
 
-def _script_data(wording: Wording, order: list[int], javascript: str) -> dict[str, Any]:
-    policy = wording.policy
+def _script_data(policy: Policy, wording: Wording, order: list[int], javascript: str) -> dict[str, Any]:
     return {
         "code": javascript,
         "names": policy.inputs.names,
@@ -87,13 +85,12 @@ def _script_data(wording: Wording, order: list[int], javascript: str) -> dict[st
         "actions": policy.action_names,
         "heads": [{"values": head.values, "labels": head.labels} for head in policy.heads],
         "colours": drawing.COLOURS,
-        "trees": [_tree_data(wording, member) for member in range(len(policy.trees))],
+        "trees": [_tree_data(policy, wording, member) for member in range(len(policy.trees))],
     }
 
 
-def _tree_data(wording: Wording, member: int) -> dict[str, Any]:
+def _tree_data(policy: Policy, wording: Wording, member: int) -> dict[str, Any]:
     """`shares` and `sizes` are by a node's number, so a leaf's counts from the end."""
-    policy = wording.policy
     tree = policy.trees[member]
     shares, sizes = shares_and_sizes(tree)
     return {

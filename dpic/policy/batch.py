@@ -2,63 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dpic.policy import expression as ex
+from dpic.policy.arrays import Rows, holds, value_of
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble
+from dpic.policy.decision import Arithmetic, clamped, guarded
+from dpic.policy.function import Function
 from dpic.policy.tree import Tree
 
-if TYPE_CHECKING:
-    from dpic.policy.policy import Policy
-
-Rows = NDArray[np.floating]
-
-_CELLS_AT_ONCE = 1 << 22  # bounds the shield's table of rows by joint actions
+_GUARDED_AT_ONCE = 1 << 14  # rows; a shield keeps a truth value for each of them and each joint action
 _NUMBA_START_SECONDS = 0.5
 _numpy_seconds = 0.0
-
-
-def value_of(value: ex.Value, rows: Rows, decisions: NDArray[Any] | None = None) -> NDArray[np.float64]:
-    """A value for each row."""
-    match value:
-        case ex.Input(index):
-            return rows[:, index].astype(np.float64)
-        case ex.Number(number):
-            return np.full(len(rows), number)
-        case ex.Action(index, table):
-            assert decisions is not None
-            chosen = decisions[:, index]
-            return np.asarray(chosen if table is None else np.take(table, chosen), dtype=np.float64)
-        case ex.Abs(part):
-            return np.abs(value_of(part, rows, decisions))
-        case ex.Quotient(part, divisor):
-            with np.errstate(all="ignore"):
-                return value_of(part, rows, decisions) / divisor
-    parts = (value_of(part, rows, decisions) for part in value.parts)
-    with np.errstate(all="ignore"):
-        if isinstance(value, ex.Sum):
-            return reduce(np.add, map(np.multiply, value.weights, parts))
-        beats = np.less if isinstance(value, ex.Min) else np.greater
-        return reduce(lambda best, part: np.where(beats(part, best), part, best), parts)
-
-
-def holds(condition: ex.Condition, rows: Rows, decisions: NDArray[Any] | None = None) -> NDArray[np.bool_]:
-    """Whether a condition holds, for each row."""
-    match condition:
-        case ex.Compare(name, left, right):
-            return ex.COMPARISONS[name](value_of(left, rows, decisions), value_of(right, rows, decisions))
-        case ex.IsNan(value):
-            return np.isnan(value_of(value, rows, decisions))
-        case ex.Not(part):
-            return ~holds(part, rows, decisions)
-    every = isinstance(condition, ex.AllOf)
-    parts = (holds(part, rows, decisions) for part in condition.parts)
-    return reduce(np.logical_and if every else np.logical_or, parts, np.full(len(rows), every))
 
 
 def leaves(tree: Tree, rows: Rows) -> NDArray[np.int64]:
@@ -112,21 +72,53 @@ def scores(ensemble: Ensemble, rows: Rows) -> Rows:
     return totals / ensemble.divisor.astype(ensemble.precision)
 
 
-def decide(policy: Policy, rows: Rows) -> NDArray[Any]:
+class _Arrays:
+    """NumPy's arithmetic, with an entry for each of some rows."""
+
+    number, add, less, equal, negation = np.float64, np.add, np.less, np.equal, np.logical_not
+    select = staticmethod(np.where)
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+
+    def minimum(self, left: Any, right: Any) -> Any:
+        return np.where(right < left, right, left)  # of two zeros, np.minimum may give either
+
+    def maximum(self, left: Any, right: Any) -> Any:
+        return np.where(right > left, right, left)
+
+    def to_float32(self, value: Any) -> Any:
+        return value.astype(np.float32).astype(np.float64)
+
+    def all_of(self, tests: Iterable[Any]) -> Any:
+        return reduce(np.logical_and, tests, np.True_)
+
+    def any_of(self, tests: Iterable[Any]) -> Any:
+        return reduce(np.logical_or, tests, np.False_)
+
+    def condition(self, condition: ex.Condition) -> Any:
+        return holds(condition, self._rows)
+
+
+def decide(policy: Function, rows: Rows) -> NDArray[Any]:
     """An index for each head, or a float32 for each output, for each row."""
-    body = policy.body
+    if policy.guards and len(rows) > _GUARDED_AT_ONCE:
+        return np.concatenate([decide(policy, part) for part in np.array_split(rows, 2)])
+    body, ops = policy.body, cast("Arithmetic[Any, Any]", _Arrays(rows))
+    merit: Rows
     if isinstance(body, DiscreteTree):
         reached = leaves(body.tree, rows)
         if not policy.guards:
             return body.action[reached]
-        return _guarded(policy, rows, body.action[reached], policy.leaf_merit[reached])
-    if isinstance(body, ContinuousTree):
-        return _clamped(policy, rows, _leaf_values(body, rows))
-    totals = scores(body, rows)
-    if policy.outputs:
-        return _clamped(policy, rows, totals)
-    own = np.column_stack([totals[:, columns].argmax(axis=1) for columns in policy.columns])
-    return _guarded(policy, rows, own, totals) if policy.guards else own
+        own, merit = body.action[reached].T, policy.leaf_merit[reached].T
+    else:
+        merit = (_leaf_values(body, rows) if isinstance(body, ContinuousTree) else scores(body, rows)).T
+        if policy.outputs:
+            outputs = [clamped(ops, policy, *each) for each in enumerate(merit.astype(np.float64))]
+            return np.stack(outputs, axis=1, dtype=np.float32)
+        own = np.array([merit[columns].argmax(axis=0) for columns in policy.columns])
+    chosen = guarded(ops, policy, list(own), list(merit.astype(np.float64))) if policy.guards else list(own)
+    return np.stack(chosen, axis=1).astype(np.int64)
 
 
 def _leaf_values(body: ContinuousTree, rows: Rows) -> Rows:
@@ -141,35 +133,3 @@ def _leaf_values(body: ContinuousTree, rows: Rows) -> Rows:
                 computed = value_of(formula, rows[here])
                 values[here, output] = np.where(np.isnan(computed), values[here, output], computed)
     return values
-
-
-def _guarded(policy: Policy, rows: Rows, own: NDArray[np.int64], merit: Rows) -> NDArray[np.int64]:
-    joint = np.array(policy.joint_actions)
-    own_joint = np.ravel_multi_index(tuple(own.T), [len(head) for head in policy.heads])
-    step = _CELLS_AT_ONCE // len(joint)
-    for start in range(0, len(rows), step):
-        chunk = slice(start, start + step)
-        allowed = np.ones((len(rows[chunk]), len(joint)), dtype=bool)
-        for guard in policy.guards:
-            allowed[np.ix_(holds(guard.when, rows[chunk]), np.array(guard.forbids, np.intp))] = False
-        moved = np.flatnonzero(allowed.any(axis=1) & ~allowed[np.arange(len(allowed)), own_joint[chunk]])
-        merits = policy.joint_merit(merit[start + moved])
-        own[start + moved] = joint[np.where(allowed[moved], merits, -np.inf).argmax(axis=1)]
-    return own
-
-
-def _clamped(policy: Policy, rows: Rows, values: Rows) -> NDArray[np.float32]:
-    low = np.tile([output.low for output in policy.outputs], (len(rows), 1))
-    high = np.tile([output.high for output in policy.outputs], (len(rows), 1))
-    own = _clipped(values, low, high)
-    for clamp in policy.clamps:
-        applies = holds(clamp.when, rows), clamp.output
-        low[applies], high[applies] = (
-            np.maximum(low[applies], clamp.low),
-            np.minimum(high[applies], clamp.high),
-        )
-    return np.where(low <= high, _clipped(own, low, high), own)
-
-
-def _clipped(values: Rows, low: Rows, high: Rows) -> NDArray[np.float32]:
-    return np.where(values < low, low, np.where(values > high, high, values)).astype(np.float32)

@@ -7,16 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html import escape
 from itertools import accumulate, count
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dpic.policy.bodies import DiscreteTree
+from dpic.policy.function import Function
 from dpic.policy.subtrees import per_parent, shares_and_sizes
 from dpic.policy.wording import Wording, branches
-
-if TYPE_CHECKING:
-    from dpic.policy.policy import Policy
 
 # Light enough for dark text, and ordered so that neighbours differ for the colour-blind too.
 COLOURS = (
@@ -45,20 +42,20 @@ class _Box:
         return len(self.path) - 1
 
 
-def leaf_colours(policy: Policy, member: int = 0) -> list[str]:
+def leaf_colours(policy: Function, member: int = 0) -> list[str]:
     """A colour for each leaf, by the action of the first head."""
     if not isinstance(policy.body, DiscreteTree):
         return [NEUTRAL] * policy.trees[member].n_leaves
     return [COLOURS[index % len(COLOURS)] for index in policy.body.action[:, 0].tolist()]
 
 
-def left_out(policy: Policy) -> str:
+def left_out(policy: Function) -> str:
     """What decides the action besides the first tree."""
     notes = [f"the first of {len(policy.trees)} trees"] if len(policy.trees) > 1 else []
     return "; ".join(notes + ["a shield may change the action"] * bool(policy.guards or policy.clamps))
 
 
-def svg(policy: Policy) -> str:
+def svg(policy: Function) -> str:
     """The root is on the left, and an edge is as thick as its share. `data-path` lets a page light a path."""
     wording, tree, colours = Wording(policy), policy.trees[0], leaf_colours(policy)
     shares, sizes = shares_and_sizes(tree)
@@ -96,7 +93,7 @@ def svg(policy: Policy) -> str:
     )
 
 
-def _laid_out(policy: Policy, shares: list[float]) -> list[_Box]:
+def _laid_out(policy: Function, shares: list[float]) -> list[_Box]:
     """The boxes, parents first, each at its height. Splits are opened in the order of their shares."""
     tree, order = policy.trees[0], count()
     boxes = [_Box((tree.root,))]
@@ -148,7 +145,7 @@ def _box(x: float, box: _Box, fill: str, beside: str) -> str:
     )
 
 
-def _mixtures(policy: Policy, folded: list[tuple[float, _Box]]) -> Iterator[str]:
+def _mixtures(policy: Function, folded: list[tuple[float, _Box]]) -> Iterator[str]:
     """Stripes behind each folded box: the colours of its leaves, as wide as their shares."""
     tree = policy.trees[0]
     colours, of_leaf = np.unique(leaf_colours(policy), return_inverse=True)

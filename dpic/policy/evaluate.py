@@ -6,33 +6,49 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble
-from dpic.policy.expression import holds, value_of
+from dpic.policy.decision import Arithmetic, clamped, first_best, guarded
+from dpic.policy.expression import Condition, holds, value_of
+from dpic.policy.function import Function
 
-if TYPE_CHECKING:
-    from dpic.policy.policy import Policy
+
+class _Scalars:
+    """Python's own arithmetic, at one observation."""
+
+    number, minimum, maximum, all_of, any_of = float, min, max, all, any
+    add, less, equal, negation = operator.add, operator.lt, operator.eq, operator.not_
+
+    def __init__(self, obs: Sequence[float]) -> None:
+        self._obs = obs
+
+    def to_float32(self, value: float) -> float:
+        return float(np.float32(value))
+
+    def select(self, test: bool, then: float, otherwise: float) -> float:
+        return then if test else otherwise
+
+    def condition(self, condition: Condition) -> bool:
+        return holds(condition, self._obs)
 
 
-def decide(policy: Policy, obs: Sequence[float]) -> tuple[Any, ...]:
+def decide(policy: Function, obs: Sequence[float]) -> tuple[Any, ...]:
     """An index for each head, or a number for each output."""
-    body = policy.body
+    body, ops = policy.body, cast("Arithmetic[float, bool]", _Scalars(obs))
     if isinstance(body, DiscreteTree):
         leaf = body.tree.leaf(obs)
-        own = tuple(body.action[leaf].tolist())
-        return _guarded(policy, obs, own, policy.leaf_merit[leaf]) if policy.guards else own
-    if isinstance(body, ContinuousTree):
-        return _clamped(policy, obs, _leaf_values(body, obs))
-    totals = scores(body, obs)
-    if policy.outputs:
-        return _clamped(policy, obs, totals)
-    own = tuple(totals[columns].index(max(totals[columns])) for columns in policy.columns)
-    return _guarded(policy, obs, own, totals) if policy.guards else own
+        own, merit = body.action[leaf].tolist(), policy.leaf_merit[leaf].tolist()
+    else:
+        merit = _leaf_values(body, obs) if isinstance(body, ContinuousTree) else scores(body, obs)
+        if policy.outputs:
+            return tuple(clamped(ops, policy, *output) for output in enumerate(merit))
+        own = [first_best(ops, merit[columns]) for columns in policy.columns]
+    return tuple(map(int, guarded(ops, policy, own, merit) if policy.guards else own))
 
 
 def scores(ensemble: Ensemble, obs: Sequence[float]) -> list[float]:
@@ -50,28 +66,3 @@ def _leaf_values(body: ContinuousTree, obs: Sequence[float]) -> list[float]:
         if formula is not None and not math.isnan(value := value_of(formula, obs)):
             values[output] = value
     return values
-
-
-def _guarded(policy: Policy, obs: Sequence[float], own: tuple[int, ...], merit: ArrayLike) -> tuple[int, ...]:
-    forbidden = {joint for guard in policy.guards if holds(guard.when, obs) for joint in guard.forbids}
-    actions = policy.joint_actions
-    if actions.index(own) not in forbidden or len(forbidden) == len(actions):
-        return own
-    allowed = (joint for joint in range(len(actions)) if joint not in forbidden)
-    return actions[max(allowed, key=policy.joint_merit(merit).tolist().__getitem__)]
-
-
-def _clamped(policy: Policy, obs: Sequence[float], values: Sequence[float]) -> tuple[float, ...]:
-    action = []
-    for index, (output, value) in enumerate(zip(policy.outputs, values, strict=True)):
-        low, high = output.low, output.high
-        own = float(np.float32(_clipped(value, low, high)))
-        for clamp in policy.clamps:
-            if clamp.output == index and holds(clamp.when, obs):
-                low, high = max(low, clamp.low), min(high, clamp.high)
-        action.append(_clipped(own, low, high) if low <= high else own)
-    return tuple(action)
-
-
-def _clipped(value: float, low: float, high: float) -> float:
-    return low if value < low else high if value > high else value

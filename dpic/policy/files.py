@@ -1,12 +1,7 @@
-"""`tree.pkl` and `tree.json`: a Policy as plain data with a format version."""
+"""The Policy in the plain data of a `tree.pkl` or `tree.json`, of any released format version."""
 
 from __future__ import annotations
 
-import hashlib
-import json
-import math
-import os
-import pickle
 from array import array
 from typing import Any
 
@@ -21,38 +16,9 @@ from dpic.policy.errors import DpicError
 from dpic.policy.policy import Policy
 from dpic.policy.shield import Clamp, Guard
 from dpic.policy.tree import Tree
+from dpic.policy.writing import FORMAT, VERSION
 
-FORMAT = "dpic-policy"
-VERSION = 2
 MAX_NESTING = 200
-
-
-def check_name(path: storage.PathLike) -> None:
-    """Refuse a name that promises another kind of file, such as `policy.c`."""
-    if os.path.splitext(path)[1].lower() not in ("", ".pkl", ".pickle", ".json"):
-        raise DpicError(
-            f"cannot write {path}: a policy is .pkl or .json; dpic compile gives code or rule text"
-        )
-
-
-def save(policy: Policy, path: storage.PathLike) -> None:
-    """Write JSON if the name ends in `.json`, else a pickle of the same data."""
-    check_name(path)
-    data = {"format": FORMAT, "version": VERSION, "provenance": policy.provenance, **_function_data(policy)}
-    if os.fspath(path).lower().endswith(".json"):
-        lines = (f" {json.dumps(key)}: {json.dumps(value, default=_listed)}" for key, value in data.items())
-        storage.write(path, "{\n" + ",\n".join(lines) + "\n}\n")
-    else:  # through JSON, so that both files hold the same data, and equal policies give equal bytes
-        storage.write(path, pickle.dumps(json.loads(json.dumps(data, default=_listed)), protocol=4))
-
-
-def digest(policy: Policy) -> str:
-    """SHA-256 of all but the provenance."""
-
-    def hashed(values: NDArray[Any]) -> str:
-        return hashlib.sha256(values.astype("<f8").tobytes()).hexdigest()
-
-    return hashlib.sha256(json.dumps(_function_data(policy), default=hashed).encode()).hexdigest()
 
 
 def is_policy_data(data: object) -> bool:
@@ -109,45 +75,6 @@ def _check_extent(data: object, file_size: int) -> None:
 _SCALARS = {int, float, bool, type(None)}
 
 
-def _number(value: float) -> float | str:
-    """JSON has no infinity."""
-    return str(value) if math.isinf(value) else value
-
-
-def _listed(values: NDArray[Any]) -> list[Any]:
-    flat = values.ravel().tolist()
-    return list(map(_number, flat)) if np.isinf(values).any() else flat
-
-
-def _function_data(policy: Policy) -> dict[str, Any]:
-    """Plain data, but with the arrays left as arrays."""
-    return {
-        "inputs": {"names": policy.inputs.names, "precision": policy.inputs.precision},
-        "heads": [{"name": h.name, "values": h.values, "labels": h.labels} for h in policy.heads],
-        "outputs": [vars(output) for output in policy.outputs],
-        "guards": [{**vars(guard), "when": expression_data(guard.when)} for guard in policy.guards],
-        "clamps": [{**vars(clamp), "when": expression_data(clamp.when)} for clamp in policy.clamps],
-        "body": _body_data(policy.body),
-    }
-
-
-def _body_data(body: Body) -> dict[str, Any]:
-    if isinstance(body, DiscreteTree):
-        leaves = {"action": body.action, "cost": body.cost, "score": body.score}
-        return {"kind": "discrete", "tree": _tree_data(body.tree), **leaves}
-    if isinstance(body, ContinuousTree):
-        formula = [[None if f is None else expression_data(f) for f in row] for row in body.formula]
-        return {
-            "kind": "continuous",
-            "tree": _tree_data(body.tree),
-            "constant": body.constant,
-            "formula": formula,
-        }
-    members = [{"tree": _tree_data(m.tree), "score": m.score, "column": m.column} for m in body.members]
-    totals = {"base": body.base, "divisor": body.divisor, "precision": body.precision}
-    return {"kind": "ensemble", **totals, "members": members}
-
-
 def _read_body(data: dict[str, Any]) -> Body:
     if data["kind"] == "ensemble":
         members = []
@@ -165,13 +92,6 @@ def _read_body(data: dict[str, Any]) -> Body:
         formula = tuple(tuple(None if f is None else _read_sum(f) for f in row) for row in data["formula"])
         return ContinuousTree(tree, _rows(_floats(data["constant"]), tree), formula)
     raise DpicError(f"its body is of the unknown kind {data['kind']!r}")
-
-
-def _tree_data(tree: Tree) -> dict[str, Any]:
-    arrays = {
-        name: getattr(tree, name) for name in ("term", "threshold", "nan_left", "left", "right", "share")
-    }
-    return {**arrays, "sums": [expression_data(term) for term in tree.sums]}
 
 
 def _read_tree(data: dict[str, Any]) -> Tree:
@@ -192,28 +112,6 @@ def _rows(flat: NDArray[Any], tree: Tree) -> NDArray[Any]:
     if flat.size % tree.n_leaves:
         raise DpicError(f"{flat.size} numbers do not make a row for each of {tree.n_leaves} leaves")
     return flat.reshape(tree.n_leaves, -1)
-
-
-# Version 1 had "min" and "max", with another meaning at NaN. No two functions may share a digest.
-_TAGS = {ex.Abs: "abs", ex.Min: "least", ex.Max: "greatest", ex.IsNan: "isnan", ex.Not: "not"}
-_TAGS |= {ex.AllOf: "all", ex.AnyOf: "any"}
-
-
-def expression_data(expression: ex.Expression) -> list[Any]:
-    """An expression as nested lists, each of which starts with the name of its operator."""
-    parts = [expression_data(child) for child in ex.children(expression)]
-    match expression:
-        case ex.Number(value):
-            return ["number", _number(value)]
-        case ex.Input(index):
-            return ["input", index]
-        case ex.Sum(weights):
-            return ["sum", weights, *parts]
-        case ex.Quotient(_, divisor):
-            return ["quotient", divisor, *parts]
-        case ex.Compare(operator):
-            return [operator, *parts]
-    return [_TAGS[type(expression)], *parts]
 
 
 def _read_sum(data: object) -> ex.Sum:

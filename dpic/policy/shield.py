@@ -15,12 +15,7 @@ MAX_JOINT_ACTIONS = 4096
 
 @dataclass(frozen=True)
 class Guard:
-    """Where `when` holds, the joint actions `forbids` are not allowed.
-
-    The body's own action stands if it is allowed, or if nothing is. Otherwise the policy takes the allowed
-    joint action of greatest merit, and the first of equals: see `Policy.joint_merit`, which is applied to
-    a row of `Policy.leaf_merit` or to an ensemble's scores.
-    """
+    """Where `when` holds, the joint actions `forbids` are not allowed: see `decision.guarded`."""
 
     rule: str
     when: Condition
@@ -33,11 +28,7 @@ class Guard:
 
 @dataclass(frozen=True)
 class Clamp:
-    """Where `when` holds, an output must lie from `low` to `high`, which are float32 values.
-
-    The output moves to the nearest value within its own bounds and all clamps that apply. Where those
-    leave no value, it stands.
-    """
+    """Where `when` holds, an output must lie from `low` to `high`, two float32s: see `decision.clamped`."""
 
     rule: str
     when: Condition

@@ -13,12 +13,8 @@ def per_parent(tree: Tree, leaf_rows: NDArray[np.float64]) -> NDArray[np.float64
     """
     size = tree.n_splits + tree.n_leaves
     parents = np.bincount(np.concatenate([[tree.root], tree.left, tree.right]) % size, minlength=size)
-    totals = np.zeros((size, leaf_rows.shape[1]))
-    totals[tree.n_splits :] = leaf_rows[::-1] / parents[tree.n_splits :, None]
-    for split in reversed(range(tree.n_splits)):
-        *_, left, right = tree.splits[split]
-        totals[split] = (totals[left] + totals[right]) / parents[split]
-    return totals
+    at_leaves = leaf_rows / parents[tree.n_splits :][::-1, None]
+    return np.array(tree.fold(at_leaves, lambda split, left, right: (left + right) / parents[split]))
 
 
 def shares_and_sizes(tree: Tree) -> tuple[list[float], list[int]]:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from dpic.policy.errors import DpicError
 from dpic.policy.expression import Input, Sum, is_flat, is_linear, value_of
+
+Result = TypeVar("Result")
 
 
 def freeze(owner: object, name: str, dtype: DTypeLike, dimensions: int) -> None:
@@ -100,11 +102,20 @@ class Tree:
     @cached_property
     def depth(self) -> int:
         """The most splits on any path."""
-        below = [0] * (self.n_splits + self.n_leaves)  # `~leaf` indexes the zeros at the end
+        return self.fold([0] * self.n_leaves, lambda _, left, right: 1 + max(left, right))[self.root]
+
+    def fold(
+        self, at_leaves: Iterable[Result], at_split: Callable[[int, Result, Result], Result]
+    ) -> list[Result]:
+        """A result for each node, from the leaves up. `at_split` gets a split and its children's results.
+
+        A node's number is its place in the list: splits come first, and `~leaf` counts from the end.
+        """
+        results: list[Any] = [None] * self.n_splits + list(at_leaves)[::-1]
         for split in reversed(range(self.n_splits)):
             *_, left, right = self.splits[split]
-            below[split] = 1 + max(below[left], below[right])
-        return below[self.root]
+            results[split] = at_split(split, results[left], results[right])
+        return results
 
     def term_of(self, split: int) -> Input | Sum:
         """What a split compares with its threshold."""

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from dpic.policy import expression as ex
 from dpic.policy.actions import Head, Output
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
 from dpic.policy.floats import Precision, representable, shortest
+from dpic.policy.function import Function
 from dpic.policy.names import Names
 from dpic.policy.printer import Printer
 from dpic.policy.shield import Clamp, Guard
 from dpic.policy.tree import Tree
-
-if TYPE_CHECKING:
-    from dpic.policy.policy import Policy
 
 STATEMENTS = ("if", "elif", "else", "return", "when", "forbid", "keep")
 
@@ -46,7 +43,7 @@ def branches(tree: Tree, split: int) -> tuple[int, int]:
     return (right, left) if nan_left else (left, right)
 
 
-def _weights_precision(policy: Policy) -> Precision:
+def _weights_precision(policy: Function) -> Precision:
     """It is float32 if the factors in the trees are all float32 values, and shorter when written as such."""
     sums = [total for tree in policy.trees for total in tree.sums]
     sums += policy.body.sums if isinstance(policy.body, ContinuousTree) else []
@@ -59,7 +56,7 @@ def _weights_precision(policy: Policy) -> Precision:
 class Wording:
     """`printer` is for the trees, whose factors it writes in the precision `weights`."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Function) -> None:
         self.policy = policy
         self.weights = _weights_precision(policy)
         self.printer = Printer(Names(policy.inputs), self.weights)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from dpic.policy import evaluate
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
+from dpic.policy.decision import Fallbacks
 from dpic.policy.expression import Input, Number, Sum, holds, value_of
 from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree
@@ -31,19 +31,24 @@ def actor(policy: Policy) -> Act:
 
 def _discrete(policy: Policy, body: DiscreteTree) -> Act:
     leaf_of, precision = _walker(body.tree), np.dtype(policy.inputs.precision)
-    own = list(map(tuple, body.action.tolist()))
-    actions = list(map(policy.action_of, own))
-    threats = [
-        [guard.when for guard in policy.guards if policy.joint_actions.index(action) in guard.forbids]
-        for action in own
+    actions = [policy.action_of(tuple(own)) for own in body.action.tolist()]
+    if not policy.guards:
+        return lambda row: actions[leaf_of(np.asarray(row, precision).tolist())]
+    options = [
+        (policy.action_of(indices), [policy.guards[guard].when for guard in guards])
+        for indices, guards in zip(policy.joint_actions, policy.guards_against, strict=True)
     ]
+    fallbacks = [[options[joint] for joint in joints] for joints in Fallbacks(policy).by_leaf]
 
     def act(row: np.ndarray) -> Any:
         obs = np.asarray(row, precision).tolist()
         leaf = leaf_of(obs)
-        for condition in threats[leaf]:
-            if holds(condition, obs):
-                return policy.action_of(evaluate.decide(policy, obs))
+        for action, against in fallbacks[leaf]:
+            for condition in against:
+                if holds(condition, obs):
+                    break
+            else:
+                return action
         return actions[leaf]
 
     return act

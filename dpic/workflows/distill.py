@@ -13,7 +13,7 @@ from dpic.learn.logs.reading import is_log
 from dpic.learn.online.lessons import Shape
 from dpic.learn.online.runs import Plan
 from dpic.learn.teaching import Tutor
-from dpic.policy import files, storage
+from dpic.policy import storage, writing
 from dpic.policy.errors import DpicError
 from dpic.policy.naming import ActionNames
 from dpic.policy.policy import Policy
@@ -69,7 +69,7 @@ def distill(
     _check_settings(max_leaves, splits, leaf_model, method, steps, target_return, sweep, seed)
     if output is not None:
         storage.check_output(output, teacher, data, rules)
-        files.check_name(output)
+        writing.check_name(output)
     file = None if rules is None else read_rules(rules)
     log = _log_in(teacher, env) if data is None else data
     if log is not None:

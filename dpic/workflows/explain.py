@@ -14,7 +14,7 @@ from dpic.explanation.decision import by_formula, reasons
 from dpic.explanation.ranges import recorded
 from dpic.policy.actions import ActionValue
 from dpic.policy.bodies import DiscreteTree
-from dpic.policy.errors import DpicError, suggestion
+from dpic.policy.errors import DpicError
 from dpic.policy.policy import Policy
 from dpic.policy.wording import Wording
 from dpic.workflows.sources import load
@@ -84,7 +84,7 @@ def explain(
         if not 0 <= index < len(states):
             raise DpicError(f"the log's states are numbered from 0 to {len(states) - 1}, not {index}")
         state = states[index]
-    decision = None if state is None else _decision(wording, _observation(found, state), timeout)
+    decision = None if state is None else _decision(found, _observation(found, state), timeout)
     by_action = {}
     if isinstance(found.body, DiscreteTree):
         actions = (
@@ -97,15 +97,9 @@ def explain(
 
 
 def _observation(policy: Policy, state: ArrayLike | Mapping[str, float]) -> list[float]:
-    names = policy.inputs.names
     if isinstance(state, Mapping):
-        if len(set(names)) < len(names):
-            raise DpicError("two inputs have the same name, so give the state as a list of numbers")
-        if unknown := sorted(map(str, state.keys() - set(names))):
-            raise DpicError(f"there is no input {unknown[0]!r}{suggestion(unknown[0], names)}")
-        if missing := [name for name in names if name not in state]:
-            raise DpicError(f"the state lacks {len(missing)} of the inputs, first {missing[0]!r}")
-        state = [state[name] for name in names]
+        places = policy.match_inputs(list(map(str, state)), "the state", remedy="or give a list of numbers")
+        state = np.take(list(state.values()), places)
     return list(policy.observations(state, 1).tolist())
 
 
@@ -114,11 +108,12 @@ def _ranked(policy: Policy, shares: NDArray[np.float64]) -> tuple[Share, ...]:
     return tuple(Share(policy.inputs.names[i], i, float(shares[i])) for i in order if shares[i])
 
 
-def _decision(wording: Wording, obs: list[float], timeout: float) -> Decision:
-    policy = wording.policy
+def _decision(policy: Policy, obs: list[float], timeout: float) -> Decision:
     flip, cannot_flip = _flip(policy, obs, timeout)
     shares = _ranked(policy, importance.decision_importance(policy, [obs])[0])
-    return Decision(tuple(obs), policy.act(obs), tuple(reasons(wording, obs)), shares, flip, cannot_flip)
+    return Decision(
+        tuple(obs), policy.act(obs), tuple(reasons(Wording(policy), obs)), shares, flip, cannot_flip
+    )
 
 
 def _flip(policy: Policy, obs: list[float], timeout: float) -> tuple[Flip | None, bool]:

@@ -67,11 +67,11 @@ def report(
         raise DpicError("the policies have no recorded returns in one environment to compare; give --env")
     sizes = returns if others else swept(policies[0].provenance)
 
-    findings = Findings(returns, sizes, verdicts=(), assumed=())
+    findings = Findings(returns, sizes, verdicts=())
     if file is not None:
         from dpic.workflows.verify import verify
 
-        findings = Findings(returns, sizes, verify(policies[0], file, progress=progress).results, file.assume)
+        findings = Findings(returns, sizes, verify(policies[0], file, progress=progress).results)
 
     html = page(policies[0], names[0], compile(policies[0], "javascript"), findings)
     if output is not None:

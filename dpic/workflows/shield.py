@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dpic.policy import files, storage
-from dpic.policy.batch import Rows
+from dpic.policy import storage, writing
+from dpic.policy.arrays import Rows
 from dpic.policy.errors import DpicError
 from dpic.policy.policy import Policy
 from dpic.policy.progress import Progress, quiet
@@ -64,7 +64,7 @@ def shield(
     """
     if output is not None:
         storage.check_output(output, policy, rules, data)
-        files.check_name(output)
+        writing.check_name(output)
     before, file = load(policy), read_rules(rules)
     if not file.rules:
         raise DpicError(f"{file.path} has no [[rule]]; a shield enforces rules, not claims")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dpic.policy.batch import Rows
+from dpic.policy.arrays import Rows
 from dpic.policy.errors import DpicError, excerpt
 from dpic.policy.matching import listed
 from dpic.policy.policy import Policy

@@ -89,7 +89,12 @@ def test_a_constant_policy_cannot_flip(cli, tmp_path):
 
 @pytest.mark.parametrize(
     ("state", "words"),
-    [("1, 2", "4 inputs"), ("1,2,x,4", "'x'"), ("sped=1", "did you mean 'speed'"), ("speed=1", "lacks 3")],
+    [
+        ("1, 2", "4 inputs"),
+        ("1,2,x,4", "'x'"),
+        ("sped=1", "but the state has sped"),
+        ("speed=1", "1 for 4 inputs"),
+    ],
 )
 def test_a_bad_state_gets_one_line(cli, sample, state, words):
     assert words in cli("explain", sample, "--state", state).refusal

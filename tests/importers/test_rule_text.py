@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import dpic
 from dpic.importers.rule_text import read
-from dpic.policy import batch
+from dpic.policy import arrays
 from dpic.policy.actions import Head, Inputs
 from dpic.policy.bodies import DiscreteTree
 from dpic.policy.names import Names
@@ -201,7 +201,7 @@ def test_a_designers_condition_means_what_it_does_in_a_rule_file(precision, cond
     marks = np.array([0, 0.1, -0.1, 1, -1, np.inf, -np.inf, np.nan], dtype=precision)
     values = np.concatenate([marks, np.nextafter(marks, np.inf), np.nextafter(marks, -np.inf)])
     rows = np.array([(a, b) for a in values for b in values])
-    expected = batch.holds(Parser(Names(policy.inputs)).condition(condition), rows)
+    expected = arrays.holds(Parser(Names(policy.inputs)).condition(condition), rows)
     assert (policy.predict(rows) == expected).all()
 
 

@@ -165,7 +165,7 @@ def test_a_teachers_continuous_actions_are_checked_against_the_log_too(tmp_path)
 
 
 def test_a_workbook_is_refused_as_a_log_and_not_as_a_teacher(cli):
-    assert "save it as .npz, .csv" in cli("distill", "log.xlsx").refusal
+    assert "save it as .npz, .csv" in cli("distill", "log.ods").refusal
 
 
 def test_sample_weights_decide_a_leaf(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dpic.policy import batch
+from dpic.policy import batch, evaluate
 from dpic.policy import expression as ex
 from dpic.policy.actions import Head, Inputs, Output
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble, Member
@@ -36,6 +36,21 @@ def test_the_batch_evaluator_agrees_with_the_reference(monkeypatch, numba_start,
     expected = [policy.act(row) for row in rows]
     assert [tuple(a) if isinstance(a, list) else a for a in policy.predict(rows).tolist()] == expected
     assert len(policy.predict(rows[:0])) == 0
+
+
+@given(policies(["tree", "heads", "ensemble", "ensemble-heads"], shielded=True))
+def test_a_shield_takes_the_best_allowed_action_only_where_it_must(policy):
+    bare = replace(policy, guards=())
+    for obs in edge_rows(policy, 30).tolist():
+        forbidden = {joint for guard in policy.guards if ex.holds(guard.when, obs) for joint in guard.forbids}
+        allowed = [action for joint, action in enumerate(policy.joint_actions) if joint not in forbidden]
+        if isinstance(policy.body, Ensemble):
+            merit = evaluate.scores(policy.body, obs)
+        else:
+            merit = policy.leaf_merit[policy.body.tree.leaf(obs)]
+        worth = dict(zip(policy.joint_actions, policy.joint_merit(merit), strict=True))
+        own = bare.decide(obs)
+        assert policy.decide(obs) == (own if own in allowed or not allowed else max(allowed, key=worth.get))
 
 
 def test_a_wider_input_means_its_nearest_value():

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from dpic.policy import batch
+from dpic.policy import arrays
 from dpic.policy import expression as ex
 from dpic.policy.actions import Head, Inputs, Output
 from dpic.policy.errors import DpicError
@@ -178,7 +178,7 @@ def test_printing_keeps_the_function(seed, precision, numbers):
     again = Parser(names).condition(Printer(names).condition(condition))
     marks = [node.value for node in ex.walk(condition) if isinstance(node, ex.Number)]
     rows = narrowed(rng.choice(marks + SPECIAL + ROUND, (300, 3)), precision)
-    assert (batch.holds(again, rows) == batch.holds(condition, rows)).all()
+    assert (arrays.holds(again, rows) == arrays.holds(condition, rows)).all()
     assert again == condition or (precision, numbers) == ("float32", "float64")
 
 
@@ -203,4 +203,4 @@ def test_a_value_is_what_python_computes(text, obs):
     value = Parser(Names(Inputs(tuple("abc"), "float64"))).value(text)
     expected = eval(text, dict(zip("abc", obs, strict=True)))
     np.testing.assert_equal(ex.value_of(value, obs) + 0.0, expected + 0.0)
-    np.testing.assert_equal(batch.value_of(value, np.array([obs]))[0] + 0.0, expected + 0.0)
+    np.testing.assert_equal(arrays.value_of(value, np.array([obs]))[0] + 0.0, expected + 0.0)

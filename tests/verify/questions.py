@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from dpic.policy import batch, floats
+from dpic.policy import arrays, floats
 from dpic.policy import expression as ex
 from dpic.policy.boxes import turn_condition
 from dpic.policy.names import Names, action_of
@@ -96,9 +96,9 @@ def survey(policy, tables):
     """The grid and whether it is whole; and for each rule, where it applies and where it is broken."""
     bound = bind(read_rules(tables), policy)
     rows, whole = grid([policy], [bound.assume, *(rule.violation for rule in bound.rules)])
-    decisions, assumed = policy.decisions(rows), batch.holds(bound.assume, rows)
-    applies = [assumed & batch.holds(rule.when, rows, decisions) for rule in bound.rules]
-    broken = [assumed & batch.holds(rule.violation, rows, decisions) for rule in bound.rules]
+    decisions, assumed = policy.decisions(rows), arrays.holds(bound.assume, rows)
+    applies = [assumed & arrays.holds(rule.when, rows, decisions) for rule in bound.rules]
+    broken = [assumed & arrays.holds(rule.violation, rows, decisions) for rule in bound.rules]
     return rows, whole, applies, broken
 
 

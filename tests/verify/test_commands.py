@@ -109,7 +109,7 @@ def test_a_verification_is_true_only_if_all_is_proved():
 def test_a_data_frames_columns_are_matched_by_name():
     frame = needs.module("pandas").DataFrame({"note": ["x"], "speed": [5], "radar[1]": [1], "radar[0]": [3]})
     assert judged(DRIVER, "radar[1] < 2", "steer != left", data=frame).data.breaks == 1
-    with pytest.raises(dpic.DpicError, match="none named 'speed'"):
+    with pytest.raises(dpic.DpicError, match="but the data frame has radar"):
         judged(DRIVER, "True", "True", data=frame[["radar[0]", "radar[1]"]])
     with pytest.raises(dpic.DpicError, match="rows of numbers"):
         judged(DRIVER, "True", "True", data=[[1, 2, 3], [4]])

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dpic
-from dpic.policy import batch
+from dpic.policy import arrays
 from dpic.policy.actions import Head
 from dpic.policy.bodies import Ensemble
 from dpic.policy.names import Names
@@ -51,7 +51,7 @@ def test_the_verdict_agrees_with_exhaustive_search(first, seed):
     for each in comparison.differences:
         assert each.first_action == first.act(each.input) != second.act(each.input) == each.second_action
         if each.where:
-            assert differs[batch.holds(Parser(Names(first.inputs)).condition(each.where), rows)].all()
+            assert differs[arrays.holds(Parser(Names(first.inputs)).condition(each.where), rows)].all()
 
 
 def test_policies_of_different_shapes_and_kinds_can_be_equal():

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dpic
-from dpic.policy import batch
+from dpic.policy import arrays
 from dpic.policy import expression as ex
 from dpic.policy.actions import Head, Inputs
 from dpic.policy.bodies import DiscreteTree
@@ -39,7 +39,7 @@ def test_a_shield_obeys_the_rules_and_changes_nothing_where_they_held(policy, se
     tables = random_file(seed, policy, n_rules=2)
     rows, whole, _, broken = survey(policy, tables)
     bound = bind(read_rules(tables), policy)
-    assumed, was_broken = batch.holds(bound.assume, rows), np.any(broken, axis=0)
+    assumed, was_broken = arrays.holds(bound.assume, rows), np.any(broken, axis=0)
     try:
         result = dpic.shield(policy, tables)
     except dpic.DpicError as error:
@@ -47,10 +47,12 @@ def test_a_shield_obeys_the_rules_and_changes_nothing_where_they_held(policy, se
         if whole and policy.heads and not policy.guards:
             each = (np.tile(action, (len(rows), 1)) for action in policy.joint_actions)
             violation = ex.AnyOf(tuple(rule.violation for rule in bound.rules))
-            assert (assumed & np.all([batch.holds(violation, rows, action) for action in each], axis=0)).any()
+            assert (
+                assumed & np.all([arrays.holds(violation, rows, action) for action in each], axis=0)
+            ).any()
         return
     after = result.policy.decisions(rows)
-    assert not any((assumed & batch.holds(rule.violation, rows, after)).any() for rule in bound.rules)
+    assert not any((assumed & arrays.holds(rule.violation, rows, after)).any() for rule in bound.rules)
     assert (after == policy.decisions(rows))[assumed & ~was_broken].all()
     assert {each.verdict for each in result.verification.results} <= {"proved", "vacuous"}
     assert shielded(result.policy, tables) == result.policy
@@ -161,7 +163,7 @@ def test_verdicts_hold_of_the_compiled_c(tmp_path):
         for column, head in enumerate(policy.heads):
             if head.is_integer:
                 out[:, column] = [head.values.index(value) for value in out[:, column]]
-        return batch.holds(ex.AllOf((bound.assume, rule.violation)), rows, out)
+        return arrays.holds(ex.AllOf((bound.assume, rule.violation)), rows, out)
 
     for seed, (policy, tables, results) in enumerate(questions):
         bound, (rows, _, applies, _) = bind(read_rules(tables), policy), survey(policy, tables)

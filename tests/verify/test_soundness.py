@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dpic
-from dpic.policy import batch, floats
+from dpic.policy import arrays, batch, floats
 from dpic.policy.bodies import Ensemble
 from dpic.policy.rules import bind, read_rules
 from tests.strategies import KINDS, ROUND, SPECIAL, policies
@@ -86,6 +86,6 @@ def test_with_arithmetic_on_few_values_the_verdict_is_that_of_trying_them_all(po
     rows = floats.narrowed(list(itertools.product(*axes)), precision)
     results, decisions = dpic.verify(policy, tables, timeout=0.5).results, policy.decisions(rows)
     for rule, result in zip(bind(read_rules(tables), policy).rules, results, strict=True):
-        applies, broken = (batch.holds(each, rows, decisions).any() for each in (rule.when, rule.violation))
+        applies, broken = (arrays.holds(each, rows, decisions).any() for each in (rule.when, rule.violation))
         assert "fault" not in " ".join(result.details)
         assert result.verdict in ("unknown", "violated" if broken else "proved" if applies else "vacuous")

@@ -126,7 +126,7 @@ class TreeChoices(_Discrete):
     @cached_property
     def _leaves_by_ranking(self) -> dict[tuple[int, ...], NDArray[np.int64]]:
         assert self.guards
-        return grouped(map(self.guards.at, range(self.policy.n_leaves)))
+        return grouped(self.guards.by_leaf)
 
     def _shielded(self, shared: Formula, acting: ex.Condition) -> Iterator[Case]:
         guards, unguarded, stuck = self.guards, self._unguarded(shared, acting), self._in_dead_end(acting)

@@ -1,50 +1,15 @@
-"""What a discrete shield forbids, and what a leaf then falls back on."""
+"""Where a discrete shield forbids each action, as formulas."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from functools import cached_property
 
-import numpy as np
-
-from dpic.policy.bodies import DiscreteTree
+from dpic.policy.decision import Fallbacks
 from dpic.policy.policy import Policy
 from dpic_verify.formulas import NO, Formula, every, lowered, negation, some
 
 
-class Ranking:
-    """Joint actions that the same guards forbid form a class, and are allowed or forbidden together."""
-
-    def __init__(self, policy: Policy) -> None:
-        self.policy = policy
-        guards: list[list[int]] = [[] for _ in policy.joint_actions]
-        for number, guard in enumerate(policy.guards):
-            for joint in guard.forbids:
-                guards[joint].append(number)
-        numbers: dict[tuple[int, ...], int] = {}
-        self.class_of = [numbers.setdefault(tuple(each), len(numbers)) for each in guards]
-        self.classes = list(numbers)  # the guards of each
-
-    @cached_property
-    def _own(self) -> list[int]:
-        assert isinstance(self.policy.body, DiscreteTree)
-        sizes = [len(head) for head in self.policy.heads]
-        return list(np.ravel_multi_index(tuple(self.policy.body.action.T), sizes).tolist())
-
-    def at(self, leaf: int) -> tuple[int, ...]:
-        """The joint actions that a leaf may take: the first that is allowed, else the first."""
-        last = self._own[leaf]
-        ranked = {self.class_of[last]: last}
-        if self.classes[self.class_of[last]]:
-            merit = self.policy.joint_merit(self.policy.leaf_merit[leaf])
-            for joint in np.argsort(-merit, kind="stable").tolist():
-                ranked.setdefault(self.class_of[joint], joint)
-                if not self.classes[self.class_of[joint]]:  # it is never forbidden
-                    break
-        return tuple(ranked.values())
-
-
-class Guards(Ranking):
+class Guards(Fallbacks):
     """For each class, where it is forbidden and where allowed; and where nothing is allowed."""
 
     def __init__(self, policy: Policy) -> None:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Collection, Sequence
 from functools import cache
 
+from dpic.policy import evaluate
 from dpic.policy import expression as ex
 from dpic.policy.bodies import Ensemble
 from dpic.policy.boxes import Box
@@ -41,7 +42,7 @@ class Phrases(Wording):
         return text if len(shown) == len(point) else f"{text}; all others 0" if shown else "all 0"
 
     def action(self, point: Sequence[float]) -> str:
-        return ", ".join(self.decision(self.policy.decide(point)))
+        return ", ".join(self.decision(evaluate.decide(self.policy, point)))
 
     def rules_acting(self, point: Sequence[float]) -> list[str]:
         """The rules for which the shield forbids something at an input."""

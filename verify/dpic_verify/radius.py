@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from dpic.policy import evaluate, floats
 from dpic.policy import expression as ex
 from dpic.policy.actions import ActionValue
-from dpic.policy.batch import Rows
+from dpic.policy.arrays import Rows
 from dpic.policy.bodies import Ensemble
 from dpic.policy.boxes import Box
 from dpic.policy.names import action_of

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dpic.policy import batch, evaluate
+from dpic.policy import arrays, evaluate
 from dpic.policy import expression as ex
 from dpic.policy.rules import Rule
 from dpic_verify.formulas import inputs_read, lowered
@@ -23,7 +23,7 @@ from dpic_verify.subject import Point, Undecided
 class Judge:
     """Decides rules with a prover, and counts how often some real `states` break them."""
 
-    def __init__(self, prover: Prover, states: batch.Rows | None = None) -> None:
+    def __init__(self, prover: Prover, states: arrays.Rows | None = None) -> None:
         self.prover, self.policy, self.states = prover, prover.policy, states
         self.phrases = Phrases(prover.policy)
 
@@ -92,15 +92,15 @@ class Judge:
     @cached_property
     def _on_states(self) -> tuple[Any, Any]:
         assert self.states is not None
-        return batch.holds(self.prover.assume, self.states), self.policy.decisions(self.states)
+        return arrays.holds(self.prover.assume, self.states), self.policy.decisions(self.states)
 
     def _frequency(self, rule: Rule) -> tuple[Frequency | None, Point | None]:
         """Also the first state that breaks the rule."""
         if self.states is None:
             return None, None
         assumed, decisions = self._on_states
-        applies = assumed & batch.holds(rule.when, self.states, decisions)
-        breaks = np.flatnonzero(applies & ~batch.holds(rule.require, self.states, decisions))
+        applies = assumed & arrays.holds(rule.when, self.states, decisions)
+        breaks = np.flatnonzero(applies & ~arrays.holds(rule.require, self.states, decisions))
         frequency = Frequency(states=len(self.states), applies=int(applies.sum()), breaks=len(breaks))
         return frequency, self.states[breaks[0]].tolist() if len(breaks) else None
 

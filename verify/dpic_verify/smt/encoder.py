@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 from dpic.policy import expression as ex
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble
 from dpic.policy.boxes import turn_condition
+from dpic.policy.decision import Fallbacks, clamped, first_best, guarded
 from dpic.policy.policy import Policy
 from dpic.policy.spans import Span, step
 from dpic.policy.tree import Tree
 from dpic_verify.formulas import Every, Formula, Some, Test, Within, lowered
-from dpic_verify.guards import Ranking
 from dpic_verify.smt.script import Script, all_of, any_of, negated
 from dpic_verify.subject import AtLeaf, Clock, Score, Subject
 
@@ -22,11 +22,16 @@ Goal = ex.Condition | Formula
 
 
 class Encoder:
+    """Writes expressions into a script. It is also the `Arithmetic` in which a shield is written there."""
+
     def __init__(self, subject: Subject, script: Script[Any], clock: Clock | None = None) -> None:
         self.subject, self.script, self._clock = subject, script, clock or Clock(math.inf)
         self.read: set[int] = set()  # the inputs that the script speaks of
         self._terms: dict[ex.Value, Any] = {}
         self._turns: dict[Tree, list[str]] = {}
+        self.number, self.add, self.to_float32 = script.number, script.add, script.to_float32
+        self.select, self.negation = script.choose, negated
+        self.less, self.equal = partial(script.compare, "<"), partial(script.compare, "==")
 
     def require(self, goal: Goal) -> None:
         """Assert the goal, and the script's box for the inputs that it reads."""
@@ -41,9 +46,9 @@ class Encoder:
             case Test(atom, truth):
                 return self.condition(atom if truth else ex.Not(atom))
             case Every(parts) | ex.AllOf(parts):
-                return self.script.define("Bool", all_of(map(self.condition, parts)))
+                return self.all_of(map(self.condition, parts))
             case Some(parts) | ex.AnyOf(parts):
-                return self.script.define("Bool", any_of(map(self.condition, parts)))
+                return self.any_of(map(self.condition, parts))
             case ex.Not(part):
                 return negated(self.condition(part))
             case ex.IsNan(ex.Input(index)):
@@ -90,32 +95,38 @@ class Encoder:
                 return script.divide(self.value(part), divisor)
             case ex.Abs(part):
                 term = self.value(part)
-                return self._greater(term, script.multiply(-1, term))
+                return self.maximum(term, script.multiply(-1, term))
         return reduce(
-            self._lesser if isinstance(value, ex.Min) else self._greater, map(self.value, value.parts)
+            self.minimum if isinstance(value, ex.Min) else self.maximum, map(self.value, value.parts)
         )
 
-    def _lesser(self, first: Any, second: Any) -> Any:
-        return self.script.choose(self.script.compare("<", second, first), second, first)
+    def minimum(self, first: Any, second: Any) -> Any:
+        return self.select(self.less(second, first), second, first)
 
-    def _greater(self, first: Any, second: Any) -> Any:
-        return self.script.choose(self.script.compare("<", first, second), second, first)
+    def maximum(self, first: Any, second: Any) -> Any:
+        return self.select(self.less(first, second), second, first)
+
+    def all_of(self, tests: Iterable[str]) -> str:
+        return self.script.define("Bool", all_of(tests))
+
+    def any_of(self, tests: Iterable[str]) -> str:
+        return self.script.define("Bool", any_of(tests))
 
     def _slot(self, action: ex.Action) -> Any:
         policy, index = self.subject.slots[action.index]
         body = policy.body
         if isinstance(action, AtLeaf):
-            return self._clamped(policy, index, self._leaf(action.constant, action.formula))
+            return clamped(self, policy, index, self._leaf(action.constant, action.formula))
         if isinstance(body, Ensemble):
             if isinstance(action, Score):
                 return self._score(body, index)
             scores = [self.value(self.subject.score(policy, column)) for column in range(len(body.base))]
             if policy.outputs:
-                return self._clamped(policy, index, scores[index])
+                return clamped(self, policy, index, scores[index])
         if isinstance(body, ContinuousTree):
             constants = body.constant[:, index].tolist()
             own = self._tree(body.tree, lambda leaf: self._leaf(constants[leaf], body.formula[leaf][index]))
-            return self._clamped(policy, index, own)
+            return clamped(self, policy, index, own)
         assert action.values is not None
         values = list(map(self.script.number, action.values))
         if isinstance(body, Ensemble):
@@ -125,15 +136,16 @@ class Encoder:
     def _tree(self, tree: Tree, leaf_term: Callable[[int], Any]) -> Any:
         if tree not in self._turns:
             self._turns[tree] = [self._goes_left(tree, split) for split in range(tree.n_splits)]
-        terms = {}
-        for leaf in range(tree.n_leaves):
+
+        def at_leaf(leaf: int) -> Any:
             self._clock.left()
-            terms[~leaf] = leaf_term(leaf)
-        for split in reversed(range(tree.n_splits)):
+            return leaf_term(leaf)
+
+        def at_split(split: int, left: Any, right: Any) -> Any:
             self._clock.left()
-            *_, left, right = tree.splits[split]
-            terms[split] = self.script.choose(self._turns[tree][split], terms[left], terms[right])
-        return terms[tree.root]
+            return self.select(self._turns[tree][split], left, right)
+
+        return tree.fold(map(at_leaf, range(tree.n_leaves)), at_split)[tree.root]
 
     def _goes_left(self, tree: Tree, split: int) -> str:
         self._clock.left()
@@ -159,83 +171,25 @@ class Encoder:
         divisor = float(body.divisor[column])
         return total if divisor == 1 else rounded(self.script.divide(total, divisor))
 
-    def _clamped(self, policy: Policy, index: int, value: Any) -> Any:
-        script, output = self.script, policy.outputs[index]
-        low, high = script.number(output.low), script.number(output.high)
-        own = script.to_float32(self._lesser(self._greater(value, low), high))
-        clamps = [clamp for clamp in policy.clamps if clamp.output == index]
-        for clamp in clamps:
-            when = self.condition(clamp.when)
-            low = script.choose(when, self._greater(low, script.number(clamp.low)), low)
-            high = script.choose(when, self._lesser(high, script.number(clamp.high)), high)
-        if not clamps:
-            return own
-        return script.choose(
-            script.compare("<=", low, high), self._lesser(self._greater(own, low), high), own
-        )
-
-    def _forbidden(self, policy: Policy, ranking: Ranking) -> list[str]:
-        """For each class of joint actions, when the shield forbids it."""
-        whens = [self.condition(guard.when) for guard in policy.guards]
-        return [
-            self.script.define("Bool", any_of(whens[guard] for guard in guards)) for guards in ranking.classes
-        ]
-
     def _leaf_action(self, policy: Policy, body: DiscreteTree, head: int, values: Sequence[Any]) -> Any:
         if not policy.guards:
             own = body.action[:, head].tolist()
             return self._tree(body.tree, lambda leaf: values[own[leaf]])
-        ranking = Ranking(policy)
-        forbidden = self._forbidden(policy, ranking)
+        fallbacks, whens = Fallbacks(policy), [self.condition(guard.when) for guard in policy.guards]
+        forbidden = [self.any_of(whens[guard] for guard in guards) for guards in fallbacks.classes]
 
         def first_allowed(leaf: int) -> Any:
             chosen = values[body.action[leaf, head]]
-            for joint in reversed(ranking.at(leaf)):
+            for joint in reversed(fallbacks.by_leaf[leaf]):
                 value = values[policy.joint_actions[joint][head]]
-                chosen = self.script.choose(forbidden[ranking.class_of[joint]], chosen, value)
+                chosen = self.select(forbidden[fallbacks.class_of[joint]], chosen, value)
             return chosen
 
         return self._tree(body.tree, first_allowed)
 
     def _best_action(self, policy: Policy, head: int, values: Sequence[Any], scores: Sequence[Any]) -> Any:
-        script = self.script
-
-        def best(column: int, results: Sequence[Any]) -> Any:
-            merits = scores[policy.columns[column]]
-            return self._first_best(merits, results, ["true"] * len(merits), results[0])
-
-        own = best(head, values)
-        if not policy.guards:
-            return own
-        ranking, actions = Ranking(policy), policy.joint_actions
-        forbidden = self._forbidden(policy, ranking)
-        allowed = [negated(forbidden[number]) for number in ranking.class_of]
-        indices = [list(map(script.number, range(len(each)))) for each in policy.heads]
-        chosen = [best(column, each) for column, each in enumerate(indices)]
-        own_allowed = any_of(
-            all_of(
-                [
-                    allowed[joint],
-                    *(script.compare("==", chosen[h], indices[h][i]) for h, i in enumerate(action)),
-                ]
-            )
-            for joint, action in enumerate(actions)
-        )
-        merits = [
-            reduce(
-                script.add, (scores[columns][i] for columns, i in zip(policy.columns, action, strict=True))
-            )
-            for action in actions
-        ]
-        second = self._first_best(merits, [values[action[head]] for action in actions], allowed, own)
-        return script.choose(own_allowed, own, second)
-
-    def _first_best(
-        self, merits: Sequence[Any], results: Sequence[Any], allowed: Sequence[str], default: Any
-    ) -> Any:
-        """The result of the first allowed candidate of greatest merit."""
-        script, record, result = self.script, self.script.number(-math.inf), default
-        for merit, candidate, is_allowed in zip(merits, results, allowed, strict=True):
-            wins = script.define("Bool", all_of([is_allowed, script.compare("<", record, merit)]))
-            record, result = script.choose(wins, merit, record), script.choose(wins, candidate, result)
-        return result
+        own = [first_best(self, scores[columns]) for columns in policy.columns]
+        index, value = (guarded(self, policy, own, scores) if policy.guards else own)[head], values[0]
+        for place, other in enumerate(values[1:], 1):
+            value = self.select(self.equal(index, self.number(place)), other, value)
+        return value
