@@ -17,10 +17,10 @@ import numpy as np
 from numba import config
 
 from benchmarks.harness import best_seconds, table
-from dpic.learn.criteria import Statistics
-from dpic.learn.cuts import AxisSearch, Offer, best_cut
-from dpic.learn.draft import Split
 from dpic.learn.estimator import DpicTree
+from dpic.learn.fit.criteria import Statistics
+from dpic.learn.fit.cuts import AxisSearch, Offer, best_cut
+from dpic.learn.fit.draft import Split
 from dpic.policy.expression import Input
 
 LEAVES = 64

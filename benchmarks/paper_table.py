@@ -12,7 +12,7 @@ from itertools import islice
 import numpy as np
 
 from benchmarks.harness import remembered, table, zoo
-from dpic.learn.goals import Body
+from dpic.learn.fit.goals import Body
 from dpic.learn.paper import paper_tree
 from dpic.learn.teaching import Tutor
 from dpic.policy.actions import Inputs

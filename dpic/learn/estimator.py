@@ -12,9 +12,9 @@ from sklearn.utils import Tags, check_array, check_consistent_length, column_or_
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from dpic.learn import fitting
-from dpic.learn.costs import advantage_costs, cloning_costs
-from dpic.learn.goals import DEFAULT_CRITERION, Costs
+from dpic.learn.fit import fitting
+from dpic.learn.fit.costs import advantage_costs, cloning_costs
+from dpic.learn.fit.goals import DEFAULT_CRITERION, Costs
 from dpic.policy.actions import Head, Inputs
 from dpic.policy.errors import DpicError
 from dpic.policy.matching import match_names

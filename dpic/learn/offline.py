@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from dpic.learn import costs, fitting, paper
-from dpic.learn.goals import Body, Costs, Goal, Targets
+from dpic.learn import paper
+from dpic.learn.fit import costs, fitting
+from dpic.learn.fit.goals import Body, Costs, Goal, Targets
 from dpic.learn.logs.log import Log
 from dpic.policy.actions import Head, Inputs, Output
 from dpic.policy.errors import DpicError

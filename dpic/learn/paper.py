@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from dpic.learn import fitting
-from dpic.learn.costs import advantage_costs, cheapest, cloning_costs, head_columns
-from dpic.learn.goals import Body, Costs, Targets
+from dpic.learn.fit import fitting
+from dpic.learn.fit.costs import advantage_costs, cheapest, cloning_costs, head_columns
+from dpic.learn.fit.goals import Body, Costs, Targets
 from dpic.policy.errors import DpicError, suggestion
 from dpic.policy.progress import Progress, quiet
 

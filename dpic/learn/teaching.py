@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from dpic.learn import costs
+from dpic.learn.fit import costs
 from dpic.policy.errors import DpicError
 from dpic.rollout.episodes import Episodes, play
 from dpic.rollout.task import Task

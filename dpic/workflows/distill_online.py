@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dpic.learn.goals import Body
+from dpic.learn.fit.goals import Body
 from dpic.learn.online import runs
 from dpic.learn.online.arena import Pitch
 from dpic.learn.online.claims import Examiner

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dpic.learn.costs import head_columns
+from dpic.learn.fit.costs import head_columns
 from dpic.policy import naming
 from dpic.policy.actions import Head, Output
 from dpic.policy.errors import DpicError

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dpic.learn.goals import Body
+from dpic.learn.fit.goals import Body
 from dpic.policy.bodies import ContinuousTree
 from dpic.policy.policy import Policy
 from dpic.policy.progress import Progress

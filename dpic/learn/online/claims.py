@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from dpic.learn.goals import Body
+from dpic.learn.fit.goals import Body
 from dpic.learn.online.arena import Arena
 from dpic.learn.online.lessons import Lesson
 from dpic.learn.online.method import Stages, search

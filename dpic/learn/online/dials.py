@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from dpic.learn import draft
-from dpic.learn.draft import Node, Split
-from dpic.learn.goals import Body, Targets
+from dpic.learn.fit import draft
+from dpic.learn.fit.draft import Node, Split
+from dpic.learn.fit.goals import Body, Targets
 from dpic.learn.online.lessons import Lesson, Shape, draft_of
 from dpic.policy.expression import Input, Number, Sum, value_of
 

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from dpic.learn import fitting
-from dpic.learn.goals import Body
+from dpic.learn.fit import fitting
+from dpic.learn.fit.goals import Body
 from dpic.learn.online.arena import Arena
 from dpic.learn.online.lessons import Lesson, Shape
 from dpic.learn.online.review import Judge

@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from dpic.learn import costs, draft
-from dpic.learn.draft import Node
-from dpic.learn.goals import Body, Costs, Goal, Targets, what_leaves_say
+from dpic.learn.fit import costs, draft
+from dpic.learn.fit.draft import Node
+from dpic.learn.fit.goals import Body, Costs, Goal, Targets, what_leaves_say
 from dpic.learn.teaching import Tutor
 from dpic.rollout.episodes import Episodes
 

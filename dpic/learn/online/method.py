@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dpic.learn import fitting
-from dpic.learn.goals import Body
+from dpic.learn.fit import fitting
+from dpic.learn.fit.goals import Body
 from dpic.learn.online.arena import Arena
 from dpic.learn.online.imitation import ROUNDS, imitate
 from dpic.learn.online.lessons import Lesson, Shape

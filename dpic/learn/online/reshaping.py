@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from dpic.learn.goals import Body
+from dpic.learn.fit.goals import Body
 from dpic.learn.online.arena import Arena, Pitch, price, size
 from dpic.learn.online.edits import Edit, Survey
 from dpic.learn.online.imitation import ALPHAS

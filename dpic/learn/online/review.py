@@ -6,7 +6,7 @@ from itertools import compress
 
 import numpy as np
 
-from dpic.learn.goals import Body
+from dpic.learn.fit.goals import Body
 from dpic.learn.online.arena import Arena
 from dpic.learn.online.lessons import Lesson, Shape
 from dpic.learn.teaching import Tutor

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dpic.learn import paper
-from dpic.learn.goals import Body
+from dpic.learn.fit.goals import Body
 from dpic.learn.online.arena import Arena, Pitch
 from dpic.learn.online.claims import Examiner, search_until_proved
 from dpic.learn.online.lessons import Lesson, Shape

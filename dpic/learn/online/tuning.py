@@ -8,11 +8,11 @@ from functools import partial
 
 import numpy as np
 
-from dpic.learn.goals import Body
+from dpic.learn.fit.goals import Body
+from dpic.learn.fit.regression import MAX_TERMS
 from dpic.learn.online.arena import Arena, Pitch
 from dpic.learn.online.dials import Panel, panel
 from dpic.learn.online.review import Judge
-from dpic.learn.regression import MAX_TERMS
 from dpic.rollout.episodes import Episodes
 
 _PAIRS = 24

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dpic.learn import fitting
-from dpic.learn.goals import Costs, Targets
+from dpic.learn.fit import fitting
+from dpic.learn.fit.goals import Costs, Targets
 from dpic.learn.online import imitation, runs
 from dpic.learn.online.arena import Arena, Pitch
 from dpic.learn.online.dials import panel

@@ -14,11 +14,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from dpic.learn import criteria, linear_leaves
-from dpic.learn.costs import cheapest, cloning_costs, head_columns
-from dpic.learn.criteria import Statistics
-from dpic.learn.draft import term_values
-from dpic.learn.histograms import column_sums
+from dpic.learn.fit import criteria, linear_leaves
+from dpic.learn.fit.costs import cheapest, cloning_costs, head_columns
+from dpic.learn.fit.criteria import Statistics
+from dpic.learn.fit.draft import term_values
+from dpic.learn.fit.histograms import column_sums
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
 from dpic.policy.errors import DpicError
 from dpic.policy.expression import Sum

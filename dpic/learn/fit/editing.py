@@ -6,9 +6,9 @@ from itertools import compress, count
 
 import numpy as np
 
-from dpic.learn.cuts import Offer
-from dpic.learn.draft import Node, Split, leaves, nodes, routed, routed_leaves, term_values
-from dpic.learn.splitting import Finder, Problem
+from dpic.learn.fit.cuts import Offer
+from dpic.learn.fit.draft import Node, Split, leaves, nodes, routed, routed_leaves, term_values
+from dpic.learn.fit.splitting import Finder, Problem
 from dpic.policy.expression import value_of
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dpic.learn.draft import Term
-from dpic.learn.regression import MAX_TERMS, Design, short
+from dpic.learn.fit.draft import Term
+from dpic.learn.fit.regression import MAX_TERMS, Design, short
 from dpic.policy.expression import Input, Sum
 
 _TERM_PRICE = 0.03

@@ -8,8 +8,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from dpic.learn.criteria import LANES, kernel
-from dpic.learn.threads import spread
+from dpic.learn.fit.criteria import LANES, kernel
+from dpic.learn.fit.threads import spread
 
 BINS = 256
 _EDGE_SAMPLES = 16_384

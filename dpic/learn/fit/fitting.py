@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from dpic.learn import draft, editing
-from dpic.learn.draft import Node
-from dpic.learn.goals import DEFAULT_CRITERION, Body, Goal, what_leaves_say
-from dpic.learn.splitting import Problem
+from dpic.learn.fit import draft, editing
+from dpic.learn.fit.draft import Node
+from dpic.learn.fit.goals import DEFAULT_CRITERION, Body, Goal, what_leaves_say
+from dpic.learn.fit.splitting import Problem
 from dpic.policy.progress import Progress, quiet
 from dpic.policy.tree import Tree
 

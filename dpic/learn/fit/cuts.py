@@ -8,10 +8,10 @@ from functools import partial
 
 import numpy as np
 
-from dpic.learn.criteria import Statistics, best_cuts
-from dpic.learn.draft import Split, Term, term_values
-from dpic.learn.histograms import BINS, add_samples, bin_inputs, sum_by
-from dpic.learn.threads import spread, thread_count
+from dpic.learn.fit.criteria import Statistics, best_cuts
+from dpic.learn.fit.draft import Split, Term, term_values
+from dpic.learn.fit.histograms import BINS, add_samples, bin_inputs, sum_by
+from dpic.learn.fit.threads import spread, thread_count
 from dpic.policy.expression import Input, Sum
 from dpic.policy.floats import narrowed
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpic.learn.criteria import kernel
+from dpic.learn.fit.criteria import kernel
 from dpic.policy.floats import FLOAT32_MAX
 from dpic.policy.kernels import compiled
 

@@ -9,13 +9,13 @@ from operator import itemgetter
 
 import numpy as np
 
-from dpic.learn import linear_leaves
-from dpic.learn.criteria import MINIMUM, Statistics
-from dpic.learn.cuts import AxisSearch, Offer, cut_along
-from dpic.learn.draft import Split, term_values
-from dpic.learn.goals import Goal, Targets
-from dpic.learn.histograms import bin_inputs, column_sums
-from dpic.learn.linear_splits import charged, separating_sum
+from dpic.learn.fit import linear_leaves
+from dpic.learn.fit.criteria import MINIMUM, Statistics
+from dpic.learn.fit.cuts import AxisSearch, Offer, cut_along
+from dpic.learn.fit.draft import Split, term_values
+from dpic.learn.fit.goals import Goal, Targets
+from dpic.learn.fit.histograms import bin_inputs, column_sums
+from dpic.learn.fit.linear_splits import charged, separating_sum
 from dpic.policy.errors import DpicError
 from dpic.policy.expression import Sum
 from dpic.policy.floats import narrowed

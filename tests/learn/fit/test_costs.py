@@ -3,7 +3,7 @@ import pytest
 from scipy.special import log_softmax
 
 from dpic import DpicError
-from dpic.learn import costs
+from dpic.learn.fit import costs
 
 Q = np.array([[1.0, 3.0, 2.0], [0.0, -1.0, -5.0]])
 

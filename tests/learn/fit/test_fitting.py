@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from scipy.special import xlogy
 
 from dpic import DpicError
-from dpic.learn import draft, editing, fitting
-from dpic.learn.costs import advantage_costs, head_columns
-from dpic.learn.draft import Split
-from dpic.learn.goals import CRITERIA, Costs, Targets, what_leaves_say
-from dpic.learn.splitting import Problem
+from dpic.learn.fit import draft, editing, fitting
+from dpic.learn.fit.costs import advantage_costs, head_columns
+from dpic.learn.fit.draft import Split
+from dpic.learn.fit.goals import CRITERIA, Costs, Targets, what_leaves_say
+from dpic.learn.fit.splitting import Problem
 from dpic.policy import batch
 from dpic.policy.actions import Head, Inputs, Output
 from dpic.policy.bodies import DiscreteTree
