@@ -1,6 +1,5 @@
-"""The one seam for parallel work: joblib, over local processes or a Dask cluster."""
+"""The one seam for parallel work: local processes through joblib, or a Dask cluster."""
 
-import logging
 import os
 import signal
 import threading
@@ -19,11 +18,12 @@ from dpic.rollout.task import Task
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+Call = Callable[[], Any]
 
 MAX_DEFAULT_WORKERS = 16
 CHUNKS_A_WORKER = 8
 CONNECT_SECONDS = 10
-_PARENT_CHECK_SECONDS = 0.5
+_CHECK_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -31,18 +31,14 @@ class Workers:
     """Results come in the jobs' order, and a job's result depends on nothing but the job."""
 
     count: int = 1
-    parallel: Any = None
+    parallel: Callable[[list[Call]], list[Any]] | None = None
 
     def map(self, work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
         if self.parallel is None or len(jobs) < 2:
             return _each(work, jobs)
-        # Dealt like cards, so that a run of slow jobs is spread. Each hand is one object without arguments:
-        # joblib would scatter arguments to Dask workers, and they would be lost with a worker that dies.
+        # Dealt like cards, so that a run of slow jobs is spread.
         hands = min(len(jobs), self.count * CHUNKS_A_WORKER)
-        try:
-            done = self.parallel((partial(_each, work, jobs[hand::hands]), (), {}) for hand in range(hands))
-        except BrokenExecutor as error:
-            raise DpicError("a worker died: the environment crashed it, or memory ran out") from error
+        done = self.parallel([partial(_each, work, jobs[hand::hands]) for hand in range(hands)])
         return [done[index % hands][index // hands] for index in range(len(jobs))]
 
 
@@ -59,30 +55,9 @@ def open_workers(
         if scheduler is None and (count == 1 or task.borrowed):
             yield Workers()
             return
-        import joblib
-
-        if scheduler is None:
-            count = count or min(joblib.cpu_count(), MAX_DEFAULT_WORKERS)
-            options: dict[str, Any] = {
-                "backend": "loky",
-                "inner_max_num_threads": 1,
-                "initializer": _follow_parent,
-                "initargs": (os.getpid(),),
-            }
-        else:
-            client = stack.enter_context(_connect(scheduler))
-            count = count or sum(client.nthreads().values())
-            options = {"backend": "dask", "client": client}
-        stack.enter_context(joblib.parallel_config(**options))
-        # joblib would run a single job at a time in this process, and not on the cluster.
-        # loky's own thread crashes if it is stopped while it holds more jobs than its queue takes.
-        ahead = "all" if scheduler else "2 * n_jobs"
-        parallel = joblib.Parallel(
-            -1 if scheduler else count, batch_size=1, pre_dispatch=ahead, max_nbytes=None
-        )
-        workers = Workers(count, stack.enter_context(parallel))
+        workers = stack.enter_context(_local(count) if scheduler is None else _cluster(scheduler, count))
         try:
-            workers.map(_make, [task] * count)
+            workers.map(_make, [task] * workers.count)
         except Exception as error:  # pickling and the user's own code may raise anything
             fault = f"the workers cannot make {task.name}: {type(error).__name__}: {error}"
             if scheduler:
@@ -93,27 +68,54 @@ def open_workers(
 
 
 @contextmanager
-def _connect(scheduler: str) -> Iterator[Any]:
+def _local(count: int | None) -> Iterator[Workers]:
+    import joblib
+
+    def run(calls: list[Call]) -> list[Any]:
+        try:
+            return list(parallel((call, (), {}) for call in calls))
+        except BrokenExecutor as error:
+            raise DpicError("a worker died: the environment crashed it, or memory ran out") from error
+
+    count = count or min(joblib.cpu_count(), MAX_DEFAULT_WORKERS)
+    start = {"initializer": _follow_parent, "initargs": (os.getpid(),)}
+    with (
+        joblib.parallel_config(backend="loky", inner_max_num_threads=1, **start),
+        # loky's own thread crashes if it is stopped while it holds more jobs than its queue takes.
+        joblib.Parallel(count, batch_size=1, pre_dispatch="2 * n_jobs", max_nbytes=None) as parallel,
+    ):
+        yield Workers(count, run)
+
+
+@contextmanager
+def _cluster(scheduler: str, count: int | None) -> Iterator[Workers]:
     distributed = import_extra("distributed", "cluster")
+
+    def require_a_worker() -> None:
+        try:
+            client.wait_for_workers(1, timeout=CONNECT_SECONDS)
+        except TimeoutError as error:
+            raise DpicError(f"the Dask scheduler at {scheduler} has no workers") from error
+
+    def run(calls: list[Call]) -> list[Any]:
+        futures = [client.submit(call, pure=False) for call in calls]
+        while True:
+            try:
+                distributed.wait(futures, timeout=_CHECK_SECONDS)
+                break
+            except TimeoutError:
+                if failed := [future for future in futures if future.status == "error"]:
+                    failed[0].result()
+                require_a_worker()  # Dask itself would wait for ever
+        return list(client.gather(futures))
+
     try:
         client = distributed.Client(scheduler, timeout=CONNECT_SECONDS)
     except (OSError, ValueError) as error:
         raise DpicError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from error
-    try:
-        client.wait_for_workers(1, timeout=CONNECT_SECONDS)
-    except TimeoutError as error:
-        client.close()
-        raise DpicError(f"the Dask scheduler at {scheduler} has no workers") from error
-    try:
-        yield client
-    finally:
-        # Each result that is still on its way when the work is stopped would log a traceback.
-        log = logging.getLogger("tornado.application")
-        was_disabled, log.disabled = log.disabled, True
-        try:
-            client.close()
-        finally:
-            log.disabled = was_disabled
+    with client:
+        require_a_worker()
+        yield Workers(count or sum(client.nthreads().values()), run)
 
 
 def _each(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
@@ -132,5 +134,5 @@ def _follow_parent(parent: int) -> None:
 
 def _exit_after(parent: int) -> None:
     while os.name != "posix" or os.getppid() == parent:  # only POSIX gives an orphan another parent
-        time.sleep(_PARENT_CHECK_SECONDS)
+        time.sleep(_CHECK_SECONDS)
     os._exit(0)

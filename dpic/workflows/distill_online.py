@@ -78,8 +78,9 @@ def distill_online(
 
     def kept(cause: BaseException) -> Policy | None:
         """It is not measured: the environment may be what failed, or hangs."""
-        best = history.best()
-        return best and saved(best, {"steps": best.steps, "interrupted": True, "stopped_by": describe(cause)})
+        if (best := history.best()) is None:
+            return None
+        return saved(best, {"steps": best.steps, "interrupted": True, "stopped_by": describe(cause)})
 
     with (
         sigterm_raised(),

@@ -58,6 +58,13 @@ def test_a_cluster_gives_the_local_tree_though_a_worker_is_killed(cluster):
 
 
 def test_a_failure_or_a_hung_step_on_a_cluster_leaves_the_best_tree(cluster, tmp_path):
-    for fault, *expected in (("raise", None, 2, "fell over"), ("hang", signal.SIGINT, 130, "interrupted")):
+    for fault, *expected in (
+        ("raise", None, 2, "fell over"),
+        ("hang", signal.SIGINT, 130, "interrupted"),
+    ):
         (tmp_path / fault).mkdir()
         check_stop(tmp_path / fault, fault, *expected, "--scheduler", cluster[0])
+
+
+def test_a_cluster_that_loses_every_worker_leaves_the_best_tree(cluster, tmp_path):
+    check_stop(tmp_path, "die", None, 2, "has no workers", "--scheduler", cluster[0])

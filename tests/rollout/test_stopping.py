@@ -20,7 +20,8 @@ psutil = needs.module("psutil")
 MAIN = """
 import signal
 from dpic.cli import main, output
-from dpic.rollout import stopping
+from dpic.rollout import stopping, workers
+workers.CONNECT_SECONDS = 3
 output._LOG_SECONDS, stopping.GRACE_SECONDS = 0, {grace}
 signal.signal(signal.SIGINT, signal.default_int_handler)
 main.main()
