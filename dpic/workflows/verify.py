@@ -13,7 +13,7 @@ from dpic_verify.provers import ENGINES
 from dpic_verify.reports import Verification
 from dpic_verify.results import Result
 from dpic_verify.subject import DEFAULT_SECONDS, Clock
-from dpic_verify.verdicts import Judge
+from dpic_verify.verdicts import RuleChecker
 
 
 def verify(
@@ -43,21 +43,25 @@ def verify(
         raise DpicError(f"{file.path} has no {wanted}")
     bound, states = bind(file, loaded), None if data is None else read_states(loaded, data)
     if has_system := bool(file.claims or file.system is not None):
-        from dpic_verify.closed_loop import deciding, drawing
+        from dpic_verify.closed_loop import assumptions, deciding, drawing
         from dpic_verify.closed_loop.spec.claims import read_claims
 
         claims = read_claims(file, loaded)
         if draw:
             drawing.check_drawing(draw)
 
-    judge, results = Judge(ENGINES[engine](loaded, bound.assume, Clock(timeout)), states), list[Result]()
+    prover = ENGINES[engine](loaded, bound.assume, Clock(timeout))
+    checker, results, caveats = RuleChecker(prover, states), list[Result](), list[str]()
+    if has_system and bound.rules:
+        caveats += filter(None, [assumptions.outside_assumption(claims, bound.assume, timeout)])
     for number, rule in enumerate(bound.rules):
         progress(rule.name, number / len(bound.rules))
-        results.append(replace(judge.result(rule), assume=file.assume))
+        result = checker.result(rule)
+        results.append(replace(result, assume=file.assume, details=(*result.details, *caveats)))
     if emit_smt:
         from dpic_verify.smt.export import smt_file
 
-        storage.write(emit_smt, smt_file(judge.prover, bound.rules, results))
+        storage.write(emit_smt, smt_file(prover, bound.rules, results))
     if has_system:
         results += (decided := deciding.decide_claims(claims, timeout, progress))
         if draw:

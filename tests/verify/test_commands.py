@@ -199,3 +199,12 @@ def test_cvc5_gives_the_emitted_smt_the_same_verdicts(folder, policy, tables):
     while not (command := parser.nextCommand()).isNull():
         answers += command.invoke(solver, symbols).split()
     assert answers == [{"proved": "unsat", "violated": "sat"}[result.verdict] for result in results]
+
+
+@pytest.mark.parametrize(("bound", "leaves"), [(5, True), (50, False)])
+def test_a_rule_says_when_the_system_leaves_its_assumption(bound, leaves):
+    system = {"start": {"a": 0}, "step": {"a": "a + 1"}, "ends": "a >= 10"}
+    tables = {"assume": [f"a <= {bound}"], "rule": [{"require": "steer == left"}], "system": system}
+    (result,) = dpic.verify(steering("left", "a"), tables).results
+    assert result.verdict == "proved"
+    assert any("leaves assume: a simulated episode has a = 6" in line for line in result.details) == leaves

@@ -1,4 +1,7 @@
-"""Taking a formula apart into cubes: boxes in which it holds wherever some tests come out as wanted."""
+"""A formula as a union of cubes: boxes in which it holds wherever some tests come out as wanted.
+
+The search is DPLL (Davis, Logemann and Loveland, 1962): propagate what the formula needs, then branch.
+"""
 
 from __future__ import annotations
 

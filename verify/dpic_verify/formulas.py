@@ -1,4 +1,4 @@
-"""Conditions in the form that the provers work on: no negations, and all that reads one input as a set."""
+"""Conditions in negation normal form, with all that reads a single input merged into one set of values."""
 
 from __future__ import annotations
 

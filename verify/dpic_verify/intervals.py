@@ -1,4 +1,4 @@
-"""Bounds on values over boxes, for one box or for arrays of them.
+"""Interval arithmetic (Moore, 1966): bounds on values over one box or over arrays of boxes.
 
 Rounding never reverses an order, so doing a sum's own double operations on the ends of its parts bounds it
 with no error term. The bounds are reached if no input is read twice.

@@ -1,4 +1,7 @@
-"""Picking a point of a cube without a solver. Each point is checked, and a miss proves nothing."""
+"""Picking a point of a cube without a solver. Each point is checked, and a miss proves nothing.
+
+Linear tests are met by the relaxation method (Motzkin and Schoenberg, 1954).
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What is left of a condition once the action is known."""
+"""Partial evaluation: what is left of a condition once the action is known."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a search is about, and how long it may go on."""
+"""The policies that a search is about, and its time limit."""
 
 from __future__ import annotations
 

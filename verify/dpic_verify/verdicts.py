@@ -20,7 +20,7 @@ from dpic_verify.sensors import dead_sensors
 from dpic_verify.subject import Point, Undecided
 
 
-class Judge:
+class RuleChecker:
     """Decides rules with a prover, and counts how often some real `states` break them."""
 
     def __init__(self, prover: Prover, states: arrays.Rows | None = None) -> None:

@@ -1,4 +1,6 @@
-"""Depth-first search for a box in which every tree is decided and each of some scores beats another.
+"""Branch and bound for a box in which every tree is decided and each of some scores beats another.
+
+The bound is that of Veritas (Devos, Meert and Davis, 2021), and the search is depth first.
 
 A contest asks that one side's score be greater than the other's, or no less. A node's `best` is the most that
 its tree can add to a contest's lead. Their total bounds the lead, up to a known rounding error; within that

@@ -1,7 +1,8 @@
 """Doubles as real numbers: quick to solve, and true of every real run, so `unsat` is a proof.
 
-A term is a real with a flag for NaN, and infinity is a real beyond every double. A rounded result is any
-real within the rounding error of the exact one, so a model may be no real run, and must be replayed.
+This is the standard model of rounding (Higham, Accuracy and Stability of Numerical Algorithms): a result
+is any real within the rounding error of the exact one. So a model may be no real run, and must be replayed.
+A term is a real with a flag for NaN, and infinity is a real beyond every double.
 """
 
 from __future__ import annotations
