@@ -13,9 +13,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from dpic.policy import expression as ex
 from dpic.policy import floats
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
 from dpic.policy.expression import Sum
+from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree
 
 T = TypeVar("T", bound=Hashable)
@@ -46,11 +48,15 @@ class Graph:
     @cached_property
     def sizes(self) -> list[int]:
         """How many splits are at and under each split, a shared one counting for each way to it."""
-        sizes = [0] * len(self.splits)
+        return self.totals([1] * len(self.splits))
+
+    def totals(self, weights: Sequence[int]) -> list[int]:
+        """As `sizes`, with a weight for each split."""
+        totals = list(weights)
         for index, split in reversed(list(enumerate(self.splits))):
-            under = sum(sizes[child] for child in split.sides if child >= 0)
-            sizes[index] = min(1 + under, 1 << 60)
-        return sizes
+            under = sum(totals[child] for child in split.sides if child >= 0)
+            totals[index] = min(totals[index] + under, 1 << 60)
+        return totals
 
     @cached_property
     def heights(self) -> list[int]:
@@ -106,6 +112,16 @@ def leaf_codes(body: DiscreteTree | ContinuousTree) -> tuple[list[int], list[Any
     if isinstance(body, DiscreteTree):
         return numbered(map(tuple, body.action.tolist()))
     return numbered(zip(map(tuple, body.constant.tolist()), body.formula, strict=True))
+
+
+def shield_conditions(policy: Policy) -> list[ex.Condition]:
+    return [guard.when for guard in policy.guards] + [clamp.when for clamp in policy.clamps]
+
+
+def shield_tests(policy: Policy) -> list[ex.Compare | ex.IsNan]:
+    """Each comparison and each test for NaN in a policy's shield."""
+    nodes = (node for when in shield_conditions(policy) for node in ex.walk(when))
+    return [node for node in nodes if isinstance(node, ex.Compare | ex.IsNan)]
 
 
 def numbered(items: Iterable[T]) -> tuple[list[int], list[T]]:

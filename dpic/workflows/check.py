@@ -163,7 +163,7 @@ def _compared(policy: Policy, path: Path, chosen: Probes, answers: Rows, note: s
 
 
 def _readable(policy: Policy, answer: Rows) -> list[Any]:
-    values = answer.tolist()
+    values: list[Any] = answer.tolist()
     for column, head in enumerate(policy.heads):
         if math.isfinite(number := values[column]) and number.is_integer():
             known = not head.is_integer and 0 <= number < len(head)

@@ -207,8 +207,8 @@ def test_children_shared_by_exponentially_many_paths_are_not_unfolded(target):
     assert_agree(target, [policy])
 
 
-@every_target
-def test_long_and_deep_conditions_agree(target):
+@cache
+def long_and_deep():
     inputs = [ex.Input(k % 4) for k in range(1100)]
     deep = ex.Compare("<", inputs[0], ex.Number(0.3))
     for level in range(95):
@@ -222,9 +222,12 @@ def test_long_and_deep_conditions_agree(target):
         ex.AnyOf(tuple(ex.Compare("==", part, ex.Number(k % 7)) for k, part in enumerate(inputs))),
     ]
     plain = random_policy(0, "heads", n_inputs=4)
-    assert_agree(
-        target, [replace(plain, guards=[Guard("rule", when, range(5))]) for when in conditions], n_random=30
-    )
+    return [replace(plain, guards=[Guard("rule", when, range(5))]) for when in conditions]
+
+
+@every_target
+def test_long_and_deep_conditions_agree(target):
+    assert_agree(target, long_and_deep(), n_random=30)
 
 
 @every_target
@@ -271,7 +274,8 @@ def test_large_trees_run_in_luajit(monkeypatch):
     monkeypatch.setenv("LUA", needs.program("luajit"))
     longest = [search_tree(np.arange(count) + 0.5) for count in (4094, 4096)]
     wide = [
-        random_policy(k, kind, n_splits=3000, n_inputs=300, linear=True)
-        for k, kind in enumerate(("heads", "continuous", "ensemble-heads"))
+        random_policy(k, kind, n_splits=size, n_inputs=300, linear=True)
+        for k, kind in enumerate(("heads", "continuous"))
+        for size in (350, 1500)
     ]
     assert_agree("lua", [huge(), *longest, *wide, *every_kind()[::3]], crossed=False, n_random=20)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from dpic.policy import batch
 from dpic.policy import expression as ex
 from dpic.policy.policy import Policy
-from dpic_codegen.graph import upper_edges
+from dpic_codegen.graph import shield_conditions, shield_tests, upper_edges
 
 Rows = NDArray[np.floating]
 Mask = NDArray[np.bool_]
@@ -32,9 +32,8 @@ def boundary_rows(policy: Policy, starts: Rows, most: int, wide: bool) -> Iterat
 
     With `wide`, they come with the doubles that only just round to them.
     """
-    conditions = [rule.when for rule in (*policy.guards, *policy.clamps)]
-    tests = sum(isinstance(node, ex.Compare | ex.IsNan) for when in conditions for node in ex.walk(when))
-    count = max(_FEWEST_ROWS, min(len(starts), _CELLS_IN_ALL // max(1, tests)))
+    conditions = shield_conditions(policy)
+    count = max(_FEWEST_ROWS, min(len(starts), _CELLS_IN_ALL // max(1, len(shield_tests(policy)))))
     search = _Search(np.random.default_rng(0))
     # One rule can hide another, so half of the rows lie where no rule applies.
     pool = np.concatenate([starts, search.forced(ex.AnyOf(tuple(conditions)), False, starts)])
@@ -109,7 +108,7 @@ class _Search:
             open_rows = self.forced(condition, isinstance(condition, ex.AllOf), rows)
             for part in condition.parts:
                 yield from self.pairs(part, open_rows)
-        elif inputs := _inputs_of(condition):
+        elif inputs := inputs_of(condition):
             columns = self.rng.choice(inputs, len(rows))
             sides = [rows]
             if isinstance(condition, ex.Compare):
@@ -134,7 +133,7 @@ class _Search:
             for k, part in enumerate(condition.parts):
                 if len(some := wrong if needs_all else wrong[choice == k]):
                     rows[some] = self.forced(part, truth, rows[some])
-        elif len(wrong) and (inputs := _inputs_of(condition)):
+        elif len(wrong) and (inputs := inputs_of(condition)):
             columns, start = self.rng.choice(inputs, len(wrong)), rows[wrong]
             tries = [_with(start, columns, value) for value in (math.nan, 0.0)]
             if isinstance(condition, ex.Compare):
@@ -158,13 +157,14 @@ class _Search:
         start, far = side(rows), rows[at]
         for values in self._far_values(test, rows, columns):
             far = np.where(side(_with(rows, columns, values)) != start, values, far).astype(rows.dtype)
-        near, far = _flipped(rows[at].view(f"i{rows.itemsize}")), _flipped(far.view(f"i{rows.itemsize}"))
+        # Bisection over the floats' bits reaches two neighbours in as many steps as there are bits.
+        inside, outside = (_flipped(end.view(f"i{rows.itemsize}")) for end in (rows[at], far))
         for _ in range(8 * rows.itemsize):
-            middle = (near >> 1) + (far >> 1) + (near & far & 1)
+            middle = (inside >> 1) + (outside >> 1) + (inside & outside & 1)
             rows[at] = _flipped(middle).view(rows.dtype)
             same = side(rows) == start
-            near, far = np.where(same, middle, near), np.where(same, far, middle)
-        near, far = (_with(rows, columns, _flipped(end).view(rows.dtype)) for end in (near, far))
+            inside, outside = np.where(same, middle, inside), np.where(same, outside, middle)
+        near, far = (_with(rows, columns, _flipped(end).view(rows.dtype)) for end in (inside, outside))
         return near, far
 
     def _far_values(self, test: ex.Compare, rows: Rows, columns: NDArray[np.int64]) -> Iterator[Rows]:
@@ -195,7 +195,8 @@ def _turns(node: ex.Expression) -> list[ex.Compare]:
     return [ex.Compare("<", *pair) for pair in pairwise(parts)]
 
 
-def _inputs_of(condition: ex.Condition) -> list[int]:
+def inputs_of(condition: ex.Condition) -> list[int]:
+    """The indices of the inputs that a condition reads."""
     return sorted({node.index for node in ex.walk(condition) if isinstance(node, ex.Input)})
 
 

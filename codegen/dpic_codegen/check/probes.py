@@ -15,9 +15,9 @@ from dpic.policy.boxes import Box, Region, regions, turn_condition
 from dpic.policy.policy import Policy
 from dpic.policy.spans import Span
 from dpic.policy.tree import Tree
-from dpic_codegen.check.boundaries import boundary_rows
+from dpic_codegen.check.boundaries import boundary_rows, inputs_of
 from dpic_codegen.check.crossings import crossings
-from dpic_codegen.graph import Graph, graph_of, leaf_codes, upper_edges
+from dpic_codegen.graph import Graph, graph_of, leaf_codes, shield_tests, upper_edges
 from dpic_codegen.layouts.ensembles import addends_of
 
 Rows = NDArray[np.float64]
@@ -119,24 +119,15 @@ def _regions(policy: Policy, tree: Tree) -> Iterator[Region]:
     return islice(regions(tree, policy.inputs.precision), _REGIONS_A_NODE * (tree.n_splits + tree.n_leaves))
 
 
-def _shield_marks(policy: Policy) -> set[tuple[int, float]]:
-    """Each input of each comparison in the shield, with each number of it."""
-    marks = set()
-    for test in (node for rule in (*policy.guards, *policy.clamps) for node in ex.walk(rule.when)):
-        if isinstance(test, ex.Compare | ex.IsNan):
-            numbers = [node.value for node in ex.walk(test) if isinstance(node, ex.Number)] or [0.0]
-            marks |= {
-                (node.index, n) for node in ex.walk(test) if isinstance(node, ex.Input) for n in numbers
-            }
-    return marks
-
-
 def _marks(policy: Policy) -> list[Rows]:
     """The numbers that each input is compared with."""
     marks: list[list[float]] = [[] for _ in policy.inputs.names]
-    splits = ((term, threshold) for tree in policy.trees for term, threshold, *_ in tree.splits if term >= 0)
-    for index, value in chain(splits, sorted(_shield_marks(policy))):
-        marks[index].append(value)
+    for term, threshold, *_ in (split for tree in policy.trees for split in tree.splits if split[0] >= 0):
+        marks[term].append(threshold)
+    for test in shield_tests(policy):
+        numbers = {node.value for node in ex.walk(test) if isinstance(node, ex.Number)}
+        for index in inputs_of(test):
+            marks[index] += sorted(numbers)
     return [np.array(values) for values in marks]
 
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from dpic.policy import expression as ex
 from dpic.policy.policy import Policy
+from dpic_codegen.graph import shield_tests
 from dpic_codegen.layouts.lowering import lower
 from dpic_codegen.syntax import Syntax
 from dpic_codegen.writer import Writer
@@ -21,6 +21,5 @@ class Cost:
 def cost(policy: Policy) -> Cost:
     w = Writer(policy, Syntax("c"), "policy")
     lower(w, "size", with_scores=False)
-    conditions = [guard.when for guard in policy.guards] + [clamp.when for clamp in policy.clamps]
-    tests = sum(isinstance(node, ex.Compare | ex.IsNan) for when in conditions for node in ex.walk(when))
-    return Cost(sum(tree.depth for tree in policy.trees) + tests, w.table_bytes, w.needs_doubles)
+    comparisons = sum(tree.depth for tree in policy.trees) + len(shield_tests(policy))
+    return Cost(comparisons, w.table_bytes, w.needs_doubles)

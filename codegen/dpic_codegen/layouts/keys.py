@@ -27,7 +27,8 @@ def keys_of(w: Writer, values: ArrayLike) -> list[int]:
     size = BYTES[w.real]
     bits = np.asarray(values, dtype=f"f{size}").view(f"u{size}")
     sign = 1 << (8 * size - 1)
-    return np.where(bits >= sign, ~bits, bits | sign).tolist()
+    keys: list[int] = np.where(bits >= sign, ~bits, bits | sign).tolist()
+    return keys
 
 
 def hexadecimal(numbers: Sequence[int]) -> list[str]:

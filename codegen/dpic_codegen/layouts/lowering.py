@@ -1,6 +1,6 @@
 """A Policy as the bodies of its entry points, in the layout that suits its shape and the target."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from dpic.policy import expression as ex
@@ -64,19 +64,18 @@ def _fit_branches(w: Writer, graphs: Sequence[Graph]) -> bool:
 def _instructions(w: Writer, graphs: Sequence[Graph]) -> int:
     """A bound on the bytecode of any one tree's branches: 8 instructions a split, and 8 for each operand."""
 
-    def operands(sums: Iterable[object]) -> int:
-        return max((len(list(ex.walk(total))) for total in sums if isinstance(total, ex.Sum)), default=0)
+    def operands(term: int | ex.Sum) -> int:
+        return len(list(ex.walk(term))) if isinstance(term, ex.Sum) else 0
 
     body, count = w.policy.body, len(w.policy.action_names)
     if isinstance(body, Ensemble):
-        at_leaf = max(member.score.shape[1] for member in body.members)
+        at_leaf = max(len(member.score[0]) for member in body.members)
     elif isinstance(body, ContinuousTree):
-        at_leaf = count * (1 + operands(body.sums))
+        at_leaf = count * (1 + max(map(operands, body.sums))) if body.sums else (count + 1) // 2
     else:
-        at_leaf = count * (count > 1)
-    return max(
-        8 * (1 + g.size()) * (1 + at_leaf + operands(split.term for split in g.splits)) for g in graphs
-    )
+        at_leaf = (count + 1) // 2 * (count > 1)
+    sizes = (graph.totals([1 + at_leaf + operands(split.term) for split in graph.splits]) for graph in graphs)
+    return 8 * (1 + at_leaf + max(max(totals, default=0) for totals in sizes))
 
 
 def _tree(w: Writer, body: DiscreteTree | ContinuousTree, optimize: str, with_scores: bool) -> Program:
