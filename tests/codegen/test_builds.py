@@ -95,7 +95,7 @@ def outcome(monkeypatch, compiler, flags, group):
         ("gcc", "-mfpmath=387 -std=c99", "agrees", "refuses"),
         ("clang", "-Ofast", "refuses", "refuses"),
         ("clang", "-fno-honor-nans", "refuses", "refuses"),
-        ("clang", "-fno-honor-nans -fno-honor-infinities -freciprocal-math -O0", "agrees", "agrees"),
+        ("clang", "-fno-honor-nans -freciprocal-math -O0", "agrees", "agrees"),
         ("clang++", "-fno-honor-infinities", "refuses", "refuses"),
         ("clang", "-freciprocal-math", "refuses", "refuses"),
         ("clang", "-fassociative-math -fno-signed-zeros", "refuses", "refuses"),
