@@ -34,7 +34,7 @@ def teacher_options(command: Callable[..., Any]) -> Callable[..., Any]:
         "--teacher-heads",
         type=_sizes,
         metavar="N[,N...]",
-        help="The number of actions in each of the teacher's heads, where there is no environment.",
+        help="The number of actions in each head or continuous group, where there is no environment.",
     )
     @functools.wraps(command)
     def with_options(

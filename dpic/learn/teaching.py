@@ -1,7 +1,7 @@
 """A teacher at work in an environment: playing episodes, and saying what actions cost."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from dpic.policy.errors import DpicError
 from dpic.rollout.episodes import Episodes, play
 from dpic.rollout.task import Task
 from dpic.teachers.loading import load_teacher
+from dpic.teachers.names import Columns
 from dpic.teachers.options import TeacherOptions
 from dpic.teachers.teacher import Teacher
 
@@ -26,8 +27,14 @@ class Tutor:
     sees_more: bool = False  # whether it takes the environment's `teacher_observation()`
 
     @classmethod
-    def hired(cls, source: Any, task: Task, options: TeacherOptions | None = None) -> "Tutor":
-        """Load a teacher for the first of the task's views that it fits, or say why it fits none."""
+    def hired(
+        cls, source: Any, task: Task, options: TeacherOptions | None = None, own_names: Sequence[str] = ()
+    ) -> "Tutor":
+        """Load a teacher for the first of the task's views that it fits, or say why it fits none.
+
+        `own_names` are those that the task's inputs had before a user renamed them.
+        """
+        columns = Columns(task.input_names, task.name, tuple(own_names))
         views: list[tuple[Any, bool]] = [(task.observation_space, False)]
         if task.teacher_shape is not None:
             views.insert(0, (Box(-np.inf, np.inf, task.teacher_shape), True))
@@ -42,8 +49,9 @@ class Tutor:
                     observation_space=space,
                     action_space=task.action_space,
                     separate_observation=sees_more,
+                    columns=columns.first(task.n_observed if space is task.observation_space else None),
                 )
-                return cls(teacher, task, sees_more)
+                return cls(teacher, _with_values_of(teacher, task), sees_more)
             except DpicError as fault:
                 faults.append(fault)
         raise faults[0]
@@ -59,11 +67,10 @@ class Tutor:
 
     def act(self, row: np.ndarray) -> Any:
         """The action for the observation that the task's environment has just given."""
-        bare: Any = self.task.env.unwrapped
-        rows = row[None]
-        action = self._actions(rows, np.ravel(bare.teacher_observation())[None] if self.sees_more else rows)[
-            0
-        ]
+        rows = seen = row[None]
+        if self.sees_more:
+            seen = np.ravel(self.task.env.get_wrapper_attr("teacher_observation")())[None]
+        action = self._actions(rows, seen)[0]
         return action[0] if len(self.heads) == 1 else action
 
     def play(self, seeds: Iterable[int], *, record: bool = False) -> Episodes:
@@ -105,3 +112,16 @@ class Tutor:
     @cached_property
     def _first_values(self) -> np.ndarray:
         return np.array([head.values[0] for head in self.task.heads])
+
+
+def _with_values_of(teacher: Teacher, task: Task) -> Task:
+    """The task, with the actions that the teacher was trained with if its space has others."""
+    if not teacher.own_heads:
+        return task
+    heads = []
+    for head, own in zip(task.heads, teacher.own_heads, strict=True):
+        labels = dict(zip(head.values, head.labels, strict=True))
+        heads.append(
+            replace(head, values=own.values, labels=tuple(labels.get(v, str(v)) for v in own.values))
+        )
+    return replace(task, heads=tuple(heads))

@@ -8,7 +8,7 @@ import numpy as np
 
 from dpic.policy.errors import DpicError
 from dpic.teachers.network import Layer, Network, activation_named, digest, follow
-from dpic.teachers.outputs import interpreted
+from dpic.teachers.outputs import interpreted, refuse_open_squashing
 from dpic.teachers.spaces import Layout
 from dpic.teachers.teacher import Teacher
 from dpic.teachers.tensors import natural_key
@@ -29,11 +29,7 @@ def from_weights(tensors: dict[str, np.ndarray], name: str, setting: Setting) ->
     options = setting.options
     if hidden and options.activation is None:
         raise DpicError(f"{name} does not say what is between its layers; pass --activation relu, tanh, ...")
-    if setting.actions and not setting.actions.heads and options.outputs is None:
-        raise DpicError(
-            f"{name} does not say how its outputs become actions; pass --teacher-outputs continuous "
-            "if they are clipped to the bounds, or tanh if they are squashed"
-        )
+    refuse_open_squashing(name, setting)
     activation = activation_named(options.activation or "identity")
     layers = [*(replace(layer, activation=activation) for layer in hidden), last]
     probes = Layout.flat(len(layers[0].weight)).sample(8)

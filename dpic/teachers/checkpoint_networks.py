@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dpic.teachers.checkpoints import Checkpoint, custom_code
+from dpic.teachers.checkpoints import Checkpoint, custom_code, trained_heads
 from dpic.teachers.network import Bound, Convolution, Layer, Network, Stage, Standardise, digest, follow
 from dpic.teachers.teacher import Kind, Teacher
 
@@ -46,6 +46,7 @@ def rebuild(checkpoint: Checkpoint) -> Teacher:
         digest=digest(checkpoint.weights.values()),
         recorded_return=checkpoint.recorded_return,
         gamma=checkpoint.gamma,
+        own_heads=trained_heads(actions),
     )
     if kind != "continuous":
         return teacher
@@ -74,9 +75,12 @@ def _policy_layers(checkpoint: Checkpoint) -> tuple[Kind, list[Layer]]:
         case "sac":
             return "continuous", [*_mlp(checkpoint, "actor.latent_pi"), *_sac_mean(checkpoint)]
     hidden = [*_mlp(checkpoint, "mlp_extractor.shared_net"), *_mlp(checkpoint, "mlp_extractor.policy_net")]
-    squashed = checkpoint.uses_sde and checkpoint.settings.get("squash_output")
+    squashed = checkpoint.settings.get("squash_output") and not checkpoint.actions.heads
+    if squashed and not checkpoint.uses_sde:  # old versions scaled such actions without squashing them
+        raise custom_code(checkpoint.name, "a setting, 'squash_output' without gSDE,")
     last = _layer(checkpoint, "action_net", "tanh" if squashed else "identity")
-    if checkpoint.actions.parts[0].kind == "binary":  # one logit a head: that of action 1 over action 0
+    # A binary head has one logit, that of action 1 over action 0; in MaskablePPO it has two.
+    if checkpoint.actions.parts[0].kind == "binary" and len(last.bias) == checkpoint.actions.size:
         before = np.arange(len(last.bias))
         last = Layer(np.insert(last.weight, before, 0, axis=1), np.insert(last.bias, before, 0))
     return "logits" if checkpoint.actions.heads else "continuous", [*hidden, last]

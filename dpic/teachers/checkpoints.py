@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dpic.policy.actions import Head
 from dpic.policy.errors import DpicError
 from dpic.policy.pickles import Record, unpickle
 from dpic.teachers.archives import Archive
@@ -30,6 +31,20 @@ _FAMILIES = {
     "sb3_contrib.tqc.policies": "sac",
     "stable_baselines3.td3.policies": "td3",
 }
+# Arguments of the library's policies that are read here, show in the weights, or leave the action as it is.
+_SETTINGS = {
+    *(":type:", ":serialized:", "device", "optimizer_class", "optimizer_kwargs", "ortho_init"),
+    *("net_arch", "activation_fn", "n_critics", "n_quantiles", "normalize_images"),
+    *("features_extractor_class", "features_extractor_kwargs", "share_features_extractor"),
+    *("use_sde", "sde_net_arch", "log_std_init", "full_std", "use_expln", "clip_mean", "squash_output"),
+}
+_EXTRACTOR_SETTINGS = {"features_dim", "cnn_output_dim", "normalized_image"}
+# Likewise for the tensors of its state dicts.
+_TENSORS = re.compile(
+    r"log_std|((pi_|vf_|sde_)?features_extractor|mlp_extractor\.(shared|policy|value)_net|action_net|value_net"
+    r"|(q_net|quantile_net)\.(q_net|quantile_net|features_extractor)|\w+_target|critic"
+    r"|actor\.(latent_pi|mu|log_std|(sde_)?features_extractor))(\..+)?"
+)
 _EXTRACTOR = re.compile(
     r"<class 'stable_baselines3\.common\.torch_layers\.(FlattenExtractor|CombinedExtractor|NatureCNN)'>"
 )
@@ -77,20 +92,47 @@ def read_checkpoint(archive: Archive, name: str) -> Checkpoint:
     ):
         raise custom_code(name, "a features extractor")
     observations = layout_of(_unpickled(data, "observation_space", name))
+    check_observations(observations, name)
+    weights = read_state_dict(archive.read("policy.pth"), name)
+    _refuse_unknown(settings, weights, name)
     return Checkpoint(
         name=name,
         family=family,
         activation=_activation(settings, family, name),
         settings=settings,
         uses_sde=bool(data.get("use_sde")),
-        weights=read_state_dict(archive.read("policy.pth"), name),
+        weights=weights,
         observations=observations,
         actions=layout_of(_unpickled(data, "action_space", name)),
         gamma=data["gamma"] if isinstance(data.get("gamma"), float) else None,
         recorded_return=_mean_return(_unpickled(data, "ep_info_buffer", name)),
-        last_seen=_rows(_unpickled(data, "_last_obs", name), observations),
-        last_original=_rows(_unpickled(data, "_last_original_obs", name), observations),
+        last_seen=observation_rows(_unpickled(data, "_last_obs", name), observations),
+        last_original=observation_rows(_unpickled(data, "_last_original_obs", name), observations),
     )
+
+
+def check_observations(observations: Layout, name: str) -> None:
+    if any(part.kind == "discrete" and part.low.any() for part in observations.parts):
+        raise DpicError(
+            f"{name} has a discrete observation that does not start at 0, and Stable-Baselines3 cannot "
+            "encode all its values; train with a wrapper that shifts it"
+        )
+
+
+def trained_heads(actions: Layout) -> tuple[Head, ...]:
+    """The library ignores a space's `start`: in training and in `predict`, its actions count from 0."""
+    return tuple(map(Head.numbered, actions.heads)) if actions.heads and actions.low.any() else ()
+
+
+def _refuse_unknown(settings: dict[str, Any], weights: dict[str, np.ndarray], name: str) -> None:
+    inner = settings.get("features_extractor_kwargs") or {}
+    unknown = set(settings) - _SETTINGS
+    unknown |= set(inner) - _EXTRACTOR_SETTINGS if isinstance(inner, dict) else {"features_extractor_kwargs"}
+    if unknown:
+        raise custom_code(name, f"a setting, {min(unknown)[:80]!r},")
+    for key in weights:
+        if not _TENSORS.fullmatch(key):
+            raise custom_code(name, f"a tensor, {key[:80]!r},")
 
 
 def _unpickled(data: dict[str, Any], key: str, name: str) -> Any:
@@ -123,7 +165,7 @@ def _mean_return(buffer: Any) -> float | None:
     return sum(returns) / len(returns) if returns and math.isfinite(sum(returns)) else None
 
 
-def _rows(batch: Any, observations: Layout) -> np.ndarray | None:
+def observation_rows(batch: Any, observations: Layout) -> np.ndarray | None:
     if batch is None:
         return None
     blocks = [batch[part.key] if part.key else batch for part in observations.parts]

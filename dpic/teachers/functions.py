@@ -10,7 +10,7 @@ import numpy as np
 
 from dpic.policy.errors import DpicError
 from dpic.teachers.network import Stage, digest
-from dpic.teachers.outputs import interpreted
+from dpic.teachers.outputs import CLIPPED_LAYER, interpreted, refuse_open_squashing
 from dpic.teachers.spaces import Layout
 from dpic.teachers.teacher import Teacher
 from dpic.teachers.wiring import Setting, recurrent, refuse_images
@@ -85,24 +85,57 @@ def from_module(module: Any, setting: Setting) -> Teacher:
         refuse_images(name, any(isinstance(part, nn.Conv2d) for part in inner), setting)
         sizes = [part.in_features for part in inner if isinstance(part, nn.Linear)]
         setting = replace(setting, observations=Layout.flat(sizes[0]) if sizes else None)
-    actions = setting.actions
-    ends_in_tanh = isinstance(inner[-1], nn.Tanh) and actions and not actions.heads
-    if (
-        actions
-        and ends_in_tanh
-        and not setting.options.outputs
-        and (np.abs([actions.low, actions.high]) != 1).any()
-    ):
-        raise DpicError(
-            f"{name} ends in tanh, but the actions are not from -1 to 1; say whether its outputs are "
-            "'scaled' to the bounds or 'continuous' actions as they are"
+    frozen = _Module(copy.deepcopy(module).cpu().eval())  # the caller's module may go on training
+    call, probes = _working_call(frozen, name, setting)
+    if setting.actions and not setting.actions.heads and not setting.options.outputs:
+        _refuse_open_ending(call, probes, frozen.module, setting)
+    return replace(interpreted(name, call, probes, setting, hint="q"), digest=module_digest(module))
+
+
+def _refuse_open_ending(call: _Call, probes: np.ndarray, module: Any, setting: Setting) -> None:
+    """Outputs straight from a linear layer, or from its tanh, may not yet be in the environment's units."""
+    from torch import nn
+
+    seen: list[tuple[str, np.ndarray]] = []
+    hooks = [
+        layer.register_forward_hook(
+            lambda _, __, result, key=key: seen.append((key, _numbers(result).ravel()))
         )
-    frozen = copy.deepcopy(module).cpu().eval()  # the caller's module may go on training
-    teacher = from_function(_Module(frozen), name, setting)
-    return replace(teacher, digest=module_digest(module))
+        for key, layer in module.named_modules()
+        if isinstance(layer, nn.Linear)
+    ]
+    outputs = call(probes)
+    linear, squashed = set(), set()
+    for place, row in enumerate(outputs):
+        seen.clear()
+        call(probes[place : place + 1])
+        # A layer may give the means and then the log deviations.
+        starts = [(key, values[: len(row)]) for key, values in seen if len(values) >= len(row)]
+        linear.add(any(_same(row, start) and not CLIPPED_LAYER.search(key) for key, start in starts))
+        squashed.add(any(_same(row, np.tanh(start)) for _, start in starts))
+    for hook in hooks:
+        hook.remove()
+    assert setting.actions is not None
+    if all(linear):
+        refuse_open_squashing(call.name, setting)
+    elif all(squashed) and (np.abs([setting.actions.low, setting.actions.high]) != 1).any():
+        raise DpicError(
+            f"{call.name} ends in tanh, but the actions are not from -1 to 1; pass --teacher-outputs scaled "
+            "if its outputs are scaled to the bounds, or continuous if they are actions as they are"
+        )
+
+
+def _same(first: np.ndarray, second: np.ndarray) -> bool:
+    return np.allclose(first, second, rtol=1e-4, atol=1e-5)
 
 
 def from_function(function: Callable[[np.ndarray], Any], name: str, setting: Setting) -> Teacher:
+    return interpreted(name, *_working_call(function, name, setting), setting, hint="q")
+
+
+def _working_call(
+    function: Callable[[np.ndarray], Any], name: str, setting: Setting
+) -> tuple[_Call, np.ndarray]:
     """Try the ways in which a function may want its observations, and keep the first that works."""
     if setting.observations is None:
         raise DpicError(f"{name} does not say how many inputs it takes; give an environment or n_inputs")
@@ -114,7 +147,7 @@ def from_function(function: Callable[[np.ndarray], Any], name: str, setting: Set
         except DpicError as error:
             faults.append(error)
         else:
-            return interpreted(name, call, probes, setting, hint="q")
+            return call, probes
     raise next((fault for fault in faults if isinstance(fault, _Unrepeatable)), faults[0])
 
 

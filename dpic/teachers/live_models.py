@@ -1,6 +1,7 @@
 """Stable-Baselines3 models and policies that are already in memory."""
 
 import io
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,13 +9,22 @@ import numpy as np
 
 from dpic.teachers.archives import Archive
 from dpic.teachers.checkpoint_networks import rebuild
-from dpic.teachers.checkpoints import read_checkpoint
+from dpic.teachers.checkpoints import check_observations, observation_rows, read_checkpoint, trained_heads
 from dpic.teachers.functions import module_digest
 from dpic.teachers.network import Network, Standardise
+from dpic.teachers.outputs import Indices
 from dpic.teachers.spaces import Layout, layout_of
 from dpic.teachers.teacher import Teacher
-from dpic.teachers.vecnormalize import missing_statistics, named_statistics, normalised, statistics_of
+from dpic.teachers.vecnormalize import (
+    missing_statistics,
+    named_statistics,
+    normalised,
+    shows_wrapping,
+    statistics_of,
+)
 from dpic.teachers.wiring import Setting, recurrent, wired
+
+_PROBES = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,12 +34,13 @@ class _ThroughTorch:
     policy: Any
     observations: Layout
     actions: Layout
+    gives_scores: bool
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         import torch
 
         batch = self._unflattened(rows)
-        if not self.actions.heads:
+        if not self.gives_scores:
             return self.policy.predict(batch, deterministic=True)[0].reshape(len(rows), self.actions.size)
         with torch.inference_mode():
             tensors = self.policy.obs_to_tensor(batch)[0]
@@ -40,7 +51,7 @@ class _ThroughTorch:
             wrapper = self.policy.get_distribution(tensors)
             heads = getattr(wrapper, "distributions", None) or wrapper.distribution
             logits = torch.hstack([head.logits for head in (heads if isinstance(heads, list) else [heads])])
-        if self.actions.parts[0].kind == "binary":
+        if self.actions.parts[0].kind == "binary" and logits.shape[1] == self.actions.size:
             return np.insert(logits.numpy(), np.arange(logits.shape[1]), 0, axis=1)
         return logits.numpy()
 
@@ -68,6 +79,7 @@ def from_live_model(model: Any, setting: Setting) -> Teacher:
     if hasattr(policy, "lstm_actor"):
         raise recurrent(name)
     own, actions = layout_of(policy.observation_space), layout_of(policy.action_space)
+    check_observations(own, name)
     teacher = _through_torch(policy, name, own, actions)
     if policy is model:
         statistics = named_statistics(setting.options.vecnormalize, own)
@@ -78,13 +90,32 @@ def from_live_model(model: Any, setting: Setting) -> Teacher:
 
 
 def _through_torch(policy: Any, name: str, own: Layout, actions: Layout) -> Teacher:
-    forward = Network((_ThroughTorch(_copy(policy), own, actions),))
-    facts: dict[str, Any] = {"name": name, "digest": module_digest(policy)}
-    if actions.heads:
-        kind: Any = "logits" if hasattr(policy, "get_distribution") else "q"
-        return Teacher(kind, forward, own.one_hot_size, actions.heads, **facts)
-    low, high = tuple(actions.low.tolist()), tuple(actions.high.tolist())
-    return Teacher("continuous", forward, own.one_hot_size, (), low, high, **facts)
+    """By its scores if those give the actions of its `predict`, and otherwise by those actions."""
+    predict = _ThroughTorch(_copy(policy), own, actions, gives_scores=False)
+    teacher = Teacher(
+        "actions", Network((predict,)), own.one_hot_size, name=name, digest=module_digest(policy)
+    )
+    if not actions.heads:
+        return replace(
+            teacher, kind="continuous", low=tuple(actions.low.tolist()), high=tuple(actions.high.tolist())
+        )
+    indices = Indices(name, np.zeros(actions.size), np.array(actions.heads))
+    teacher = replace(
+        teacher, forward=Network((predict, indices)), heads=actions.heads, own_heads=trained_heads(actions)
+    )
+    scoring = replace(
+        teacher,
+        kind="logits" if hasattr(policy, "get_distribution") else "q",
+        forward=Network((replace(predict, gives_scores=True),)),
+    )
+    with suppress(AttributeError, IndexError, RuntimeError, TypeError, ValueError):  # it keeps them elsewhere
+        if np.array_equal(*(_probed(each, own).act(own.sample(_PROBES)) for each in (scoring, teacher))):
+            return scoring
+    return teacher
+
+
+def _probed(teacher: Teacher, own: Layout) -> Teacher:
+    return wired(teacher, own, Setting(allows_images=True))
 
 
 def _copy(policy: Any) -> Any:
@@ -102,12 +133,8 @@ def _in_numpy(model: Any, reference: Teacher, own: Layout) -> Teacher:
         rebuilt = rebuild(read_checkpoint(Archive(saved.getvalue(), reference.name), reference.name))
     except (LookupError, ValueError):
         return replace(reference, gamma=getattr(model, "gamma", None))
-    probes = (
-        wired(rebuilt, own, Setting(allows_images=True)),
-        wired(reference, own, Setting(allows_images=True)),
-    )
-    ours, theirs = (_comparable(teacher, own.sample(16)) for teacher in probes)
-    if np.allclose(ours, theirs, rtol=0, atol=1e-4 * np.abs(theirs).max()):
+    ours, theirs = (_comparable(_probed(each, own), own.sample(_PROBES)) for each in (rebuilt, reference))
+    if rebuilt.kind == reference.kind and np.allclose(ours, theirs, rtol=0, atol=1e-4 * np.abs(theirs).max()):
         return rebuilt
     return replace(reference, gamma=rebuilt.gamma, recorded_return=rebuilt.recorded_return)
 
@@ -125,6 +152,7 @@ def _statistics(model: Any, name: str, own: Layout, setting: Setting) -> Standar
         return named_statistics(setting.options.vecnormalize, own)
     if model.get_vec_normalize_env() is not None:
         return statistics_of(vars(model.get_vec_normalize_env()), own)
-    if hasattr(model, "rollout_buffer") and model._last_original_obs is not None:
+    seen, original = (observation_rows(batch, own) for batch in (model._last_obs, model._last_original_obs))
+    if shows_wrapping(hasattr(model, "rollout_buffer"), seen, original, own):
         raise missing_statistics(name)
     return None

@@ -18,6 +18,7 @@ from dpic.teachers import archives, functions, live_models, tensors, vecnormaliz
 from dpic.teachers.bare_weights import from_weights
 from dpic.teachers.checkpoint_networks import rebuild
 from dpic.teachers.checkpoints import is_checkpoint, read_checkpoint
+from dpic.teachers.names import Columns
 from dpic.teachers.onnx_models import from_onnx
 from dpic.teachers.options import TeacherOptions
 from dpic.teachers.policies import from_policy
@@ -38,11 +39,13 @@ def load_teacher(
     action_space: Any = None,
     n_inputs: int | None = None,
     separate_observation: bool = False,
+    columns: Columns | None = None,
 ) -> Teacher:
     """From a file, `module:function`, a Stable-Baselines3 model, a torch module, a function or a Policy.
 
     The spaces, or else `n_inputs`, say what it must fit. With `separate_observation` the tree will have
-    other inputs than these, so the teacher may look at images.
+    other inputs than these, so the teacher may look at images. `columns` are the names of the tree's inputs,
+    by which a teacher with names of its own finds them.
     """
     observations = Layout.flat(n_inputs) if n_inputs else None
     setting = Setting(
@@ -50,6 +53,7 @@ def load_teacher(
         observations if observation_space is None else layout_of(observation_space),
         None if action_space is None else layout_of(action_space),
         separate_observation,
+        columns,
     )
     if not isinstance(source, str | os.PathLike):
         return _from_object(source, getattr(source, "__name__", type(source).__name__), setting)
@@ -167,7 +171,8 @@ def _from_object(source: Any, name: str, setting: Setting) -> Teacher:
     if isinstance(source, Teacher):
         return wired(source, Layout.flat(source.n_inputs), setting)
     if isinstance(source, Policy):
-        return _finished(_self_described(from_policy(source, name, setting.actions), setting), setting)
+        teacher = _self_described(from_policy(source, name, setting.actions), setting)
+        return _finished(teacher, setting, policy=source)
     if live_models.is_live_model(source):
         return _self_described(live_models.from_live_model(source, setting), setting)
     if isinstance(source, dict) and all(hasattr(tensor, "detach") for tensor in source.values()):
@@ -182,11 +187,13 @@ def _from_object(source: Any, name: str, setting: Setting) -> Teacher:
     return _finished(functions.from_function(source, name, setting), setting)
 
 
-def _finished(teacher: Teacher, setting: Setting, own: Layout | None = None) -> Teacher:
+def _finished(
+    teacher: Teacher, setting: Setting, own: Layout | None = None, policy: Policy | None = None
+) -> Teacher:
     """With the statistics that the options name, and joined to the environment."""
     own = own or Layout.flat(teacher.n_inputs)
     statistics = vecnormalize.named_statistics(setting.options.vecnormalize, own)
-    return wired(vecnormalize.normalised(teacher, statistics), own, setting)
+    return wired(vecnormalize.normalised(teacher, statistics), own, setting, policy)
 
 
 def _self_described(teacher: Teacher, setting: Setting) -> Teacher:

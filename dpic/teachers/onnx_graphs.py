@@ -6,6 +6,9 @@ from typing import Any
 _RESHAPING = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 _CHOOSING = {"ArgMax", "Multinomial"}
 _NORMALISING = {"Softmax", "LogSoftmax"}
+_LAYERS = {"Gemm", "MatMul", "Conv", "Einsum"}
+_SIZING = {"Shape", "Exp"}  # they give a shape or a deviation, and no action
+_LIMITING = {"Tanh", "Sigmoid", "Softsign", "Clip", "Min", "Max"}
 _MAX_STEPS = 1000
 
 
@@ -29,6 +32,19 @@ class Graph:
         """What computes a value, reshaping aside."""
         node = self._source(value)
         return node.op_type if node else ""
+
+    def is_limited(self, value: str) -> bool:
+        """Whether a value has been squashed or clipped since the last layer that it comes from."""
+        pending, visited = [value], set()
+        while pending:
+            node = self.producer.get(name := pending.pop())
+            if node is None or name in visited or node.op_type in _LAYERS | _SIZING:
+                continue
+            if node.op_type in _LIMITING:
+                return True
+            visited.add(name)
+            pending += node.input
+        return False
 
     def choices(self, value: str) -> list[Any]:
         """The nodes that pick each head's action, if the value is their results side by side."""

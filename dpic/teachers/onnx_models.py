@@ -12,17 +12,20 @@ import numpy as np
 from dpic.policy.errors import DpicError, import_extra
 from dpic.policy.storage import MAX_UNPACKED_BYTES
 from dpic.teachers.functions import check_repeatable
+from dpic.teachers.gaussians import UnknownGroups
 from dpic.teachers.network import digest
 from dpic.teachers.onnx_graphs import Graph, nested_nodes
 from dpic.teachers.onnx_sessions import Feed, Session
-from dpic.teachers.outputs import CONTINUOUS, interpreted
+from dpic.teachers.outputs import CLIPPED_LAYER, CONTINUOUS, interpreted, refuse_open_squashing
 from dpic.teachers.spaces import Layout, Part
 from dpic.teachers.teacher import Teacher
 from dpic.teachers.wiring import Setting, recurrent
 
 _RECURRENT_OPERATORS = {"GRU", "LSTM", "RNN"}
 _LOOPS = {"Loop", "Scan", "SequenceMap"}
-_MEMORY_INPUT = re.compile(r"recurrent_in|state_in(s|_.*)?|prev_action|.*hidden.*|memory|[hc]_?(0|in|x)")
+_MEMORY_INPUT = re.compile(
+    r"recurrent_in|state_in(s|_.*)?|seq_lens|prev_action|.*hidden.*|memory|[hc]_?(0|in|x)"
+)
 _MASK_INPUT = re.compile(r"(action_)?masks?")
 _UNITY_DISCRETE = ("deterministic_discrete_actions", "discrete_actions")
 _UNITY_CONTINUOUS = ("deterministic_continuous_actions", "continuous_actions")
@@ -185,6 +188,16 @@ def _from_choices(model: _Model, output: str, probes: np.ndarray, setting: Setti
     choices = model.graph.choices(output)
     if not choices or setting.options.outputs == "actions":
         return None
+    if (
+        setting.actions
+        and setting.actions.heads
+        and setting.actions.low.any()
+        and not setting.options.outputs
+    ):
+        raise DpicError(
+            f"{model.name} counts its actions from 0, and the environment does not; pass --teacher-outputs "
+            "actions if they were played as they are, or logits if a wrapper shifted them"
+        )
     values, are_logits = zip(*map(model.graph.scores, choices), strict=True)
     session = model.session(list(values), probes)
     heads = tuple(block.shape[1] for block in session.blocks(probes))
@@ -199,9 +212,25 @@ def _from_choices(model: _Model, output: str, probes: np.ndarray, setting: Setti
 def _from_output(
     model: _Model, output: str, hint: str | None, probes: np.ndarray, setting: Setting
 ) -> Teacher:
-    graph = model.graph
+    graph, session = model.graph, model.session([output], probes)
+    is_clipped = any(map(CLIPPED_LAYER.search, graph.needed([output])[1]))
     if graph.last_operator(output) == "Tanh":  # SAC and TD3 actors leave the scaling to their caller
         hint = "scaled" if setting.actions else hint
     elif output == _UNITY_CONTINUOUS[0] and graph.last_operator(_UNITY_CONTINUOUS[1]) == "Tanh":
         hint = "tanh"  # ML-Agents' SAC squashes only its sampled output
-    return interpreted(model.name, model.session([output], probes), probes, setting, hint)
+    elif hint not in CONTINUOUS and not is_clipped and not graph.is_limited(output):
+        if [each.name for each in model.proto.graph.output] == ["output", "state_outs"]:
+            hint, setting = _as_godot_reads(model.name, session(probes).shape[1], setting)
+        else:
+            refuse_open_squashing(model.name, setting)
+    return interpreted(model.name, session, probes, setting, hint)
+
+
+def _as_godot_reads(name: str, width: int, setting: Setting) -> tuple[str | None, Setting]:
+    """Godot RL Agents clips continuous outputs. Where there are two for each action, they are RLlib's."""
+    options, actions = setting.options, setting.actions
+    if actions is None and options.outputs in CONTINUOUS and not options.heads and width % 2 == 0:
+        raise UnknownGroups(name, width)
+    if actions is None or actions.heads or width != 2 * actions.size:
+        return None, setting
+    return "scaled", replace(setting, options=replace(options, heads=options.heads or (actions.size,)))

@@ -1,15 +1,19 @@
 """What the outputs of a network or a function mean, where no checkpoint says."""
 
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dpic.policy.errors import DpicError
-from dpic.teachers.network import Bound, Network, Stage
+from dpic.teachers.gaussians import mean_columns
+from dpic.teachers.network import Bound, Encode, Network, Stage
 from dpic.teachers.teacher import Teacher
 from dpic.teachers.wiring import Setting
 
 CONTINUOUS = ("continuous", "scaled", "tanh")
+# The last layer of PPO's policy in Stable-Baselines3 and in CleanRL, whose outputs are clipped to the bounds.
+CLIPPED_LAYER = re.compile(r"action_net|actor_mean")
 _LEAST_PROBABILITY = 1e-12  # an underflow to 0 must not read as an action that is ruled out
 
 
@@ -33,19 +37,30 @@ def log_probabilities(probabilities: np.ndarray) -> np.ndarray:
     return np.log(np.maximum(probabilities.astype(np.float32), _LEAST_PROBABILITY))
 
 
+def refuse_open_squashing(name: str, setting: Setting) -> None:
+    """For a network that ends in a linear layer: PPO clips such outputs, and SAC passes them through tanh."""
+    actions = setting.actions
+    if actions is None or actions.heads or setting.options.outputs:
+        return
+    if np.isfinite([actions.low, actions.high]).all():
+        raise DpicError(
+            f"{name} does not say how its outputs become actions; pass --teacher-outputs continuous "
+            "if they are clipped to the bounds, as in PPO, or tanh if they are squashed, as in SAC"
+        )
+
+
 def interpreted(
     name: str,
     forward: Stage,
     probes: np.ndarray,
     setting: Setting,
     hint: str | None = None,
-    own_heads: tuple[int, ...] = (),
 ) -> Teacher:
     """A teacher from a function of rows, tried on `probes`. `hint` is what its source takes outputs to be."""
     with np.errstate(all="ignore"):  # made-up observations may overflow where real ones do not
         sample = forward(probes)
     width = sample.shape[1]
-    heads = setting.options.heads or own_heads or (setting.actions.heads if setting.actions else ())
+    heads = setting.options.heads or (setting.actions.heads if setting.actions else ())
     meaning = setting.options.outputs or _meaning(name, sample, heads, hint, setting)
     teacher = Teacher("q", forward, probes.shape[1], heads or (width,), name=name)
     if meaning in CONTINUOUS:
@@ -68,7 +83,7 @@ def _meaning(
     name: str, sample: np.ndarray, heads: tuple[int, ...], hint: str | None, setting: Setting
 ) -> str:
     width = sample.shape[1]
-    if setting.actions and not heads:
+    if setting.actions and not setting.actions.heads:
         return hint if hint is not None and hint in CONTINUOUS else "continuous"
     if width == len(heads) != sum(heads) or (not heads and sample.dtype.kind != "f"):
         return "actions"
@@ -93,6 +108,13 @@ def _are_probabilities(sample: np.ndarray, heads: tuple[int, ...]) -> bool:
 
 def _continuous(teacher: Teacher, meaning: str, width: int, setting: Setting) -> Teacher:
     """Without an environment that fits, squashed actions stay in [-1, 1] and others are unbounded."""
+    groups = setting.options.heads
+    if 2 * sum(groups) == width:
+        width = sum(groups)
+        means = Encode(mean_columns(groups), np.full(width, np.nan))
+        teacher = replace(teacher, forward=Network((teacher.forward, means)))
+    elif groups and sum(groups) != width:
+        raise DpicError(f"{teacher.name} has {width} outputs, but there are {sum(groups)} continuous actions")
     high = np.full(width, np.inf if meaning == "continuous" else 1, np.float32)
     low = -high
     if setting.actions and not setting.actions.heads and setting.actions.size == width:

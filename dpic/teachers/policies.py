@@ -1,17 +1,17 @@
 """A Policy as a teacher: an ensemble gives its scores, and anything else its actions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from dpic.policy import batch, evaluate
-from dpic.policy.actions import Head
 from dpic.policy.bodies import Ensemble
-from dpic.policy.errors import DpicError
+from dpic.policy.matching import are_numbered
 from dpic.policy.policy import Policy
 from dpic.teachers.spaces import Layout
 from dpic.teachers.teacher import Teacher
+from dpic.teachers.wiring import action_indices
 
 _FEW_ROWS = 16  # up to here a walk for each row beats numpy's pass for each split
 
@@ -51,6 +51,14 @@ def _decisions(policy: Policy, rows: np.ndarray) -> np.ndarray:
 
 
 def from_policy(policy: Policy, name: str, actions: Layout | None = None) -> Teacher:
+    """With an environment's `actions`, it chooses among those by value; without, among its own."""
+    names = () if are_numbered(policy.inputs.names) else policy.inputs.names
+    return replace(
+        _teacher(policy, name, actions), input_names=names, own_heads=() if actions else policy.heads
+    )
+
+
+def _teacher(policy: Policy, name: str, actions: Layout | None) -> Teacher:
     size, digest = len(policy.inputs), policy.digest
     if policy.outputs:
         bounds = np.array([(output.low, output.high) for output in policy.outputs])
@@ -62,19 +70,10 @@ def from_policy(policy: Policy, name: str, actions: Layout | None = None) -> Tea
     heads = tuple(len(head) for head in policy.heads)
     indices = [np.arange(count) for count in heads]
     if actions and len(actions.heads) == len(heads):
-        heads = actions.heads
-        indices = [_indices(name, *each) for each in zip(policy.heads, actions.low, heads, strict=True)]
+        heads = actions.heads  # a classifier knows only the actions that its training data held
+        indices = [action_indices(name, *each) for each in zip(policy.heads, actions.low, heads, strict=True)]
     if not isinstance(policy.body, Ensemble) or policy.guards:
         return Teacher("actions", _Actions(policy, indices), size, heads, name=name, digest=digest)
     starts = np.cumsum([0, *heads[:-1]])
     columns = np.concatenate([start + index for start, index in zip(starts, indices, strict=True)])
     return Teacher("q", _Scores(policy, columns, sum(heads)), size, heads, name=name, digest=digest)
-
-
-def _indices(name: str, head: Head, first: float, count: int) -> np.ndarray:
-    """A classifier knows only the actions that its training data held."""
-    known = range(int(first), int(first) + count)
-    for value in head.values:
-        if value not in known:
-            raise DpicError(f"{name} has the action {value!r}, which the environment does not")
-    return np.array([known.index(int(value)) for value in head.values])

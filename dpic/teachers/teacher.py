@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dpic.policy.actions import Head
 from dpic.policy.errors import DpicError
 
 Kind = Literal["q", "logits", "actions", "continuous"]
@@ -35,6 +36,8 @@ class Teacher:
     digest: str = ""  # SHA-256 of the weights, in hex; empty for a function
     recorded_return: float | None = None  # the mean over the last episodes of training
     gamma: float | None = None
+    input_names: tuple[str, ...] = ()  # where it has names of its own
+    own_heads: tuple[Head, ...] = ()  # the values of its actions, where it does not take the environment's
 
     @property
     def has_scores(self) -> bool:

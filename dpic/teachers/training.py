@@ -163,9 +163,10 @@ def _teacher_view(task: Task) -> gymnasium.Env:
     """A new environment with the teacher's observation as one vector, and actions that count from zero."""
     env: gymnasium.Env = TimeLimit(task.make(), task.max_episode_steps)
     if task.teacher_shape:
-        bare: Any = env.unwrapped
-        own = getattr(bare, "teacher_observation_space", Box(-np.inf, np.inf, task.teacher_shape))
-        env = TransformObservation(env, lambda _: bare.teacher_observation(), own)
+        observe, own = env.get_wrapper_attr("teacher_observation"), Box(-np.inf, np.inf, task.teacher_shape)
+        if env.has_wrapper_attr("teacher_observation_space"):
+            own = env.get_wrapper_attr("teacher_observation_space")
+        env = TransformObservation(env, lambda _: observe(), own)
     space, actions = env.observation_space, env.action_space
     flat = flatten_space(space)
     if not isinstance(flat, Box) or flat.shape[0] > MAX_INPUTS:

@@ -1,5 +1,6 @@
 """VecNormalize statistics: where they are, whether a checkpoint needs them, and how they apply."""
 
+import glob
 import os
 import re
 from dataclasses import replace
@@ -10,6 +11,7 @@ import numpy as np
 
 from dpic.policy import storage
 from dpic.policy.errors import DpicError
+from dpic.policy.matching import listed
 from dpic.policy.pickles import Record, unpickle
 from dpic.teachers.archives import reading
 from dpic.teachers.checkpoints import Checkpoint
@@ -22,6 +24,7 @@ _WAYS_OUT = (
     "name its statistics with --vecnormalize FILE, or pass --vecnormalize none if it saw raw observations"
 )
 _STATISTICS = re.compile(r"[-_.]?vec[-_]?norm(?:ali[sz]e)?(?:[-_]stats)?", re.IGNORECASE)
+_ZOO_CHECKPOINT = re.compile(r"best_model|rl_model_\d+_steps")
 # The line of an RL Zoo config.yml that turns VecNormalize on for observations.
 _ZOO_NORMALIZES = re.compile(rb"- normalize\s+- (?!false)(?!.*norm_obs\W+False)")
 
@@ -49,12 +52,11 @@ def statistics_of(fields: dict[str, Any], own: Layout) -> Standardise | None:
     """From the attributes of a VecNormalize, live or pickled. None if it normalises only rewards."""
     if not fields["norm_obs"]:
         return None
+    by_key = _moments_by_key(fields["obs_rms"], own)
     blocks = []
     for part in own.parts:
         size = Layout((part,)).one_hot_size
-        moments = fields["obs_rms"]
-        if isinstance(moments, dict):
-            moments = moments.get(part.key)
+        moments = by_key.get(part.key)
         if moments is None:
             blocks.append([np.zeros(size), np.ones(size), np.full(size, np.inf)])
             continue
@@ -69,6 +71,18 @@ def statistics_of(fields: dict[str, Any], own: Layout) -> Standardise | None:
     return Standardise(*np.hstack(blocks))
 
 
+def _moments_by_key(moments: Any, own: Layout) -> dict[str, Any]:
+    """A Dict observation has moments for some of its keys. A lone array may go by any name."""
+    by_key = moments if isinstance(moments, dict) else {"": moments}
+    keys = [part.key for part in own.parts]
+    if len(keys) == len(by_key) == 1:
+        return dict(zip(keys, by_key.values(), strict=True))
+    if not by_key.keys() <= set(keys):
+        theirs, ours = (listed(list(each)) or "one array" for each in (by_key, keys))
+        raise DpicError(f"the VecNormalize statistics are for {theirs}, but the teacher takes {ours}")
+    return by_key
+
+
 def found_statistics(path: Path, checkpoint: Checkpoint) -> Standardise | None:
     """The statistics beside a checkpoint. Where it is unclear whether any apply, the user must say."""
     needed = _was_wrapped(path, checkpoint)
@@ -80,6 +94,8 @@ def found_statistics(path: Path, checkpoint: Checkpoint) -> Standardise | None:
     if not files:
         if needed:
             raise missing_statistics(str(path))
+        if nearby := _nearby(path):
+            raise DpicError(f"it is unclear whether {nearby[0]} belongs to {path}; {_WAYS_OUT}")
         return None
     stage = named_statistics(files[0], checkpoint.observations)
     if stage is None or needed or are_its_own or _explains(stage, checkpoint):
@@ -93,15 +109,29 @@ def missing_statistics(name: str) -> DpicError:
 
 def _was_wrapped(path: Path, checkpoint: Checkpoint) -> bool | None:
     """Whether training went through a VecNormalize, if the checkpoint or its folder shows that."""
-    seen, original = checkpoint.last_seen, checkpoint.last_original
-    if checkpoint.family == "actor-critic":  # these keep an original observation only under VecNormalize
+    is_on_policy = checkpoint.family == "actor-critic"
+    shown = shows_wrapping(
+        is_on_policy, checkpoint.last_seen, checkpoint.last_original, checkpoint.observations
+    )
+    if shown is not None:
+        return shown
+    configs = [
+        path.with_suffix("") / "config.yml",
+        path.with_name("config.yml"),
+        *_in_zoo_run(path, "config.yml"),
+    ]
+    return any(c.is_file() and _ZOO_NORMALIZES.search(storage.read_bytes(c)) for c in configs) or None
+
+
+def shows_wrapping(
+    is_on_policy: bool, seen: np.ndarray | None, original: np.ndarray | None, observations: Layout
+) -> bool | None:
+    """Whether a model's last observations in training show that they went through a VecNormalize."""
+    if is_on_policy:  # these keep an original observation only under VecNormalize
         return True if original is not None else False if seen is not None else None
-    for config in (path.with_suffix("") / "config.yml", path.with_name("config.yml")):
-        if config.is_file() and _ZOO_NORMALIZES.search(storage.read_bytes(config)):
-            return True
     if seen is None or original is None:
         return None
-    low, high = checkpoint.observations.low, checkpoint.observations.high
+    low, high = observations.low, observations.high
     margin = 0.1 * (high - low)  # environments do stray a little past their own bounds
     inside = [bool(((rows >= low - margin) & (rows <= high + margin)).all()) for rows in (original, seen)]
     return True if inside == [True, False] or seen.dtype != original.dtype else None
@@ -122,9 +152,27 @@ def _candidates(path: Path) -> tuple[list[Path], bool]:
     owners = {file: _STATISTICS.sub("", file.stem).strip("-_.") for file in beside}
     own = [file for file in beside if owners[file] == path.stem]
     own += path.with_suffix("").glob("vecnormalize.pkl")
-    if not own and path.stem == "best_model":  # the RL Zoo keeps them in a folder named after the task
-        own += sorted(path.parent.glob("*/vecnormalize.pkl"))
+    of_run = _in_zoo_run(path, "vecnormalize.pkl")
+    if not own and path.stem == "best_model":
+        own = of_run
     if own:
         return own, True
     others = {checkpoint.stem for checkpoint in path.parent.glob("*.zip")}
-    return [file for file in beside if owners[file] not in others and not file.stem.endswith("_steps")], False
+    unowned = [file for file in beside if owners[file] not in others and not file.stem.endswith("_steps")]
+    return unowned + of_run, False
+
+
+def _in_zoo_run(path: Path, name: str) -> list[Path]:
+    """The RL Zoo keeps a run's statistics and settings in a folder named after the task."""
+    return sorted(path.parent.glob(f"*/{name}")) if _ZOO_CHECKPOINT.fullmatch(path.stem) else []
+
+
+def _nearby(path: Path) -> list[Path]:
+    """Statistics one folder down or up, or of the same run at another step, that no other model owns."""
+    folder = path.absolute().parent
+    run = re.sub(r"_?\d+_steps$", "", path.stem)
+    below = [file for file in folder.glob("*/*.pkl") if not os.path.exists(f"{file.parent}.zip")]
+    above = folder.parent.glob("*.pkl") if run != path.stem or run == "best_model" else ()
+    beside = folder.glob(f"{glob.escape(run)}_*_steps.pkl")
+    unowned = [file for file in below if not any(file.parent.glob("*.zip"))]
+    return sorted(file for file in (*unowned, *above, *beside) if _STATISTICS.search(file.stem))

@@ -5,11 +5,18 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from dpic.policy.actions import Head
 from dpic.policy.errors import DpicError
+from dpic.policy.matching import are_numbered
+from dpic.policy.policy import Policy
+from dpic.teachers import names
 from dpic.teachers.network import Encode, Network, Stage
 from dpic.teachers.options import TeacherOptions
 from dpic.teachers.spaces import Layout, Part
 from dpic.teachers.teacher import Teacher
+
+# The parts that a teacher takes, in its order, each with its columns in the environment's row.
+_Blocks = list[tuple[Part, np.ndarray]]
 
 
 class InputMisfit(DpicError):
@@ -24,6 +31,7 @@ class Setting:
     observations: Layout | None = None
     actions: Layout | None = None
     allows_images: bool = False
+    columns: names.Columns | None = None  # of the tree's inputs
 
 
 @dataclass(frozen=True)
@@ -35,20 +43,81 @@ class _PreparedCritic:
         return self.critic(self.stage(rows), actions)
 
 
+@dataclass(frozen=True, eq=False)
+class _CheckedEncode:
+    """For columns of plain numbers, as in a log, which may hold what a discrete input cannot take."""
+
+    name: str
+    encode: Encode
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        is_discrete = ~np.isnan(self.encode.category)
+        for column in np.unique(self.encode.column[is_discrete]):
+            known = self.encode.category[self.encode.column == column]
+            if len(wrong := np.setdiff1d(rows[:, column], known)):
+                raise DpicError(
+                    f"{self.name} takes a whole number from {known[0]:g} to {known[-1]:g} "
+                    f"as input {column + 1}, not {wrong[0]:g}"
+                )
+        return self.encode(rows)
+
+
 def preceded(teacher: Teacher, stage: Stage, n_inputs: int) -> Teacher:
     """The teacher, with its observations first passed through a stage."""
     critic = teacher.critic and _PreparedCritic(stage, teacher.critic)
     return replace(teacher, forward=Network((stage, teacher.forward)), critic=critic, n_inputs=n_inputs)
 
 
-def wired(teacher: Teacher, own: Layout, setting: Setting) -> Teacher:
-    """A teacher of the environment's rows, from one that takes `own` with its discrete parts one-hot."""
+def wired(teacher: Teacher, own: Layout, setting: Setting, policy: Policy | None = None) -> Teacher:
+    """A teacher of the environment's rows, from one that takes `own` with its discrete parts one-hot.
+
+    `policy` is the one that the teacher was made from, if any.
+    """
     given = setting.observations or own
     refuse_images(teacher.name, own.has_image or given.has_image, setting)
     _check_actions(teacher, setting.actions)
-    encode = _encoding(teacher, own, given)
-    is_identity = np.isnan(encode.category).all() and (encode.column == np.arange(len(encode.column))).all()
-    return teacher if is_identity else preceded(teacher, encode, given.size)
+    if names.has_names(own):
+        teacher = replace(teacher, input_names=names.column_names(own))
+    blocks = list(zip(given.parts, given.columns(), strict=True))
+    if setting.observations is not None:
+        columns = _columns(teacher, given, setting)
+        if (parts := names.matched_parts(own, given)) is not None:
+            blocks = [blocks[place] for place in parts]
+        elif (places := _places(teacher, own, columns, policy)) is not None:
+            blocks = [
+                (part, np.array(places)[block]) for part, block in zip(own.parts, own.columns(), strict=True)
+            ]
+        if teacher.input_names and (teacher.n_inputs != given.size or not are_numbered(columns.names)):
+            teacher = replace(teacher, input_names=columns.names)
+    encode = _encoding(teacher, own, _shaped(teacher.name, own, blocks))
+    if np.isnan(encode.category).all():
+        if np.array_equal(encode.column, np.arange(given.size)):
+            return teacher
+    elif given.one_hot_size == given.size:
+        return preceded(teacher, _CheckedEncode(teacher.name, encode), given.size)
+    return preceded(teacher, encode, given.size)
+
+
+def _columns(teacher: Teacher, given: Layout, setting: Setting) -> names.Columns:
+    if setting.columns and not setting.allows_images:
+        return setting.columns
+    if (
+        setting.columns
+        and teacher.input_names
+        and names.are_offered(teacher.input_names, setting.columns.names)
+    ):
+        raise DpicError(f"{teacher.name} takes the tree's inputs by name, and not teacher_observation()")
+    return names.Columns(names.column_names(given))
+
+
+def _places(teacher: Teacher, own: Layout, columns: names.Columns, policy: Policy | None) -> list[int] | None:
+    """The column of each of the teacher's inputs; None if it takes the observation's arrays as they are."""
+    if policy is not None:
+        return names.policy_places(policy, columns)
+    if not (teacher.input_names or columns.is_log):
+        return None
+    wanted = teacher.input_names or names.column_names(own)
+    return names.network_places(teacher.name, wanted, bool(teacher.input_names), columns)
 
 
 def refuse_images(name: str, sees_images: bool, setting: Setting) -> None:
@@ -66,7 +135,8 @@ def recurrent(name: str) -> DpicError:
     )
 
 
-def _encoding(teacher: Teacher, own: Layout, given: Layout) -> Encode:
+def _encoding(teacher: Teacher, own: Layout, blocks: _Blocks) -> Encode:
+    given = Layout(tuple(part for part, _ in blocks))
     if teacher.n_inputs not in (given.size, given.one_hot_size):
         stacked = teacher.n_inputs > given.size > 1 and teacher.n_inputs % given.size == 0
         hint = "; if it was trained on stacked frames, stack them here too" if stacked else ""
@@ -75,7 +145,7 @@ def _encoding(teacher: Teacher, own: Layout, given: Layout) -> Encode:
             f"{teacher.name} takes {takes} inputs, but the observations have {given.size}{hint}"
         )
     columns, categories = [], []
-    for part, block in _in_own_order(teacher.name, own, given):
+    for part, block in blocks:
         if part.kind == "discrete" and teacher.n_inputs != given.size:
             columns.append(np.repeat(block.ravel(), part.counts))
             categories += [np.arange(low, high + 1) for low, high in zip(part.low, part.high, strict=True)]
@@ -85,17 +155,20 @@ def _encoding(teacher: Teacher, own: Layout, given: Layout) -> Encode:
     return Encode(np.concatenate(columns), np.concatenate(categories))
 
 
-def _in_own_order(name: str, own: Layout, given: Layout) -> list[tuple[Part, np.ndarray]]:
-    """The given parts and their columns, with keys and image channels where the teacher expects them."""
-    blocks = list(zip(given.parts, given.columns(), strict=True))
-    by_key = {part.key: (part, block) for part, block in blocks}
-    if sorted(by_key) == sorted(part.key for part in own.parts):
-        blocks = [by_key[part.key] for part in own.parts]
+def _shaped(name: str, own: Layout, blocks: _Blocks) -> _Blocks:
+    """The blocks, checked against the teacher's parts, with image channels where it expects them."""
     if len(blocks) != len(own.parts):
         return blocks
     for index, (wanted, (part, block)) in enumerate(zip(own.parts, blocks, strict=True)):
         if block.ndim == 3 and wanted.shape == (block.shape[2], *block.shape[:2]) != block.shape:
             blocks[index] = part, block.transpose(2, 0, 1)
+        elif wanted.kind == part.kind == "discrete" and wanted.counts != part.counts:
+            raise DpicError(
+                f"{name} takes discrete inputs of {list(wanted.counts)} values "
+                f"where there are {list(part.counts)}"
+            )
+        elif wanted.kind == "discrete" and part.kind == "box" and len(wanted.low) == block.size:
+            blocks[index] = wanted, block
         elif _shapes_clash(wanted, part) or (len(blocks) > 1 and len(wanted.low) != block.size):
             raise DpicError(
                 f"{name} takes an array of shape {wanted.shape} where there is one of {part.shape}"
@@ -116,12 +189,24 @@ def _check_actions(teacher: Teacher, actions: Layout | None) -> None:
     wanted = actions_in_words(actions.heads, actions.size)
     if own != wanted:
         raise DpicError(f"{teacher.name} has {own}, but the environment has {wanted}")
+    for head, first in zip(teacher.own_heads, actions.low, strict=False):
+        if head.values != tuple(range(len(head))):
+            action_indices(teacher.name, head, first, len(head))
     bounds = np.array([teacher.low, teacher.high])
     if not actions.heads and not (np.isinf(bounds) | np.isclose(bounds, [actions.low, actions.high])).all():
         raise DpicError(
             f"{teacher.name} acts from {_listed(bounds[0])} to {_listed(bounds[1])}, but the environment "
             f"takes {_listed(actions.low)} to {_listed(actions.high)}; wrap it as in training"
         )
+
+
+def action_indices(name: str, head: Head, first: float, count: int) -> np.ndarray:
+    """Where each of a head's values stands among the environment's actions."""
+    known = range(int(first), int(first) + count)
+    for value in head.values:
+        if value not in known:
+            raise DpicError(f"{name} has the action {value!r}, which the environment does not")
+    return np.array([known.index(int(value)) for value in head.values])
 
 
 def actions_in_words(heads: tuple[int, ...], size: int) -> str:

@@ -9,6 +9,8 @@ from functools import partial
 from itertools import dropwhile
 from typing import Any
 
+import numpy as np
+
 from dpic.learn import offline
 from dpic.learn.logs import logged
 from dpic.learn.logs.columns import MASK, listed
@@ -16,14 +18,18 @@ from dpic.learn.logs.log import Log
 from dpic.learn.logs.masks import with_masks
 from dpic.learn.logs.options import LogOptions
 from dpic.learn.logs.reading import read_log
+from dpic.policy.actions import Head
 from dpic.policy.errors import DpicError
+from dpic.policy.matching import check_renaming
 from dpic.policy.naming import ActionNames
 from dpic.policy.policy import Policy
 from dpic.policy.progress import Progress, quiet
 from dpic.policy.rules import RuleFile
 from dpic.policy.storage import PathLike
 from dpic.rollout.statistics import state_summary
+from dpic.teachers.gaussians import UnknownGroups, groups_shown
 from dpic.teachers.loading import load_teacher
+from dpic.teachers.names import Columns
 from dpic.teachers.options import TeacherOptions
 from dpic.teachers.teacher import Teacher
 from dpic.teachers.wiring import InputMisfit, actions_in_words
@@ -55,9 +61,12 @@ def distill_data(
         notify("a log has no episodes, so the claims play no part in learning; dpic verify decides them")
     progress("reading the log", 0.0)
     log = read_log(path, log_options, labelled=teacher is None)
+    columns = _columns(log, path, input_names)
     if teacher is not None:
-        log = _taught(log, teacher, teacher_options, progress)
+        log = _taught(log, columns, teacher, teacher_options or TeacherOptions(), progress)
     log = log.named(input_names, action_names)
+    if columns.own_names:
+        log = replace(log, origin=log.origin | {"source_names": list(columns.own_names)})
     for remark in _remarks(log, teacher is not None):
         notify(remark)
     settings = offline.Settings(max_leaves, splits, "linear" if linear_leaves else "constant", method, seed)
@@ -68,26 +77,70 @@ def distill_data(
     )
 
 
-def _taught(log: Log, source: Any, options: TeacherOptions | None, progress: Progress) -> Log:
+def _columns(log: Log, path: PathLike, input_names: Sequence[str] | None) -> Columns:
+    names = log.named(input_names, None).input_names
+    check_renaming(log.input_names, names, os.fspath(path))
+    own = () if names == log.input_names else log.input_names
+    return Columns(names, os.path.basename(path), own, is_log=True)
+
+
+def _taught(log: Log, columns: Columns, source: Any, options: TeacherOptions, progress: Progress) -> Log:
     try:
-        teacher = _fitting_teacher(log, source, options)
+        teacher = _teacher_of_actions(log, partial(_fitting_teacher, columns, source), options)
     except InputMisfit as error:
         remedy = "choose them with --input-columns or --ignore-columns"
         raise InputMisfit(f"{error}; they are {listed(log.input_names)}; {remedy}") from error
     origin = {"teacher": os.path.basename(teacher.name), "teacher_digest": teacher.digest}
-    log = with_masks(replace(offline.labelled(log, teacher, progress), origin=log.origin | origin))
+    log = replace(offline.labelled(log, teacher, progress), origin=log.origin | origin)
+    if teacher.own_heads:
+        log = replace(log, heads=tuple(map(_by_value, log.heads, teacher.own_heads)))
+    log = with_masks(log)
     are_text = log.logged and all(column.dtype.kind == "U" for column in log.logged)
     usual = logged.usual_actions(log) if are_text else None
     return logged.with_logged_values(log, usual) if usual else log
 
 
-def _fitting_teacher(log: Log, source: Any, options: TeacherOptions | None) -> Teacher:
+def _by_value(logged: Head, own: Head) -> Head:
+    """The teacher's actions. The log's names are kept where it has the same values."""
+    if logged.values == own.values and logged.labels != tuple(map(str, own.values)):
+        return logged
+    return own if own.name != "action" else replace(own, name=logged.name)
+
+
+def _teacher_of_actions(
+    log: Log, load: Callable[[TeacherOptions], Teacher], options: TeacherOptions
+) -> Teacher:
+    """The logged actions may settle, or put in doubt, what the teacher's outputs are."""
+    try:
+        teacher = load(options)
+    except UnknownGroups as error:
+        teacher = load(replace(options, heads=(error.width,)))
+        if len(log.logged) == error.width:
+            return teacher
+        if not log.logged or any(column.dtype.kind == "U" for column in log.logged):
+            raise
+        rows = slice(None, None, len(log.obs) // _SUMMARY_ROWS + 1)
+        outputs = teacher.act(log.obs[rows, : teacher.n_inputs])
+        if (groups := groups_shown(outputs, np.column_stack(log.logged)[rows])) is None:
+            raise
+        return load(replace(options, heads=groups))
+    numbers = [column[:_SUMMARY_ROWS] for column in log.logged if column.dtype.kind == "f"]
+    is_continuous = any((column % 1).any() and len(set(column)) > sum(teacher.heads) for column in numbers)
+    if is_continuous and teacher.kind == "q" and not (options.outputs or teacher.own_heads):
+        raise DpicError(
+            f"the log's actions are continuous, but the outputs of {teacher.name} were read as Q-values; "
+            "say what they are with --teacher-outputs, or leave the log's out with --ignore-columns"
+        )
+    return teacher
+
+
+def _fitting_teacher(columns: Columns, source: Any, options: TeacherOptions) -> Teacher:
     """Masks that were added to the observation, at its end, may not be among the teacher's inputs."""
-    own = len(list(dropwhile(MASK.fullmatch, reversed(log.input_names))))
-    if 0 < own < len(log.input_names):
+    own = len(list(dropwhile(MASK.fullmatch, reversed(columns.own_names or columns.names))))
+    if 0 < own < len(columns.names):
         with suppress(DpicError):
-            return load_teacher(source, options, n_inputs=own)
-    return load_teacher(source, options, n_inputs=len(log.input_names))
+            return load_teacher(source, options, n_inputs=own, columns=columns.first(own))
+    return load_teacher(source, options, n_inputs=len(columns.names), columns=columns)
 
 
 def _remarks(log: Log, is_taught: bool) -> Iterator[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dpic.learn.teaching import Tutor
-from dpic.policy import storage
+from dpic.policy import files, storage
 from dpic.policy.errors import DpicError
 from dpic.policy.progress import Progress, quiet
 from dpic.rollout.seeds import evaluation_seeds, training_seeds
@@ -18,7 +18,8 @@ from dpic.rollout.task import EnvSource, Task, open_task
 from dpic.teachers import weights
 from dpic.teachers.training import train_network
 
-SUFFIXES = {"dqn": (".zip", ".safetensors"), "ppo": (".zip", ".safetensors"), "gbt": (".pkl", ".json")}
+ALGORITHMS = ("dqn", "ppo", "gbt")
+SUFFIXES = (".zip", ".safetensors")  # of a network; gbt gives a policy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,10 +96,12 @@ def train(
 
 
 def _check(algo: str, output: Path, steps: int | None, target: float | None) -> None:
-    if algo not in SUFFIXES:
-        raise DpicError(f"the algorithm is {algo!r}, not one of {', '.join(SUFFIXES)}")
-    if output.suffix.lower() not in SUFFIXES[algo]:
-        raise DpicError(f"a {algo} teacher is saved as {' or '.join(SUFFIXES[algo])}, so not as {output}")
+    if algo not in ALGORITHMS:
+        raise DpicError(f"the algorithm is {algo!r}, not one of {', '.join(ALGORITHMS)}")
+    if algo == "gbt":
+        files.check_name(output)
+    elif output.suffix.lower() not in SUFFIXES:
+        raise DpicError(f"a {algo} teacher is saved as {' or '.join(SUFFIXES)}, so not as {output}")
     if steps is not None and steps < 1:
         raise DpicError(f"the number of steps must be at least 1, but is {steps}")
     if target is not None and not math.isfinite(target):

@@ -31,6 +31,15 @@ class Noise(gymnasium.Env):
         return self.observation_space.sample(), 1.0, False, False, {}
 
 
+class Wrapped(torch.nn.Module):
+    def __init__(self, function, *modules):
+        super().__init__()
+        self.function, self.inner = function, torch.nn.ModuleList(modules)
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
 def model_of(algo, observations=BOX, actions=CHOICE, policy=None, env=None, settings=(), **layers):
     """Untrained, with weights large enough that every activation and bound matters."""
     kind = getattr(sb3, algo, None) or getattr(contrib, algo)

@@ -11,6 +11,8 @@ import pytest
 from gymnasium import spaces
 
 from dpic import DpicError, TeacherOptions, load_teacher
+from dpic.learn.teaching import Tutor
+from dpic.rollout.task import open_task
 from dpic.teachers.network import ACTIVATIONS
 from tests import needs
 from tests.teachers.models import (
@@ -18,7 +20,9 @@ from tests.teachers.models import (
     CHOICE,
     MIXED,
     TORQUES,
+    Noise,
     assert_acts_alike,
+    contrib,
     model_of,
     samples,
     sb3,
@@ -36,6 +40,10 @@ KINDS = {
     "deep": lambda: model_of("DQN", net_arch=[16] * 6, activation_fn=torch.nn.Tanh),
     "heads": lambda: model_of("PPO", actions=spaces.MultiDiscrete([3, 2, 4])),
     "buttons": lambda: model_of("PPO", actions=spaces.MultiBinary(3)),
+    "maskable buttons": lambda: model_of("MaskablePPO", actions=spaces.MultiBinary(3)),
+    "heads from -1": lambda: model_of("PPO", actions=spaces.MultiDiscrete([3, 2], start=[-1, 4])),
+    "grid of actions": lambda: model_of("SAC", actions=spaces.Box(-2, 3, (2, 2)), net_arch=[]),
+    "grid of lamps": lambda: model_of("A2C", spaces.MultiBinary((2, 3)), share_features_extractor=False),
     "discrete input": lambda: model_of("PPO", spaces.Discrete(9)),
     "discrete inputs": lambda: model_of("DQN", spaces.MultiDiscrete([3, 5])),
     "grid": lambda: model_of("PPO", spaces.Box(-3, 3, (3, 2))),
@@ -127,6 +135,11 @@ class Doubling(sb3.common.torch_layers.FlattenExtractor):
         return 2 * observations + 1
 
 
+class Contrary(sb3.common.policies.ActorCriticPolicy):
+    def _predict(self, observation, deterministic=False):
+        return 2 - super()._predict(observation, deterministic)
+
+
 class Reversing(sb3.common.policies.ActorCriticPolicy):
     def _get_action_dist_from_latent(self, latent):
         return super()._get_action_dist_from_latent(-latent)
@@ -194,6 +207,62 @@ def test_an_image_policy_teaches_only_a_tree_that_has_other_inputs(saved):
 def test_a_teacher_that_does_not_fit_is_refused(kind, observations, actions, message, saved):
     with pytest.raises(DpicError, match=message):
         load_teacher(saved(KINDS[kind]()), observation_space=observations, action_space=actions)
+
+
+@pytest.mark.parametrize(
+    ("make", "kind"),
+    [
+        (lambda: model_of("CrossQ", actions=TORQUES).policy, "continuous"),
+        (lambda: contrib.ARS("MlpPolicy", Noise(), zero_policy=False, seed=0), "actions"),
+        (lambda: model_of("QRDQN", n_quantiles=3).policy.quantile_net, "actions"),
+        (lambda: model_of("DQN", spaces.Discrete(9)).q_net, "actions"),
+        (lambda: model_of("PPO", policy=Contrary), "actions"),
+    ],
+)
+def test_a_live_model_that_chooses_in_its_own_way_acts_as_its_predict(make, kind):
+    model = make()
+    teacher = load_teacher(model)
+    assert teacher.kind == kind
+    assert_acts_alike(teacher, model)
+
+
+def test_a_model_on_actions_from_minus_one_plays_and_teaches_those_of_its_training(saved):
+    class Recording(Noise):
+        def step(self, action):
+            taken.append(action)
+            return super().step(action)
+
+    taken, space = [], spaces.Discrete(3, start=-1)
+    model = model_of("PPO", actions=space, settings={"n_steps": 64}, env=Recording(BOX, space)).learn(64)
+    assert set(taken) == {0, 1, 2}
+    _, rows = samples(BOX)
+    expected = model.predict(rows, deterministic=True)[0].tolist()
+    for source in (saved(model), model.policy):
+        tutor = Tutor.hired(source, open_task(Noise(BOX, space)))
+        assert [tutor.act(row) for row in rows] == expected
+        assert tutor.task.heads[0].values == (0, 1, 2)
+    shifted = model_of("PPO")  # as when a wrapper moved the actions for training
+    tutor = Tutor.hired(shifted.policy, open_task(Noise(BOX, space)))
+    assert [tutor.act(row) + 1 for row in rows] == shifted.predict(rows, deterministic=True)[0].tolist()
+
+
+def test_discrete_observations_that_the_library_encodes_otherwise_are_refused(saved):
+    model = model_of("PPO", spaces.Discrete(4, start=1))
+    for source in (saved(model), model):
+        with pytest.raises(DpicError, match="does not start at 0"):
+            load_teacher(source)
+    with pytest.raises(DpicError, match=r"of \[3, 5\] values where there are \[5, 3\]"):
+        load_teacher(saved(KINDS["discrete inputs"]()), observation_space=spaces.MultiDiscrete([5, 3]))
+
+
+def test_an_unknown_setting_or_tensor_is_refused_by_name(saved):
+    model = model_of("PPO")
+    model.policy.register_buffer("input_scale", torch.ones(5))
+    with pytest.raises(DpicError, match="a tensor, 'input_scale'"):
+        load_teacher(saved(model))
+    model.policy_kwargs["temperature"] = 2
+    with pytest.raises(DpicError, match="a setting, 'temperature'"):
+        load_teacher(saved(model))
 
 
 def test_an_option_that_a_checkpoint_would_ignore_is_refused(saved):

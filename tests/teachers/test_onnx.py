@@ -8,43 +8,21 @@ from gymnasium import spaces
 
 from dpic import DpicError, TeacherOptions, load_teacher
 from tests import needs
-from tests.teachers.models import BOX, CHOICE, MIXED, TORQUES, assert_acts_alike, model_of, samples, torch
+from tests.teachers.models import (
+    BOX,
+    CHOICE,
+    MIXED,
+    TORQUES,
+    Wrapped,
+    assert_acts_alike,
+    model_of,
+    samples,
+    torch,
+)
 
 onnx = needs.module("onnx")
 needs.module("onnxruntime")
 nn = torch.nn
-
-pytestmark = [
-    pytest.mark.filterwarnings("ignore::DeprecationWarning"),
-    pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning"),
-    pytest.mark.filterwarnings("ignore:Exporting a model to ONNX with a batch_size"),
-]
-
-
-class Wrapped(nn.Module):
-    def __init__(self, function, *modules):
-        super().__init__()
-        self.function, self.inner = function, nn.ModuleList(modules)
-
-    def forward(self, *inputs):
-        return self.function(*inputs)
-
-
-@pytest.fixture
-def export(tmp_path):
-    torch.manual_seed(0)
-
-    def exported(module, inputs, outputs=None, **options):
-        path = tmp_path / "policy.onnx"
-        examples = tuple(
-            torch.zeros(shape) if isinstance(shape, tuple) else shape for shape in inputs.values()
-        )
-        torch.onnx.export(
-            module, examples, path, input_names=list(inputs), output_names=outputs, dynamo=False, **options
-        )
-        return path
-
-    return exported
 
 
 def fitted(path, model, **options):
@@ -166,7 +144,7 @@ def test_a_critics_output_is_not_taken_for_a_continuous_action(other, export):
         Wrapped(lambda seen: (critic(seen), actor(seen)), actor, critic), {"x": (1, 5)}, [other, "mu"]
     )
     _, rows = samples(BOX)
-    teacher = load_teacher(path, action_space=spaces.Box(-9, 9, (1,)))
+    teacher = load_teacher(path, action_space=spaces.Box(-np.inf, np.inf, (1,)))
     np.testing.assert_allclose(teacher.act(rows), actor(torch.tensor(rows)).detach(), atol=1e-6)
 
 

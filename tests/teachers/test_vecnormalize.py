@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -8,7 +9,7 @@ from gymnasium import spaces
 from dpic import DpicError, TeacherOptions, load_teacher
 from dpic.teachers.loading import shortfall
 from tests import needs
-from tests.teachers.models import CHOICE, MIXED, Noise, assert_acts_alike, model_of, sb3
+from tests.teachers.models import CHOICE, MIXED, Noise, assert_acts_alike, model_of, sb3, torch
 
 WIDE = spaces.Box(np.float32([-40, -20, -10]), np.float32([90, 70, 30]))
 AWAY_FROM_ZERO = spaces.Box(50, 60, (3,))
@@ -28,6 +29,7 @@ def trained(algo, observations=WIDE, **settings):
         ("agent.zip", "vec_normalize.pkl"),
         ("agent.zip", "agent_VecNormalize.pkl"),
         ("best_model.zip", "Task-v0/vecnormalize.pkl"),
+        ("rl_model_20_steps.zip", "Task-v0/vecnormalize.pkl"),
         ("rl_model_20_steps.zip", "rl_model_vecnormalize_20_steps.pkl"),
     ],
 )
@@ -61,10 +63,11 @@ def test_a_checkpoint_without_its_statistics_is_refused(algo, observations, tmp_
     assert load_teacher(tmp_path / "agent.zip", TeacherOptions(vecnormalize="None")).n_inputs == 3
 
 
-def test_a_model_that_was_loaded_without_its_statistics_is_refused(tmp_path):
-    trained("A2C")[0].save(tmp_path / "agent.zip")
+@pytest.mark.parametrize("algo", ["A2C", "DQN"])
+def test_a_model_that_was_loaded_without_its_statistics_is_refused(algo, tmp_path):
+    trained(algo, AWAY_FROM_ZERO)[0].save(tmp_path / "agent.zip")
     with pytest.raises(DpicError, match="was trained with VecNormalize"):
-        load_teacher(sb3.A2C.load(tmp_path / "agent.zip"))
+        load_teacher(getattr(sb3, algo).load(tmp_path / "agent.zip"))
 
 
 def test_the_zoos_configuration_shows_that_statistics_are_missing(tmp_path):
@@ -72,6 +75,38 @@ def test_the_zoos_configuration_shows_that_statistics_are_missing(tmp_path):
     (tmp_path / "config.yml").write_bytes(b"- - - gamma\r\n    - 0.9\r\n  - - normalize\r\n    - true\r\n")
     with pytest.raises(DpicError, match="was trained with VecNormalize"):
         load_teacher(tmp_path / "agent.zip")
+
+
+@pytest.mark.parametrize(
+    ("checkpoint", "statistics"),
+    [
+        ("agent.zip", "statistics/vec_normalize.pkl"),
+        ("checkpoints/agent_20_steps.zip", "vecnormalize.pkl"),
+        ("agent_20_steps.zip", "agent_vecnormalize_10_steps.pkl"),
+    ],
+)
+def test_statistics_nearby_are_asked_about(checkpoint, statistics, tmp_path):
+    model, env = trained("DQN")
+    for name in (checkpoint, statistics):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+    model.save(tmp_path / checkpoint)
+    env.save(tmp_path / statistics)
+    with pytest.raises(DpicError, match=f"unclear whether .*{Path(statistics).name}"):
+        load_teacher(tmp_path / checkpoint)
+
+
+def test_the_configuration_of_a_zoo_run_speaks_for_its_checkpoints(tmp_path):
+    trained("DQN")[0].save(tmp_path / "rl_model_5000_steps.zip")
+    (tmp_path / "Task-v0").mkdir()
+    (tmp_path / "Task-v0/config.yml").write_text("- - - normalize\n    - true\n")
+    with pytest.raises(DpicError, match="was trained with VecNormalize"):
+        load_teacher(tmp_path / "rl_model_5000_steps.zip")
+
+
+def test_statistics_of_keys_that_the_teacher_lacks_are_refused(tmp_path):
+    trained("A2C", spaces.Dict(a=WIDE, b=WIDE))[1].save(tmp_path / "keys.pkl")
+    with pytest.raises(DpicError, match="are for a, b, but the teacher takes one array"):
+        load_teacher(torch.nn.Linear(6, 3), TeacherOptions(vecnormalize=tmp_path / "keys.pkl"))
 
 
 def test_another_models_statistics_in_the_same_folder_are_never_applied(tmp_path):
