@@ -49,6 +49,7 @@ class Tutor:
                     observation_space=space,
                     action_space=task.action_space,
                     separate_observation=sees_more,
+                    named_actions=task.heads or task.outputs,
                     columns=columns.first(task.n_observed if space is task.observation_space else None),
                 )
                 return cls(teacher, _with_values_of(teacher, task), sees_more)
@@ -69,7 +70,7 @@ class Tutor:
         """The action for the observation that the task's environment has just given."""
         rows = seen = row[None]
         if self.sees_more:
-            seen = np.ravel(self.task.env.get_wrapper_attr("teacher_observation")())[None]
+            seen = np.ravel(self.task.teacher_observation())[None]
         action = self._actions(rows, seen)[0]
         return action[0] if len(self.heads) == 1 else action
 

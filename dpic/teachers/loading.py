@@ -3,6 +3,7 @@
 import inspect
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from dpic.envs import bundled
 from dpic.importers.files import read_policy
 from dpic.policy import storage
+from dpic.policy.actions import Head, Output
 from dpic.policy.errors import DpicError
 from dpic.policy.pickles import is_pickle
 from dpic.policy.policy import Policy
@@ -40,12 +42,13 @@ def load_teacher(
     n_inputs: int | None = None,
     separate_observation: bool = False,
     columns: Columns | None = None,
+    named_actions: Sequence[Head | Output] = (),
 ) -> Teacher:
     """From a file, `module:function`, a Stable-Baselines3 model, a torch module, a function or a Policy.
 
     The spaces, or else `n_inputs`, say what it must fit. With `separate_observation` the tree will have
     other inputs than these, so the teacher may look at images. `columns` are the names of the tree's inputs,
-    by which a teacher with names of its own finds them.
+    by which a teacher with names of its own finds them. A Policy's actions are paired with `named_actions`.
     """
     observations = Layout.flat(n_inputs) if n_inputs else None
     setting = Setting(
@@ -54,6 +57,7 @@ def load_teacher(
         None if action_space is None else layout_of(action_space),
         separate_observation,
         columns,
+        named_actions,
     )
     if not isinstance(source, str | os.PathLike):
         return _from_object(source, getattr(source, "__name__", type(source).__name__), setting)
@@ -171,7 +175,7 @@ def _from_object(source: Any, name: str, setting: Setting) -> Teacher:
     if isinstance(source, Teacher):
         return wired(source, Layout.flat(source.n_inputs), setting)
     if isinstance(source, Policy):
-        teacher = _self_described(from_policy(source, name, setting.actions), setting)
+        teacher = _self_described(from_policy(source, name, setting), setting)
         return _finished(teacher, setting, policy=source)
     if live_models.is_live_model(source):
         return _self_described(live_models.from_live_model(source, setting), setting)

@@ -1,11 +1,11 @@
 """Join a network's inputs and outputs to an environment's, or say why they do not fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from dpic.policy.actions import Head
+from dpic.policy.actions import Head, Output
 from dpic.policy.errors import DpicError
 from dpic.policy.matching import are_numbered
 from dpic.policy.policy import Policy
@@ -32,6 +32,7 @@ class Setting:
     actions: Layout | None = None
     allows_images: bool = False
     columns: names.Columns | None = None  # of the tree's inputs
+    named_actions: Sequence[Head | Output] = ()  # the environment's
 
 
 @dataclass(frozen=True)
@@ -101,11 +102,8 @@ def wired(teacher: Teacher, own: Layout, setting: Setting, policy: Policy | None
 def _columns(teacher: Teacher, given: Layout, setting: Setting) -> names.Columns:
     if setting.columns and not setting.allows_images:
         return setting.columns
-    if (
-        setting.columns
-        and teacher.input_names
-        and names.are_offered(teacher.input_names, setting.columns.names)
-    ):
+    offered = setting.columns and (*setting.columns.names, *setting.columns.own_names)
+    if offered and teacher.input_names and names.are_offered(teacher.input_names, offered):
         raise DpicError(f"{teacher.name} takes the tree's inputs by name, and not teacher_observation()")
     return names.Columns(names.column_names(given))
 

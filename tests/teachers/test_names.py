@@ -1,15 +1,19 @@
 """A teacher with names of its own finds its inputs by them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import dpic
 from dpic import DpicError, load_teacher
 from dpic.learn.teaching import Tutor
+from dpic.policy.actions import Head
 from dpic.rollout.task import open_task
 from dpic.teachers.names import Columns
 from tests import needs
@@ -119,7 +123,9 @@ def test_a_network_without_names_takes_an_environments_row_as_it_is():
 
 def test_a_lone_input_may_take_the_whole_observation_though_a_key_has_its_name(export):
     model = model_of("DQN", spaces.Box(-3, 3, (2,)))
-    assert_acts_alike(load_teacher(export(model.q_net, {"gap": (1, 2)}), observation_space=ROAD), model)
+    assert_acts_alike(
+        load_teacher(export(model.q_net, {"gap": (1, 2)}, ["q"]), observation_space=ROAD), model
+    )
 
 
 def test_the_inputs_of_an_onnx_model_are_matched_with_a_logs_columns(export, distil):
@@ -149,3 +155,13 @@ def test_rule_text_finds_its_inputs_in_an_environment(tmp_path):
         assert [tutor.act(row) for row in np.float32([[-2, 1], [2, -1]])] == [0, 2]
     with pytest.raises(DpicError, match=r"takes gap, speed, but .* has v, d"):
         Tutor.hired(tmp_path / "rules.txt", open_task(named_env("v", "d")))
+
+
+@pytest.mark.parametrize("model", [DecisionTreeClassifier(), RandomForestClassifier(3, random_state=0)])
+def test_a_policys_heads_are_paired_by_name(model):
+    actions = np.column_stack([ROWS[:, 0] > 0, np.digitize(ROWS[:, 1], [-1, 1])])
+    policy = dpic.load(model.fit(ROWS, actions))
+    policy = replace(policy, heads=(Head("steer", (0, 1)), Head("gear", (0, 1, 2))))
+    env = Noise(spaces.Box(-3, 3, (2,)), spaces.Dict(gear=spaces.Discrete(3), steer=spaces.Discrete(2)))
+    teacher = Tutor.hired(policy, open_task(env)).teacher
+    assert np.array_equal(teacher.act(ROWS), model.predict(ROWS)[:, ::-1])

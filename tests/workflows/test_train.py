@@ -175,7 +175,7 @@ def test_the_command_boosts_a_teacher_that_is_also_a_policy(cli, tmp_path):
     [
         ("Nowhere-v0", "Nowhere"),
         ("Pendulum-v1 --algo dqn", "use ppo"),
-        ("CartPole-v1 --algo gbt", ".pkl or .json"),
+        ("Nowhere-v0 --algo gbt", "a policy is .pkl or .json"),
         ("CartPole-v1 --steps 0", "at least 1"),
         ("CartPole-v1 --seed -1", "negative"),
         ("CartPole-v1 --target-return nan", "finite"),
