@@ -109,7 +109,8 @@ def _through_torch(policy: Any, name: str, own: Layout, actions: Layout) -> Teac
         forward=Network((replace(predict, gives_scores=True),)),
     )
     with suppress(AttributeError, IndexError, RuntimeError, TypeError, ValueError):  # it keeps them elsewhere
-        if np.array_equal(*(_probed(each, own).act(own.sample(_PROBES)) for each in (scoring, teacher))):
+        ours, theirs = (_probed(each, own).act(own.sample(_PROBES)) for each in (scoring, teacher))
+        if np.array_equal(ours, theirs):
             return scoring
     return teacher
 

@@ -126,7 +126,8 @@ def _teacher_of_actions(
         return load(replace(options, heads=groups))
     numbers = [column[:_SUMMARY_ROWS] for column in log.logged if column.dtype.kind == "f"]
     is_continuous = any((column % 1).any() and len(set(column)) > sum(teacher.heads) for column in numbers)
-    if is_continuous and teacher.kind == "q" and not (options.outputs or teacher.own_heads):
+    is_network = bool(teacher.digest)  # a function gives Q-values unless its author says otherwise
+    if is_continuous and is_network and teacher.kind == "q" and not (options.outputs or teacher.own_heads):
         raise DpicError(
             f"the log's actions are continuous, but the outputs of {teacher.name} were read as Q-values; "
             "say what they are with --teacher-outputs, or leave the log's out with --ignore-columns"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dpic.learn.teaching import Tutor
-from dpic.policy import files, storage
+from dpic.policy import storage, writing
 from dpic.policy.errors import DpicError
 from dpic.policy.progress import Progress, quiet
 from dpic.rollout.seeds import evaluation_seeds, training_seeds
@@ -99,7 +99,7 @@ def _check(algo: str, output: Path, steps: int | None, target: float | None) -> 
     if algo not in ALGORITHMS:
         raise DpicError(f"the algorithm is {algo!r}, not one of {', '.join(ALGORITHMS)}")
     if algo == "gbt":
-        files.check_name(output)
+        writing.check_name(output)
     elif output.suffix.lower() not in SUFFIXES:
         raise DpicError(f"a {algo} teacher is saved as {' or '.join(SUFFIXES)}, so not as {output}")
     if steps is not None and steps < 1:
