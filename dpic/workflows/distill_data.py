@@ -113,6 +113,8 @@ def _teacher_of_actions(
     """The logged actions may settle, or put in doubt, what the teacher's outputs are."""
     try:
         teacher = load(options)
+        if options.outputs and not options.heads and len(teacher.low) == 2 * len(log.logged) > 0:
+            raise UnknownGroups(teacher.name, len(teacher.low))
     except UnknownGroups as error:
         teacher = load(replace(options, heads=(error.width,)))
         if len(log.logged) == error.width:

@@ -85,8 +85,9 @@ def test_logged_actions_show_which_outputs_are_means(columns, export, tmp_path):
     body.weight.data /= 5
     actions = body(torch.tensor(ROWS)).detach().numpy()[:, columns]
     options = {"teacher_options": TeacherOptions(outputs="scaled"), "max_leaves": 1, "notify": print}
-    tree = dpic.distill(for_godot(export, body), data=log_of(actions, tmp_path), **options)
-    assert (np.abs(tree.predict(ROWS) - actions).mean(axis=0) < 0.3 * actions.std(axis=0)).all()
+    for teacher in (for_godot(export, body), body):
+        tree = dpic.distill(teacher, data=log_of(actions, tmp_path), **options)
+        assert (np.abs(tree.predict(ROWS) - actions).mean(axis=0) < 0.3 * actions.std(axis=0)).all()
 
 
 def test_outputs_are_not_taken_for_q_values_beside_continuous_actions(tmp_path):
