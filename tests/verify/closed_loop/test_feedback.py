@@ -45,15 +45,19 @@ def test_a_failure_counts_against_a_policy_even_after_its_condition_has_held():
     assert not feedback.examine(falls, 60).proved
 
 
-def test_frailty_falls_to_nothing_as_a_loop_is_better_damped():
+def test_the_margin_shortfall_falls_to_nothing_as_a_loop_is_better_damped():
     feedback = Feedback(read_rules({"system": {"model": "CartPole-v1"}, "claim": [{"always": UPRIGHT}]}))
-    undamped, light, firm = (feedback.frailty(balancer(0.4, damping, 9, 1)) for damping in (0, 0.2, 0.5))
+    undamped, light, firm = (
+        feedback.margin_shortfall(balancer(0.4, damping, 9, 1)) for damping in (0, 0.2, 0.5)
+    )
     assert 1 >= undamped > light > firm == 0
-    assert feedback.frailty(balancer(1.4, 1.15, 4.6, 1)) > 0  # well damped, but it barely catches some starts
+    assert (
+        feedback.margin_shortfall(balancer(1.4, 1.15, 4.6, 1)) > 0
+    )  # well damped, but it barely catches some starts
 
 
-def test_a_claim_that_needs_no_invariant_makes_no_policy_frail():
-    assert Feedback(example("mountain-car")[1]).frailty(WITH_THE_VELOCITY) == 0
+def test_a_claim_that_needs_no_invariant_needs_no_margin():
+    assert Feedback(example("mountain-car")[1]).margin_shortfall(WITH_THE_VELOCITY) == 0
 
 
 def test_a_low_target_return_does_not_cut_short_the_way_to_a_proof():

@@ -14,13 +14,13 @@ from dpic_verify.closed_loop.engines.falsification import random_trials
 from dpic_verify.closed_loop.engines.findings import Failure, Reach
 from dpic_verify.closed_loop.engines.identification import Fit, sample
 from dpic_verify.closed_loop.engines.induction import solve
-from dpic_verify.closed_loop.engines.invariants import confirm, guesses
-from dpic_verify.closed_loop.engines.refinement import divide, refine
+from dpic_verify.closed_loop.engines.invariants import candidates, check_candidate
+from dpic_verify.closed_loop.engines.refinement import bisect_starts, refine
 from dpic_verify.closed_loop.loops import GIVEN, GOING, NEXT
 from dpic_verify.closed_loop.sets.affine import CENTRE, ERROR, HIGH, LOW, SLOPES
-from dpic_verify.closed_loop.sets.ellipsoids import Spiral, with_ceilings
-from dpic_verify.closed_loop.sets.images import Leg
-from dpic_verify.closed_loop.sets.reachability import Attempt, Grid, enclosure, plain_frame
+from dpic_verify.closed_loop.sets.ellipsoids import Ellipsoid, with_levels
+from dpic_verify.closed_loop.sets.images import Horizon
+from dpic_verify.closed_loop.sets.reachability import Grid, Reachability, enclosure, plain_frame
 from dpic_verify.closed_loop.simulation import evaluate, simulate
 from tests.strategies import policies
 from tests.verify.closed_loop.worlds import (
@@ -89,7 +89,7 @@ def check_containment(loop, grid, rng, horizon):
         assert inside(exact, attempt.boxes[:, :, :n])
         return len(states)
 
-    attempt, done, count, n = Attempt(loop, grid), -1, 0, loop.n_states
+    attempt, done, count, n = Reachability(loop, grid), -1, 0, loop.n_states
     for _ in attempt.run():
         if len(attempt.boxes) > 20_000 or done == horizon:
             break
@@ -110,54 +110,56 @@ def test_every_simulated_state_is_inside_the_computed_sets(policy, seed):
         rng.integers(3)
     ]
     loop = loop_of(policy, random_system(rng, policy), **claim)
-    spirals = (random_spiral(rng, n),) * rng.integers(2)
-    axes = n + len(spirals)
+    ellipsoids = (random_ellipsoid(rng, n),) * rng.integers(2)
+    axes = n + len(ellipsoids)
     into = np.eye(axes)
     into[:n, :n] += rng.normal(size=(n, n)) * (rng.random((n, 1)) < 0.5) * rng.integers(2) / 2
-    width = np.append(rng.choice([0.25, 0.3, 1, 100], n), [1e4] * len(spirals))
-    gathering = rng.choice([0, 3, math.inf]) if loop.claim.always else math.inf
-    guess = np.sort(rng.normal(size=(2, axes)) / 3, axis=0) if rng.integers(2) else None
+    width = np.append(rng.choice([0.25, 0.3, 1, 100], n), [1e4] * len(ellipsoids))
+    accumulate_from = rng.choice([0, 3, math.inf]) if loop.claim.always else math.inf
+    candidate = np.sort(rng.normal(size=(2, axes)) / 3, axis=0) if rng.integers(2) else None
     frame, origin = coordinates.framed(into) or plain_frame(axes), rng.choice([0, 0.1], axes)
-    check_containment(loop, Grid(frame, origin, width, width / 16, gathering, spirals, guess), rng, 12)
+    check_containment(
+        loop, Grid(frame, origin, width, width / 16, accumulate_from, ellipsoids, candidate), rng, 12
+    )
 
 
-def random_spiral(rng, n):
+def random_ellipsoid(rng, n):
     centre, rate, *row = rng.normal(size=n + 2) + 1j * rng.normal(size=n + 2)
-    return Spiral(np.array(row), centre, rate)
+    return Ellipsoid(np.array(row), centre, rate)
 
 
 @MANY
 @given(SEEDS, st.sampled_from([1e-200, 1e-9, 1, 1e30]))
-def test_a_ceiling_never_drops_a_real_state_even_where_it_is_tight(seed, scale):
+def test_an_ellipsoid_never_drops_a_real_state_even_where_it_is_tight(seed, scale):
     rng = np.random.default_rng(seed)
     rate = complex(*rng.normal(size=2))
     step = {"a": f"{rate.real} * a - {rate.imag} * b", "b": f"{rate.imag} * a + {rate.real} * b"}
     loop = loop_of(switch(2), {"start": {"a": 0, "b": 0}, "step": step}, always="True")
-    spirals = [Spiral(np.array([1, 1j]), 0j, rate), random_spiral(rng, 2)]
+    ellipsoids = [Ellipsoid(np.array([1, 1j]), 0j, rate), random_ellipsoid(rng, 2)]
     rows = np.pad(rng.normal(size=(50, 2)) * scale, [(0, 0), (0, 2)])
-    rows = evaluate(with_ceilings(loop.start, 2, 2, spirals, first=True), rows)[:, NEXT:]
-    program = with_ceilings(loop.step, 2, 2, spirals, first=False)
+    rows = evaluate(with_levels(loop.start, 2, 2, ellipsoids, first=True), rows)[:, NEXT:]
+    program = with_levels(loop.step, 2, 2, ellipsoids, first=False)
     for _ in range(5):
         results = evaluate(program, rows)
         assert results[:, GIVEN].all()
         rows = results[:, NEXT:]
 
 
-def test_a_guessed_invariant_holds_the_episodes_and_proves_no_bound_that_they_reach():
+def test_a_candidate_invariant_holds_the_episodes_and_proves_no_bound_that_they_reach():
     policy = balancer(0.6, 0.5, 8, 1)
     loop = loop_of(policy, "CartPole-v1", always=UPRIGHT)
     steps = sample(loop)
-    guess = guesses(Fit.of(loop, steps), steps)[0]
-    assert check_containment(loop, guess.grid(1.2, 0), np.random.default_rng(0), 80) > 3000
+    candidate = candidates(Fit.of(loop, steps), steps)[0]
+    assert check_containment(loop, candidate.grid(1.2, 0), np.random.default_rng(0), 80) > 3000
     reached = float(np.abs(steps.after[steps.age > 30, 0]).max())
     loop = loop_of(policy, "CartPole-v1", always=f"abs(position) < {reached!r}")
-    assert answer(confirm(loop, guess), 60) is None
+    assert answer(check_candidate(loop, candidate), 60) is None
 
 
 def test_a_start_box_too_thin_to_cut_is_still_followed():
     loop = loop_of(switch(), line("s * 2", (0, 5e-324)), always="s < 1e-200")
     span = coordinates.Layout("", plain_frame(1), loop.system.start, np.ones(1))
-    attempt = Attempt(loop, span.grid(1000))
+    attempt = Reachability(loop, span.grid(1000))
     list(attempt.run())
     assert attempt.stuck is not None
 
@@ -167,8 +169,8 @@ def test_a_start_box_too_thin_to_cut_is_still_followed():
 def test_every_simulated_state_is_inside_the_forms_carried_from_step_to_step(policy, seed):
     rng, n = np.random.default_rng(seed), len(policy.inputs)
     loop = loop_of(policy, random_system(rng, policy), always="True")
-    attempt = Attempt(loop, Grid(plain_frame(n), np.zeros(n), np.full(n, 0.5), np.ones(n), 0))
-    work = attempt.advance(loop.step, loop.system.start[None], Leg(4, 4, False))
+    attempt = Reachability(loop, Grid(plain_frame(n), np.zeros(n), np.full(n, 0.5), np.ones(n), 0))
+    work = attempt.advance(loop.step, loop.system.start[None], Horizon(4, 4, False))
     if all(len(attempt.boxes) < 5000 for _ in work) and attempt.stuck is None and not attempt.exhausted:
         trials = random_trials(loop, loop.system.start, 60, rng)
         runs = simulate(loop, trials.starts, trials.disturbances, 5, recorded=4)
@@ -191,7 +193,7 @@ def provers(loop):
     yield from (
         refine(loop, layout) for layout in (plain, *coordinates.derived_layouts(Fit.of(loop, steps), steps))
     )
-    yield divide(loop)
+    yield bisect_starts(loop)
 
 
 @given(policies(), SEEDS, st.booleans())
@@ -229,14 +231,14 @@ def test_a_claim_that_fails_on_a_sliver_of_starts_is_never_proved(start, width, 
     for claim in ({"always": "s < 2"}, {"eventually": "t == 3 and s < 2", "within": 3}):
         loop = loop_of(switch(2), system, **claim)
         plain = coordinates.plain_layout(sample(loop))
-        methods = [refine(loop, plain), *([divide(loop)] if loop.claim.within else [])]
+        methods = [refine(loop, plain), *([bisect_starts(loop)] if loop.claim.within else [])]
         methods += [solve(loop, plain.span)] if bend == "s" else []
         assert not any(isinstance(answer(method, 25), Reach) for method in methods)
 
 
 def test_halving_the_starts_finds_a_sliver_that_sampling_cannot():
     loop = loop_of(switch(), line("9 if abs(sin(s) - 0.3) < 1e-11 else s"), always="s < 2", within=2)
-    failure = answer(divide(loop))
+    failure = answer(bisect_starts(loop))
     assert isinstance(failure, Failure)
     assert abs(math.sin(failure.trial.starts[0, 0]) - 0.3) < 1e-11
 
@@ -264,6 +266,6 @@ def test_no_engine_proves_a_claim_past_a_sliver_of_failures(bend):
     for claim in ({"always": "s < 9"}, {"eventually": "s > 1", "within": 1}):
         loop = loop_of(switch(), system, **claim)
         plain = coordinates.plain_layout(sample(loop))
-        engines = [refine(loop, plain), *([divide(loop)] if loop.claim.within else [])]
+        engines = [refine(loop, plain), *([bisect_starts(loop)] if loop.claim.within else [])]
         engines += [solve(loop, plain.span)] if bend == "s" else []
         assert not any(isinstance(answer(engine, 25), Reach) for engine in engines)

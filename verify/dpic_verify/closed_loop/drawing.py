@@ -18,8 +18,8 @@ from dpic_verify.closed_loop.engines.identification import sample
 from dpic_verify.closed_loop.engines.refinement import refine
 from dpic_verify.closed_loop.loops import Loop
 from dpic_verify.closed_loop.results import ClaimResult
-from dpic_verify.closed_loop.sets.images import Leg
-from dpic_verify.closed_loop.sets.reachability import Attempt
+from dpic_verify.closed_loop.sets.images import Horizon
+from dpic_verify.closed_loop.sets.reachability import Reachability
 from dpic_verify.closed_loop.simulation import simulate
 from dpic_verify.closed_loop.spec.claims import Claims
 from dpic_verify.closed_loop.tape import Floats
@@ -115,15 +115,15 @@ def _reached(loop: Loop, reach: Reach) -> Iterator[Floats]:
         return np.concatenate([boxes, np.broadcast_to([[first], [last]], (len(boxes), 2, 1))], axis=2)
 
     if reach.parts is not None:
-        attempt = Attempt(loop, plain_layout(sample(loop)).grid(_CELLS ** (1 / loop.n_states)))
-        collections.deque(attempt.advance(loop.step, reach.parts, Leg(reach.steps, 1, False)), maxlen=0)
+        attempt = Reachability(loop, plain_layout(sample(loop)).grid(_CELLS ** (1 / loop.n_states)))
+        collections.deque(attempt.advance(loop.step, reach.parts, Horizon(reach.steps, 1, False)), maxlen=0)
         yield spanning(np.concatenate([reach.parts, attempt.boxes]), 0, reach.steps)
     elif reach.grid:
-        attempt, step = Attempt(loop, reach.grid), -1
+        attempt, step = Reachability(loop, reach.grid), -1
         for _ in attempt.run():
             if attempt.steps > step and len(attempt.fresh):
                 step = attempt.steps
-                last = step + 1 if step < reach.grid.gathering else reach.steps + 1
+                last = step + 1 if step < reach.grid.accumulate_from else reach.steps + 1
                 yield spanning(attempt.around(attempt.fresh), step - 0.5, last - 0.5)
             if attempt.steps == reach.steps:
                 break

@@ -1,4 +1,7 @@
-"""What a learner needs to mend a policy that breaks a claim: a quick score, and failing starts."""
+"""The verifier's side of counterexample-guided inductive synthesis (CEGIS; Solar-Lezama et al., 2006).
+
+The learner proposes policies. It gets back a quick score for each, and the starts from which one fails.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ from dpic.policy.rules import RuleFile
 from dpic_verify.closed_loop.engines.falsification import observed, played, random_trials, rounds
 from dpic_verify.closed_loop.engines.findings import Failure
 from dpic_verify.closed_loop.engines.identification import Fit, sample
-from dpic_verify.closed_loop.engines.invariants import guesses, needs_invariant
+from dpic_verify.closed_loop.engines.invariants import candidates, needs_invariant
 from dpic_verify.closed_loop.engines.portfolio import decide
 from dpic_verify.closed_loop.loops import Loop, obligations
 from dpic_verify.closed_loop.simulation import Runs, simulate
@@ -28,9 +31,9 @@ _OPERATIONS_A_ROUND = 600_000
 _STEPS_SHOWN = 100
 _REMEMBERED = 256
 _EPISODES_FITTED = 16
-_RIMS = np.geomspace(0.03, 1.3, 32).repeat(12)
+_SIZES = np.geomspace(0.03, 1.3, 32).repeat(12)
 _WIDER = np.linspace(1, 3, 96)
-_STEPS_FROM_A_RIM = 25
+_STEPS_FROM_THE_BOUNDARY = 25
 
 
 @dataclass(frozen=True)
@@ -78,9 +81,13 @@ class Feedback:
                 return (1 + _severity(runs) / number) / (number + 1)
         return 0.0
 
-    def frailty(self, policy: Policy) -> float:
-        """0 if each claim that needs an invariant has room for one. Else up to 1, for no room at all."""
-        return max(_frailty(loop) if needs_invariant(loop.claim) else 0.0 for loop in self._loops(policy))
+    def margin_shortfall(self, policy: Policy) -> float:
+        """0 if each claim that needs an invariant has the stability margin for one. Else up to 1."""
+        return max(
+            _margin_shortfall(loop) if needs_invariant(loop.claim) else 0.0 for loop in self._loops(policy)
+        )
+
+    frailty = margin_shortfall  # as the learner calls it
 
     def examine(self, policy: Policy, work: float) -> Examined:
         """Try to prove each claim, with `work` seconds' worth. From now on `shortfall` tries what fails."""
@@ -107,18 +114,23 @@ class Feedback:
         return seen[(np.abs(seen) <= FLOAT32_MAX).all(axis=1)].astype(np.float32)
 
 
-def _frailty(loop: Loop) -> float:
-    """The share of failures from the rim of a guessed invariant and from wider starts, each at many sizes."""
+def _margin_shortfall(loop: Loop) -> float:
+    """The share of failures from a candidate invariant's boundary and from wider starts, at many sizes."""
     steps, rng, start = sample(loop, _EPISODES_FITTED), np.random.default_rng(0), loop.system.start
-    found = guesses(Fit.of(loop, steps), steps)
+    found = candidates(Fit.of(loop, steps), steps)
     if not found:
         return 1.0
-    corners = random_trials(loop, start, len(_RIMS), rng, cornered=1)
-    rims = simulate(loop, found[0].rim(_RIMS, rng), corners.disturbances, _STEPS_FROM_A_RIM)
+    corners = random_trials(loop, start, len(_SIZES), rng, cornered=1)
+    on_boundary = simulate(
+        loop, found[0].boundary(_SIZES, rng), corners.disturbances, _STEPS_FROM_THE_BOUNDARY
+    )
     corners = corners.take(slice(len(_WIDER)))
     wider = start.mean(axis=0) + _WIDER[:, None] * (corners.starts - start.mean(axis=0))
     return (
-        float(rims.failed.mean() + simulate(loop, wider, corners.disturbances, _STEPS_SHOWN).failed.mean())
+        float(
+            on_boundary.failed.mean()
+            + simulate(loop, wider, corners.disturbances, _STEPS_SHOWN).failed.mean()
+        )
         / 2
     )
 

@@ -109,7 +109,7 @@ class Loop:
         return self._tape.program([*self._obs, *self._decision])
 
     @cached_property
-    def steered(self) -> NDArray[np.bool_]:
+    def actuated(self) -> NDArray[np.bool_]:
         """For each state variable, whether the action bears on its next value."""
         return np.array(
             [not self._tape.needed([value])[0].isdisjoint(self._decision) for value in self._next]

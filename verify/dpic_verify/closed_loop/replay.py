@@ -32,7 +32,7 @@ def trajectory_of(loop: Loop, failure: Failure, end: float) -> tuple[Trajectory,
         failure = _shortened(loop, failure)
     policy, system, steps, trial = loop.policy, loop.system, failure.steps, failure.trial
     states = simulate(loop, trial.starts, trial.disturbances, steps, recorded=steps).track[0]
-    pushes = trial.pushes(steps + 1)[0]
+    pushes = trial.unrolled(steps + 1)[0]
     inputs, decisions = np.hsplit(evaluate(loop.view, np.hstack([states, pushes])), [len(policy.inputs)])
     own = policy.decisions(inputs)
     if not np.array_equal(own, decisions):

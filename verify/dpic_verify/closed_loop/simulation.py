@@ -1,4 +1,4 @@
-"""The loop on single states, compiled."""
+"""Simulation: a compiled interpreter that runs a tape on single states, and plays episodes with it."""
 
 import math
 from dataclasses import dataclass

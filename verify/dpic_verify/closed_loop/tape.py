@@ -1,8 +1,8 @@
-"""The tape: straight-line arithmetic on doubles, in which the policy, the equations and a claim all meet.
+"""The tape: a straight-line program on doubles that holds the policy, the equations and a claim.
 
-Each register is written once. The only conditional is a decision diagram whose leaves are registers, so a
-tree, an `if` and an `and` are all one thing. A truth value is 0 or 1. Kernels interpret a tape, so they are
-compiled once for all models.
+Each register is written once, and equal operations share one. The only conditional is a decision diagram
+whose leaves are registers, so a tree, an `if` and an `and` are all one thing. A truth value is 0 or 1.
+Kernels interpret a tape, so they are compiled once for all systems.
 """
 
 from __future__ import annotations
@@ -23,6 +23,8 @@ Integers = NDArray[np.int64]
 
 # Beside the operators, two operations walk a diagram. A prover never splits cases on the tests of a JOIN.
 CHOOSE, JOIN = len(op.OPERATORS), len(op.OPERATORS) + 1
+
+_Test = tuple[int, int, bool, bool]  # left, right, whether it is strict, whether it is negated
 
 
 class Program(NamedTuple):
@@ -51,6 +53,7 @@ class Tape:
         self._ops: dict[tuple[int, int, int], int] = {}
         self._sources: dict[int, tuple[int, int, int]] = {}
         self._nodes: dict[tuple[tuple[int, int, bool], int, int], int] = {}
+        self._tests: dict[int, _Test] = {}  # for each truth value that is one comparison
         self.constants: dict[int, float] = {}
         self.false, self.true = self.number(0), self.number(1)
 
@@ -105,7 +108,18 @@ class Tape:
         return ~root if root < 0 else self.apply(operation, root)
 
     def less(self, left: int, right: int, strict: bool = True) -> int:
-        return self.walk(self.node(left, right, strict, ~self.true, ~self.false))
+        return self._truth(left, right, strict, False)
+
+    def _truth(self, left: int, right: int, strict: bool, negated: bool) -> int:
+        leaves = (~self.false, ~self.true) if negated else (~self.true, ~self.false)
+        register = self.walk(self.node(left, right, strict, *leaves))
+        if register not in self.constants:
+            self._tests[register] = left, right, strict, negated
+        return register
+
+    def _test(self, condition: int) -> _Test:
+        """The comparison behind a truth value, which saves computing that value first."""
+        return self._tests.get(condition, (self.false, condition, True, False))
 
     def equal(self, left: int, right: int) -> int:
         return self.all_of([self.less(left, right, strict=False), self.less(right, left, strict=False)])
@@ -117,7 +131,8 @@ class Tape:
         return self.walk(self.node(self.false, condition, True, ~then, ~otherwise))
 
     def negation(self, condition: int) -> int:
-        return self.select(condition, self.false, self.true)
+        left, right, strict, negated = self._test(condition)
+        return self._truth(left, right, strict, not negated)
 
     def all_of(self, conditions: Iterable[int]) -> int:
         return self._chain(conditions, self.true, self.false)
@@ -127,10 +142,12 @@ class Tape:
 
     def _chain(self, conditions: Iterable[int], neutral: int, decisive: int) -> int:
         parts = [condition for condition in conditions if condition != neutral]
-        root = ~(parts.pop() if parts else neutral)
-        for condition in reversed(parts):
-            children = (root, ~decisive) if neutral == self.true else (~decisive, root)
-            root = self.node(self.false, condition, True, *children)
+        if len(parts) == 1:
+            return parts[0]
+        root = ~neutral
+        for left, right, strict, negated in map(self._test, reversed(parts)):
+            children = (root, ~decisive) if (neutral == self.true) != negated else (~decisive, root)
+            root = self.node(left, right, strict, *children)
         return self.walk(root)
 
     def replay(self, program: Program, variables: Sequence[int]) -> list[int]:
@@ -199,13 +216,16 @@ class Tape:
 
 
 def is_piecewise_linear(program: Program) -> bool:
-    """Whether it has no curved function, and multiplies and divides only by constants."""
+    """Whether it has no curved function, and multiplies and divides only by finite constants, never by 0."""
     operation, _, left, right, _ = program.ops.T
-    varies = np.isnan(program.constants)
-    curved = np.isin(operation, [number for number, entry in op.OPERATORS.items() if entry.is_curved])
-    products, quotients = operation == op.MULTIPLY, operation == op.DIVIDE
-    return not (
-        curved.any()
-        or (varies[left[products]] & varies[right[products]]).any()
-        or varies[right[quotients]].any()
+    constants, curved = (
+        program.constants,
+        [number for number, entry in op.OPERATORS.items() if entry.is_curved],
+    )
+    products, divisors = operation == op.MULTIPLY, constants[right[operation == op.DIVIDE]]
+    has_factor = np.isfinite(constants[left[products]]) | np.isfinite(constants[right[products]])
+    return bool(
+        not np.isin(operation, curved).any()
+        and has_factor.all()
+        and (np.isfinite(divisors) & (divisors != 0)).all()
     )

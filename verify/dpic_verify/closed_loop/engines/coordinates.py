@@ -1,4 +1,7 @@
-"""Coordinates in which boxes lose little. Any coordinates give sound proofs."""
+"""Changes of coordinates that lessen the wrapping effect, by which boxes grow as they are turned or sheared.
+
+Any coordinates give sound proofs.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from dpic_verify.closed_loop.sets.reachability import Grid, plain_frame
 from dpic_verify.closed_loop.tape import Floats
 
 _WORST_DEFECT = 1e-6
-_NOTCHES = 128
+_WIDENINGS = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +30,8 @@ class Layout:
     span: Floats
     detail: Floats
 
-    def grid(self, cuts: float, gathering: float = math.inf) -> Grid:
-        return Grid.over(self.frame, self.span, cuts * self.detail, cuts * _NOTCHES, gathering)
+    def grid(self, cuts: float, accumulate_from: float = math.inf) -> Grid:
+        return Grid.over(self.frame, self.span, cuts * self.detail, cuts * _WIDENINGS, accumulate_from)
 
 
 def plain_layout(steps: Sample) -> Layout:
@@ -53,11 +56,11 @@ def _coordinates(fit: Fit) -> Iterator[tuple[str, Floats, Floats]]:
     """Each frame's name, its rows and its detail."""
     axes = np.arange(len(fit.whole.rates))
     yield "the loop's modes", fit.whole.real_rows, np.ones(len(axes))
-    if fit.pushed is not None:
+    if fit.decoupled is not None:
         name, detail = "coordinates of which the action moves one", np.where(axes == fit.pivot, 3.0, 1.0)
-        yield name, fit.pushed, detail
-        if not np.all(fit.runaway):
-            yield name, fit.pushed, detail * fit.runaway
+        yield name, fit.decoupled, detail
+        if not np.all(fit.unstable):
+            yield name, fit.decoupled, detail * fit.unstable
     if fit.sliding:
         name, rates = "the modes along the switching surface", fit.sliding.rates
         yield name, fit.sliding.real_rows, np.where(rates == 0, 3.0, rates.imag != 0)

@@ -1,4 +1,7 @@
-"""The search for an episode that breaks a claim: corners, random starts, and neighbours of the worst."""
+"""Robustness-guided falsification, as in S-TaLiRo (Annpureddy et al., 2011).
+
+It simulates from corners and random starts, and then around the episodes with the least robustness margin.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +37,7 @@ def random_trials(
 
 
 def _within(box: Floats, shares: Floats) -> Floats:
-    return np.clip(box[0] * (1 - shares) + box[1] * shares, *box)
+    return np.asarray(box[0] * (1 - shares) + box[1] * shares).clip(box[0], box[1])
 
 
 def nearby_trials(loop: Loop, centres: Trials, count: int, rng: np.random.Generator, finest: float) -> Trials:
@@ -44,7 +47,7 @@ def nearby_trials(loop: Loop, centres: Trials, count: int, rng: np.random.Genera
 
     def moved(values: Floats, box: Floats) -> Floats:
         steps = rng.normal(size=values.shape) * (box[1] - box[0])
-        return np.clip(values + (scales * steps.T).T, *box)
+        return np.asarray(values + (scales * steps.T).T).clip(box[0], box[1])
 
     return Trials(
         moved(centres.starts[rows], loop.system.start), moved(centres.disturbances[rows], loop.system.bounds)
@@ -64,7 +67,7 @@ def observed(loop: Loop, trials: Trials, horizon: int) -> tuple[Floats, Integers
     """The policy's inputs at each decision of some episodes, and the step of each."""
     runs = simulate(loop, trials.starts, trials.disturbances, horizon, recorded=horizon)
     taken = np.arange(horizon) < runs.steps[:, None]
-    variables = np.concatenate([runs.track[:, :-1], trials.pushes(horizon)], axis=2)[taken]
+    variables = np.concatenate([runs.track[:, :-1], trials.unrolled(horizon)], axis=2)[taken]
     return evaluate(loop.view, variables)[:, : len(loop.policy.inputs)], np.nonzero(taken)[1]
 
 
@@ -85,7 +88,7 @@ def rounds(loop: Loop, operations: int) -> Iterator[tuple[Runs, Failure | None]]
             trials = trials.joined(nearby_trials(loop, elite, count, rng, -6))
         runs, failure = played(loop, trials, horizon)
         yield runs, failure
-        # Every so often the elite is only of fresh episodes, so that it leaves a false summit.
+        # Every so often the elite is only of fresh episodes, so that it leaves a local minimum.
         elite = trials.take(np.argsort(runs.slack[: count if number % 16 == 15 else None])[:_ELITE])
 
 

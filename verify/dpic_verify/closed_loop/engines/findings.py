@@ -1,4 +1,8 @@
-"""What the methods find out about a claim. Each is a generator that pauses often, so they can take turns."""
+"""What an engine is, and what it finds.
+
+An engine is a generator over a `Loop`. Every few milliseconds it yields a `Failure`, a `Reach`, or None if it
+has nothing new. It adds its effort to `Loop.work`, and returns if it can do no more.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +26,7 @@ class Trials:
     def take(self, rows: Any) -> Trials:
         return Trials(self.starts[rows], self.disturbances[rows])
 
-    def pushes(self, steps: int) -> Floats:
+    def unrolled(self, steps: int) -> Floats:
         """The disturbances of each episode's first steps."""
         return self.disturbances[:, np.arange(steps) % self.disturbances.shape[1]]
 

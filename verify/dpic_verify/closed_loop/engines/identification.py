@@ -1,4 +1,7 @@
-"""Linear models of a loop, fitted to simulated episodes. They guide proofs, which never trust them."""
+"""System identification: linear models of a loop, fitted by least squares to simulated episodes.
+
+They suggest coordinates and invariants. No proof trusts them.
+"""
 
 from __future__ import annotations
 
@@ -39,10 +42,10 @@ def sample(loop: Loop, episodes: int = 128) -> Sample:
     count = affordable(loop, horizon, _OPERATIONS, episodes)
     trials = random_trials(loop, loop.system.start, count, np.random.default_rng(1))
     track = simulate(loop, trials.starts, trials.disturbances, horizon, recorded=horizon).track
-    tame = np.abs(track).max(axis=2) <= MAX_BOUND
-    taken = tame[:, :-1] & tame[:, 1:]
-    before = np.concatenate([track[:, :-1], trials.pushes(horizon)], axis=2)[taken]
-    return Sample(before, track[:, 1:][taken], np.nonzero(taken)[1], track[tame])
+    bounded = np.abs(track).max(axis=2) <= MAX_BOUND
+    taken = bounded[:, :-1] & bounded[:, 1:]
+    before = np.concatenate([track[:, :-1], trials.unrolled(horizon)], axis=2)[taken]
+    return Sample(before, track[:, 1:][taken], np.nonzero(taken)[1], track[bounded])
 
 
 class Modes(NamedTuple):
@@ -58,18 +61,19 @@ class Modes(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """Each has a row for every state variable. One that takes only a few values keeps a row to itself.
+    """Linear models of a loop, each with a row for every state variable.
 
-    `whole` are the modes of the loop. A controller that keeps switching holds the state to a surface, and
-    `sliding` are the modes along that. Of the rows `pushed`, the action moves only `pivot`. Left to
-    themselves, the `runaway` variables grow fastest, and so does any doubt about them.
+    `whole` has the modes of the closed loop. A policy that keeps switching holds the state on a surface, and
+    `sliding` has the modes of that sliding motion. `decoupled` is a change of coordinates after which the
+    action moves only coordinate `pivot`. `unstable` marks the variables in the open loop's fastest mode.
+    A variable that takes only a few values is left out of each fit, and stays a coordinate of its own.
     """
 
     whole: Modes
     sliding: Modes | None = None
-    pushed: Floats | None = None
+    decoupled: Floats | None = None
     pivot: int = 0
-    runaway: NDArray[np.bool_] | None = None
+    unstable: NDArray[np.bool_] | None = None
 
     @classmethod
     def of(cls, loop: Loop, steps: Sample) -> Fit | None:
@@ -87,7 +91,8 @@ class Fit:
         def in_units(rows: NDArray[Any]) -> NDArray[Any]:
             full = np.eye(loop.n_states, dtype=rows.dtype)
             full[np.ix_(smooth, smooth)] = rows / scale
-            return full / np.abs(full).max(axis=1, keepdims=True)
+            full /= np.abs(full).max(axis=1, keepdims=True)
+            return full
 
         def modes(matrix: Floats, last: Floats | None = None) -> Modes:
             rates, vectors = np.linalg.eig(matrix.T)
@@ -102,24 +107,25 @@ class Fit:
         whole = modes(_fitted(before, after))
         actions = np.nan_to_num(evaluate(loop.view, steps.before)[:, len(loop.policy.inputs) :])
         drift, pushes = np.hsplit(_fitted(np.hstack([before, actions]), after), [len(smooth)])
-        push = loop.steered[smooth] * pushes[:, np.abs(pushes * actions.std(axis=0)).sum(axis=0).argmax()]
+        push = loop.actuated[smooth] * pushes[:, np.abs(pushes * actions.std(axis=0)).sum(axis=0).argmax()]
         if not push.any():
             return cls(whole)
         normal, pivot, sliding = _switching_normal(loop, steps, before, actions), np.abs(push).argmax(), None
-        pushed = identity - np.outer(push / push[pivot], identity[pivot])
-        pushed[pivot] = identity[pivot]
+        decoupled = identity - np.outer(push / push[pivot], identity[pivot])
+        decoupled[pivot] = identity[pivot]
         if normal is not None and normal @ push:
-            pushed[pivot] = normal
+            decoupled[pivot] = normal
             sliding = modes(drift @ (identity - np.outer(push, normal) / (normal @ push)), normal)
         rates, vectors = np.linalg.eig(drift.T)
-        weights, runaway = np.abs(vectors[:, np.abs(rates).argmax()]), np.ones(loop.n_states, np.bool_)
-        runaway[smooth] = weights > 0.1 * weights.max()
-        return cls(whole, sliding, in_units(pushed), smooth[pivot], runaway)
+        weights, unstable = np.abs(vectors[:, np.abs(rates).argmax()]), np.ones(loop.n_states, np.bool_)
+        unstable[smooth] = weights > 0.1 * weights.max()
+        return cls(whole, sliding, in_units(decoupled), smooth[pivot], unstable)
 
 
 def _fitted(causes: Floats, effects: Floats) -> Floats:
     """The matrix of the least-squares affine map."""
-    return np.linalg.lstsq(causes - causes.mean(axis=0), effects - effects.mean(axis=0))[0].T
+    matrix: Floats = np.linalg.lstsq(causes - causes.mean(axis=0), effects - effects.mean(axis=0))[0]
+    return matrix.T
 
 
 def _switching_normal(loop: Loop, steps: Sample, states: Floats, actions: Floats) -> Floats | None:

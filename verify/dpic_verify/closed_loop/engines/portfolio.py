@@ -11,8 +11,8 @@ from dpic_verify.closed_loop.engines.coordinates import derived_layouts, plain_l
 from dpic_verify.closed_loop.engines.falsification import falsify
 from dpic_verify.closed_loop.engines.findings import NOTHING_YET, Engine, Failure, Reach
 from dpic_verify.closed_loop.engines.identification import Fit, sample
-from dpic_verify.closed_loop.engines.invariants import confirm, guesses, needs_invariant
-from dpic_verify.closed_loop.engines.refinement import divide, refine
+from dpic_verify.closed_loop.engines.invariants import candidates, check_candidate, needs_invariant
+from dpic_verify.closed_loop.engines.refinement import bisect_starts, refine
 from dpic_verify.closed_loop.loops import Loop
 from dpic_verify.closed_loop.tape import Floats, is_piecewise_linear
 
@@ -72,9 +72,11 @@ def _provers(loop: Loop) -> list[_Entry]:
     if needs_invariant(claim):
         # The first candidate is the likeliest to hold, and then it holds soon.
         head_starts = (-_HEAD_START, 0.0)
-        entries += map(_Entry, (confirm(loop, guess) for guess in guesses(fit, steps)), head_starts)
+        entries += map(
+            _Entry, (check_candidate(loop, candidate) for candidate in candidates(fit, steps)), head_starts
+        )
     if claim.within is not None:
-        entries.append(_Entry(divide(loop)))
+        entries.append(_Entry(bisect_starts(loop)))
     if is_piecewise_linear(loop.step) and len(loop.step.nodes) <= _Z3_MOST_NODES:
         entries.append(_Entry(_solve(loop, plain.span), _Z3_HANDICAP))
     return entries

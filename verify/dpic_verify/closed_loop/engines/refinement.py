@@ -1,4 +1,4 @@
-"""Proofs by set propagation that refine themselves."""
+"""Two engines of reachability analysis that refine on failure: finer grids, and bisection of the starts."""
 
 from __future__ import annotations
 
@@ -11,28 +11,28 @@ from dpic_verify.closed_loop.engines.coordinates import Layout
 from dpic_verify.closed_loop.engines.falsification import played, random_trials
 from dpic_verify.closed_loop.engines.findings import Engine, Reach
 from dpic_verify.closed_loop.loops import Loop
-from dpic_verify.closed_loop.sets.reachability import Attempt, follow
+from dpic_verify.closed_loop.sets.reachability import Reachability, follow
 
 _MOST_CUTS = 1e11
-_LATEST_GATHERING = 32
+_LATEST_ACCUMULATION = 32
 _DEEPEST_HALVING = 52
 
 
 def refine(loop: Loop, layout: Layout) -> Engine:
-    """Follow all starts at once, on ever finer grids. Each has about three times the cells of the last."""
+    """Reachability from all starts at once, on ever finer grids: each has about three times the cells."""
     finer = min(3 ** (1 / np.count_nonzero(layout.detail)), 2.0)
-    gathering = 0 if loop.claim.always else math.inf
+    accumulate_from = 0 if loop.claim.always else math.inf
     for cuts in itertools.takewhile(lambda cuts: cuts < _MOST_CUTS, (finer**n for n in itertools.count())):
-        attempt = Attempt(loop, layout.grid(cuts, gathering))
-        yield from watched(attempt, f"boxes in {layout.name}")
+        attempt = Reachability(loop, layout.grid(cuts, accumulate_from))
+        yield from findings_of(attempt, f"boxes in {layout.name}")
         if attempt.exhausted:
             return
-        # Gathering blurs when a state is reached, so it waits until the start has faded.
-        gathering = max(gathering, min(attempt.steps + 2, _LATEST_GATHERING))
+        # Accumulating forgets when a state is reached, so it waits until the transient is over.
+        accumulate_from = max(accumulate_from, min(attempt.steps + 2, _LATEST_ACCUMULATION))
 
 
-def watched(attempt: Attempt, method: str) -> Engine:
-    """Run an attempt, and tell of each step that it gains and of how it ends."""
+def findings_of(attempt: Reachability, method: str) -> Engine:
+    """Run an analysis as an engine, with a finding for each step that it gains and for its end."""
     steps = -1
     for _ in attempt.run():
         yield Reach(attempt.steps, method, grid=attempt.grid) if attempt.steps > steps else None
@@ -41,7 +41,7 @@ def watched(attempt: Attempt, method: str) -> Engine:
     yield Reach(attempt.steps, method, attempt.proved, stuck, attempt.grid)
 
 
-def divide(loop: Loop) -> Engine:
+def bisect_starts(loop: Loop) -> Engine:
     """Follow each part of the starts to the end. Where that fails, simulate, and halve the part.
 
     The work goes only where it is needed, so this finds thin slivers and least bounds.

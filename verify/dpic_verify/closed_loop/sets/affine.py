@@ -1,8 +1,9 @@
-"""Arithmetic on sets of doubles: an interval and an affine form for each register of a tape.
+"""Affine arithmetic (de Figueiredo and Stolfi, 2004), with an interval beside each form.
 
-`forms[r]` is (LOW, HIGH, CENTRE, ERROR, SPREAD, slopes...). Over a box of variables, each scaled to run from
--1 to 1, the double in register r lies from LOW to HIGH, and within ERROR of CENTRE + slopes · variables.
-SPREAD is the sum of the slopes' sizes. A register that may be NaN or overflow is wild: LOW and HIGH are NaN.
+The forms of a state's variables together are a zonotope. `forms[r]` is (LOW, HIGH, CENTRE, ERROR, SPREAD,
+slopes...). Over a box of variables, each scaled to run from -1 to 1, the double in register r lies from LOW
+to HIGH, and within ERROR of CENTRE + slopes · variables. SPREAD is the sum of the slopes' sizes. A register
+that may be NaN or overflow is unbounded: its LOW and HIGH are NaN.
 
 Rounding to nearest never reverses an order, so an operation on an interval's ends bounds the rounded results
 exactly, and whole numbers stay whole. The affine form keeps the relations between registers; every rounding,
@@ -40,7 +41,8 @@ def set_interval(forms: Floats, target: int, low: float, high: float) -> None:
 
 @inner
 def size(forms: Floats, register: int) -> float:
-    return abs(forms[register, CENTRE]) + forms[register, SPREAD] + forms[register, ERROR]
+    total: float = abs(forms[register, CENTRE]) + forms[register, SPREAD] + forms[register, ERROR]
+    return total
 
 
 @inner

@@ -1,8 +1,8 @@
-"""A tape run on a whole box at once, case by case.
+"""Abstract interpretation of a tape on a box, with trace partitioning (Mauborgne and Rival, 2005).
 
-A test that the box leaves open gives the hull of both outcomes, which is
-always sound. Where a result depends on such a test, the box is split into two cases, each shrunk to the part
-in which the test can have its outcome, and run again.
+A test is open if it may go either way within the box. It gives the hull of both outcomes, which is always
+sound. Where a result depends on an open test, the box is split into two cases, each shrunk to the part in
+which the test can have its outcome, and run again.
 """
 
 from __future__ import annotations
@@ -35,14 +35,14 @@ MAX_DEPTH = 48
 
 
 class Scratch(NamedTuple):
-    """`blame[r]` is the first open test on which register r depends, or the number of tests.
+    """`first_open[r]` is the first open test on which register r depends, or the number of tests.
 
     `boxes` and `cases` are a stack: the box of states and disturbances, and (depth, step, test, outcome).
     `trail` has the entries that lead to the present case, and `outcome[t]` their word on this step's test t.
     """
 
     forms: Floats
-    blame: Integers
+    first_open: Integers
     outcome: Integers
     trail: Integers
     boxes: Floats
@@ -73,7 +73,7 @@ def scratch_for(program: Program, n_states: int, n_variables: int) -> Scratch:
 @inner
 def enter(work: Scratch, top: int) -> int:
     """Make the case at `top` the present one. Gives its depth."""
-    depth = work.cases[top, 0]
+    depth: int = work.cases[top, 0]
     for column in range(4 if depth else 0):
         work.trail[depth - 1, column] = work.cases[top, column]
     return depth
@@ -94,7 +94,7 @@ def run(program: Program, work: Scratch, depth: int, step: int) -> bool:
 
 @inner
 def _operate(program: Program, work: Scratch) -> bool:
-    ops, forms, blame, unblamed = program.ops, work.forms, work.blame, len(program.tests)
+    ops, forms, first_open, none_open = program.ops, work.forms, work.first_open, len(program.tests)
     for index in range(len(ops)):
         operation, target, a, b = ops[index, 0], ops[index, 1], ops[index, 2], ops[index, 3]
         test = ops[index, 4]
@@ -102,18 +102,18 @@ def _operate(program: Program, work: Scratch) -> bool:
             if not _walk(program, work, target, a):
                 return False
             if operation == JOIN:
-                blame[target] = unblamed
+                first_open[target] = none_open
         elif test >= 0 and work.outcome[test] != _OPEN and not math.isnan(forms[a, LOW] + forms[b, LOW]):
             lesser, greater = (a, b) if work.outcome[test] == _HOLDS else (b, a)
             if not _narrow(forms, lesser, greater, False):
                 return False
-            _copy(forms, blame, target, lesser if operation == op.MINIMUM else greater)
+            _copy(forms, first_open, target, lesser if operation == op.MINIMUM else greater)
         else:
             compute(forms, operation, target, a, b)
-            blame[target] = min(blame[a], blame[b])
-            if test >= 0 and blame[target] == unblamed and work.outcome[test] == _OPEN:
+            first_open[target] = min(first_open[a], first_open[b])
+            if test >= 0 and first_open[target] == none_open and work.outcome[test] == _OPEN:
                 overlap = forms[a, LOW] < forms[b, HIGH] and forms[b, LOW] < forms[a, HIGH]
-                blame[target] = test if overlap else unblamed
+                first_open[target] = test if overlap else none_open
         if forms[target, LOW] > forms[target, HIGH]:
             return False
     return True
@@ -122,17 +122,17 @@ def _operate(program: Program, work: Scratch) -> bool:
 @inner
 def _walk(program: Program, work: Scratch, target: int, root: int) -> bool:
     """Write the hull of a diagram's leaves that may be reached. False if the case turns out to be empty."""
-    nodes, tests, forms, blame, visited, pending = (
+    nodes, tests, forms, first_open, visited, pending = (
         program.nodes,
         program.tests,
         work.forms,
-        work.blame,
+        work.first_open,
         work.visited,
         work.pending,
     )
     visited[-1] += 1
     pending[0], n_pending = root, 1
-    low, high, wild, leaf, mixed, culprit = math.inf, -math.inf, False, -1, False, len(tests)
+    low, high, unbounded, leaf, mixed, first = math.inf, -math.inf, False, -1, False, len(tests)
     while n_pending:
         n_pending -= 1
         node = pending[n_pending]
@@ -149,29 +149,29 @@ def _walk(program: Program, work: Scratch, target: int, root: int) -> bool:
             elif forms[b, HIGH] < forms[a, LOW] or (strict and forms[b, HIGH] == forms[a, LOW]):
                 outcome = _FAILS
             else:
-                if culprit == len(tests):
-                    culprit = min(blame[a], blame[b])
-                    culprit = test if culprit == len(tests) else culprit
+                if first == len(tests):
+                    first = min(first_open[a], first_open[b])
+                    first = test if first == len(tests) else first
                 pending[n_pending], n_pending = nodes[node, 2], n_pending + 1
             node = nodes[node, 2] if outcome == _FAILS else nodes[node, 1]
         if node < 0:
             mixed |= leaf >= 0 and leaf != ~node
             leaf = ~node
-            wild |= math.isnan(forms[leaf, LOW])
+            unbounded |= math.isnan(forms[leaf, LOW])
             low, high = min(low, forms[leaf, LOW]), max(high, forms[leaf, HIGH])
     if mixed:
-        set_interval(forms, target, math.nan if wild else low, math.nan if wild else high)
-        blame[target] = culprit
+        set_interval(forms, target, math.nan if unbounded else low, math.nan if unbounded else high)
+        first_open[target] = first
     else:
-        _copy(forms, blame, target, leaf)
+        _copy(forms, first_open, target, leaf)
     return True
 
 
 @inner
-def _copy(forms: Floats, blame: Integers, target: int, source: int) -> None:
+def _copy(forms: Floats, first_open: Integers, target: int, source: int) -> None:
     for column in range(forms.shape[1]):
         forms[target, column] = forms[source, column]
-    blame[target] = blame[source]
+    first_open[target] = first_open[source]
 
 
 @inner
@@ -201,9 +201,8 @@ def split(tests: Integers, test: int, depth: int, step: int, work: Scratch, top:
     )
     for outcome in (_FAILS, _HOLDS):
         sign = 1.0 if outcome == _HOLDS else -1.0
-        room = slack - sign * (
-            forms[a, CENTRE] - forms[b, CENTRE]
-        )  # NaN if either is wild, and then nothing shrinks
+        # This is NaN if either side is unbounded, and then nothing shrinks.
+        room = slack - sign * (forms[a, CENTRE] - forms[b, CENTRE])
         for axis in range(n_variables):
             low, high = boxes[parent, 0, axis], boxes[parent, 1, axis]
             slope = sign * (forms[a, SLOPES + axis] - forms[b, SLOPES + axis])

@@ -1,4 +1,4 @@
-"""A set of states, as one box in each occupied cell of an endless grid."""
+"""A set of states as a union of boxes, one in each occupied cell of an unbounded grid, with widening."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Cells(NamedTuple):
 
     origin: Floats
     width: Floats
-    notch: Floats
+    widening: Floats
     used: Integers
     keys: Integers
     boxes: Floats
@@ -34,12 +34,12 @@ class Cells(NamedTuple):
     slots: NDArray[np.int32]
 
 
-def empty_cells(origin: Floats, width: Floats, notch: Floats, room: int) -> Cells:
+def empty_cells(origin: Floats, width: Floats, widening: Floats, room: int) -> Cells:
     capacity = 1 << max(room - 1, 15).bit_length()
     return Cells(
         origin,
         width,
-        notch,
+        widening,
         np.zeros(1, np.int64),
         np.empty((capacity, len(width)), np.int64),
         np.empty((capacity, 2, len(width))),
@@ -51,7 +51,7 @@ def empty_cells(origin: Floats, width: Floats, notch: Floats, room: int) -> Cell
 
 def doubled(cells: Cells) -> Cells:
     """The same cells, with room for as many again."""
-    larger = empty_cells(cells.origin, cells.width, cells.notch, 2 * len(cells.keys))
+    larger = empty_cells(cells.origin, cells.width, cells.widening, 2 * len(cells.keys))
     for name in ("used", "keys", "boxes", "grown", "growths"):
         old = getattr(cells, name)
         getattr(larger, name)[: len(old)] = old
@@ -126,14 +126,18 @@ def insert(cells: Cells, box: Floats, span: Integers) -> int:
             )
             low = box[0, axis] if key[axis] == first[axis] else min(floor, box[1, axis])
             high = box[1, axis] if key[axis] == last[axis] else max(ceiling, box[0, axis])
-            # A box that keeps growing moves by whole notches, so that it comes to rest.
-            notch, restless = cells.notch[axis], cells.growths[cell] > _EXACT_GROWTHS
+            # A box that keeps growing moves by whole multiples of `widening`, so that it stops.
+            widening, widens = cells.widening[axis], cells.growths[cell] > _EXACT_GROWTHS
             if low < cells.boxes[cell, 0, axis]:
-                notched = max(floor, ceiling - np.ceil((ceiling - low) / notch) * notch) if restless else low
-                cells.boxes[cell, 0, axis], cells.grown[cell] = min(low, notched), True
+                widened = (
+                    max(floor, ceiling - np.ceil((ceiling - low) / widening) * widening) if widens else low
+                )
+                cells.boxes[cell, 0, axis], cells.grown[cell] = min(low, widened), True
             if high > cells.boxes[cell, 1, axis]:
-                notched = min(ceiling, floor + np.ceil((high - floor) / notch) * notch) if restless else high
-                cells.boxes[cell, 1, axis], cells.grown[cell] = max(high, notched), True
+                widened = (
+                    min(ceiling, floor + np.ceil((high - floor) / widening) * widening) if widens else high
+                )
+                cells.boxes[cell, 1, axis], cells.grown[cell] = max(high, widened), True
         for axis in range(len(key)):
             if key[axis] < last[axis]:
                 key[axis] += 1

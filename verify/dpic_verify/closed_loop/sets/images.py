@@ -1,4 +1,7 @@
-"""Steps of the loop on boxes of states."""
+"""The kernel of reachability: over-approximate the images of boxes under steps of the loop.
+
+A box becomes a zonotope, goes through the tape case by case, and is bounded by a box again.
+"""
 
 from __future__ import annotations
 
@@ -48,10 +51,10 @@ class Frame(NamedTuple):
     plain: NDArray[np.bool_]
 
 
-class Leg(NamedTuple):
+class Horizon(NamedTuple):
     """How far to follow each box. Forms are carried from step to step, which loses less than a box at each.
 
-    The states after steps `kept_from` and later go into the cells. With `must_end`, none may outlast the leg.
+    The states after steps `kept_from` and later go into the cells. With `must_end`, none may go further.
     """
 
     steps: int
@@ -59,7 +62,7 @@ class Leg(NamedTuple):
     must_end: bool
 
 
-ONE_STEP = Leg(1, 1, False)
+ONE_STEP = Horizon(1, 1, False)
 
 
 @kernel
@@ -68,7 +71,7 @@ def advance(
     frame: Frame,
     sources: Floats,
     disturbances: Floats,
-    leg: Leg,
+    horizon: Horizon,
     cells: Cells,
     work: Scratch,
     stop: Flag,
@@ -93,7 +96,7 @@ def advance(
             top, n_cases = top - 1, n_cases + 1
             depth = enter(work, top)
             _load(frame, boxes[top], work.forms)
-            for step in range(1, leg.steps + 1):
+            for step in range(1, horizon.steps + 1):
                 if stop[0]:
                     return PAUSED, source, longest, effort
                 effort += len(program.ops) + 1 + len(program.nodes) // _NODES_AN_OPERATION
@@ -104,18 +107,22 @@ def advance(
                     top = split(program.tests, test, depth + 1, step, work, top)
                     break
                 longest = max(longest, step)
-                if may_break or effort > _MAX_EFFORT or (may_go_on and leg.must_end and step == leg.steps):
+                if (
+                    may_break
+                    or effort > _MAX_EFFORT
+                    or (may_go_on and horizon.must_end and step == horizon.steps)
+                ):
                     return STUCK, source, longest, effort
                 if not may_go_on:
                     break
-                if step >= leg.kept_from:
+                if step >= horizon.kept_from:
                     if not _project(frame, program.results[NEXT:], work.forms, work.image):
                         return STUCK, source, longest, effort
                     pieces = insert(cells, work.image, work.span)
                     if not pieces:
                         return FULL, source, longest, effort
                     effort += pieces
-                if step < leg.steps:
+                if step < horizon.steps:
                     _carry(program.results[NEXT:], disturbances, work.forms)
     return FINISHED, len(sources), longest, effort
 
@@ -126,7 +133,7 @@ def _outlook(program: Program, work: Scratch) -> tuple[bool, bool, int]:
     results, test = program.results, len(program.tests)
     may_break, may_go_on = work.forms[results[BROKEN], HIGH] != 0, work.forms[results[GOING], HIGH] != 0
     for place in range(len(results) if may_go_on else NEXT if may_break else 0):
-        test = min(test, work.blame[results[place]])
+        test = min(test, work.first_open[results[place]])
     return may_break, may_go_on, test
 
 

@@ -1,4 +1,7 @@
-"""One attempt at a proof: push boxes through the loop, keeping one box in each cell of a grid."""
+"""Forward reachability on one grid: add the image of each box that grew, until none grows or one may fail.
+
+If the boxes of all steps are accumulated and none grows, their union is an inductive invariant.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +16,8 @@ from dpic_verify.closed_loop.sets import images
 from dpic_verify.closed_loop.sets.affine import ROUNDING, UNDERFLOW
 from dpic_verify.closed_loop.sets.cases import Scratch, scratch_for
 from dpic_verify.closed_loop.sets.cells import Cells, doubled, empty_cells
-from dpic_verify.closed_loop.sets.ellipsoids import Spiral, with_ceilings
-from dpic_verify.closed_loop.sets.images import ONE_STEP, Frame, Leg
+from dpic_verify.closed_loop.sets.ellipsoids import Ellipsoid, with_levels
+from dpic_verify.closed_loop.sets.images import ONE_STEP, Frame, Horizon
 from dpic_verify.closed_loop.simulation import load_simulation
 from dpic_verify.closed_loop.tape import Floats, Program, Tape
 
@@ -24,33 +27,34 @@ _WORK_OF_A_CALL, _WORK_OF_A_SLOPE = 1e-4, 3e-9
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """Each step gets fresh cells until step `gathering`. Then they gather all, and may come to rest.
+    """Cells of `width` from `origin`, in the coordinates of `frame`. The last axes are ellipsoids' levels.
 
-    A box that keeps growing moves by whole multiples of `notch`. The last axes are the spirals' ceilings.
-    `guess` is a box that joins the cells when they start to gather.
+    Before step `accumulate_from`, the cells hold only the latest step's states. From then on they keep all
+    states, starting with the box `candidate` if there is one. A box that keeps growing moves by whole
+    multiples of `widening`.
     """
 
     frame: Frame
     origin: Floats
     width: Floats
-    notch: Floats
-    gathering: float
-    spirals: tuple[Spiral, ...] = ()
-    guess: Floats | None = None
+    widening: Floats
+    accumulate_from: float
+    ellipsoids: tuple[Ellipsoid, ...] = ()
+    candidate: Floats | None = None
 
     @classmethod
     def over(
-        cls, frame: Frame, span: Floats, cuts: Floats, notches: Floats | float, gathering: float
+        cls, frame: Frame, span: Floats, cuts: Floats, widenings: Floats | float, accumulate_from: float
     ) -> Grid:
-        """A grid with so many cells and notches across a (low, high) box."""
+        """A grid with so many cells, and steps of widening, across a (low, high) box."""
         extent = np.where(span[1] - span[0] > UNDERFLOW, span[1] - span[0], 1.0)
         width = extent / np.where(cuts > 0, cuts, 0.01)
         # An axis that needs no cuts gets one wide cell. On the others, two cells meet in the middle.
         origin = span.mean(axis=0) - np.where(cuts > 0, 0.0, width / 2)
-        return cls(frame, origin, width, extent / notches, gathering)
+        return cls(frame, origin, width, extent / widenings, accumulate_from)
 
 
-class Attempt:
+class Reachability:
     """After `run`, `proved` is the answer, or `exhausted` says that the grid would be too large.
 
     No episode breaks the claim in the steps up to `steps`, which is -1 at first. `fresh` has the
@@ -60,7 +64,7 @@ class Attempt:
     def __init__(self, loop: Loop, grid: Grid) -> None:
         self.loop, self.grid, self.steps = loop, grid, -1
         self._n_axes = len(grid.width)
-        self._n_variables = loop.n_variables + len(grid.spirals)
+        self._n_variables = loop.n_variables + len(grid.ellipsoids)
         self.proved = self.exhausted = False
         self.stuck: Floats | None = None
         self.cells = self._empty(0)
@@ -76,7 +80,7 @@ class Attempt:
 
     def run(self) -> Iterator[None]:
         """Do the work, pausing every few milliseconds and after each step."""
-        step, claim = self._with_ceilings(self.loop.step, first=False), self.loop.claim
+        step, claim = self._with_levels(self.loop.step, first=False), self.loop.claim
         covered = yield from self._cover_start()
         while covered:
             self.steps += 1
@@ -89,18 +93,18 @@ class Attempt:
                 self.proved = claim.always or not len(grown)
                 self.stuck = None if self.proved else self.fresh[0]
                 return
-            if self.steps < self.grid.gathering:
+            if self.steps < self.grid.accumulate_from:
                 self.cells = self._empty(2 * len(grown))
-            if self.steps + 1 == self.grid.gathering and self.grid.guess is not None:
-                covered = yield from self._add(self.grid.guess[None])
+            if self.steps + 1 == self.grid.accumulate_from and self.grid.candidate is not None:
+                covered = yield from self._add(self.grid.candidate[None])
             covered = covered and (yield from self.advance(step, self.fresh))
 
-    def _with_ceilings(self, program: Program, first: bool) -> Program:
-        return with_ceilings(program, self.loop.n_states, self.loop.n_variables, self.grid.spirals, first)
+    def _with_levels(self, program: Program, first: bool) -> Program:
+        return with_levels(program, self.loop.n_states, self.loop.n_variables, self.grid.ellipsoids, first)
 
     def _empty(self, room: int) -> Cells:
         room = min(room, MAX_COORDINATES // (2 * self._n_axes))
-        return empty_cells(self.grid.origin, self.grid.width, self.grid.notch, room)
+        return empty_cells(self.grid.origin, self.grid.width, self.grid.widening, room)
 
     def _add(self, boxes: Floats) -> Generator[None, None, bool]:
         tape = Tape(self._n_variables)
@@ -109,17 +113,21 @@ class Attempt:
     def _cover_start(self) -> Generator[None, None, bool]:
         """Cut a box around the starts along the grid, then shrink each piece to the starts that it holds."""
         loop, frame = self.loop, self.grid.frame
-        starts = np.pad(loop.system.start, [(0, 0), (0, len(self.grid.spirals))])[None]
+        starts = np.pad(loop.system.start, [(0, 0), (0, len(self.grid.ellipsoids))])[None]
         if not (yield from self._add(np.where(frame.plain, starts, bounds(frame.into, starts)))):
             return False
         pieces, self.cells = self.boxes, self._empty(0)
-        return (yield from self.advance(self._with_ceilings(loop.start, first=True), pieces))
+        return (yield from self.advance(self._with_levels(loop.start, first=True), pieces))
 
-    def advance(self, program: Program, sources: Floats, leg: Leg = ONE_STEP) -> Generator[None, None, bool]:
+    def advance(
+        self, program: Program, sources: Floats, horizon: Horizon = ONE_STEP
+    ) -> Generator[None, None, bool]:
         """Add what follows some boxes to the cells. False if that may break the claim, or does not fit."""
         work = scratch_for(program, self._n_axes, self._n_variables)
         while True:
-            status, done, _ = _advance(self.loop, program, self.grid.frame, sources, leg, self.cells, work)
+            status, done, _ = _advance(
+                self.loop, program, self.grid.frame, sources, horizon, self.cells, work
+            )
             sources = sources[done:]
             if status == images.FINISHED:
                 return True
@@ -143,7 +151,7 @@ def bounds(matrix: Floats, boxes: Floats) -> Floats:
 
 def follow(loop: Loop, program: Program, box: Floats, steps: int, must_end: bool) -> int | None:
     """Follow one box of states with no grid: the most steps that it takes, or None if it may fail."""
-    status, longest, _ = _ungridded(loop, program, box, Leg(steps, steps + 1, must_end))
+    status, longest, _ = _ungridded(loop, program, box, Horizon(steps, steps + 1, must_end))
     return longest if status == images.FINISHED else None
 
 
@@ -154,19 +162,19 @@ def enclosure(loop: Loop, program: Program, box: Floats) -> Floats:
     return _ungridded(loop, program, box, ONE_STEP)[2].forms[:zero]
 
 
-def _ungridded(loop: Loop, program: Program, box: Floats, leg: Leg) -> tuple[int, int, Scratch]:
+def _ungridded(loop: Loop, program: Program, box: Floats, horizon: Horizon) -> tuple[int, int, Scratch]:
     frame, unused = plain_frame(loop.n_states), empty_cells(box[0], box[0], box[0], 0)
     work = scratch_for(program, loop.n_states, loop.n_variables)
-    status, _, longest = _advance(loop, program, frame, box[None], leg, unused, work)
+    status, _, longest = _advance(loop, program, frame, box[None], horizon, unused, work)
     return status, longest, work
 
 
 def _advance(
-    loop: Loop, program: Program, frame: Frame, sources: Floats, leg: Leg, cells: Cells, work: Scratch
+    loop: Loop, program: Program, frame: Frame, sources: Floats, horizon: Horizon, cells: Cells, work: Scratch
 ) -> tuple[int, int, int]:
     """`images.advance` within the time limit, with its effort charged to the loop."""
     status, done, longest, effort = images.advance(
-        program, frame, sources, loop.system.bounds, leg, cells, work, time_is_up()
+        program, frame, sources, loop.system.bounds, horizon, cells, work, time_is_up()
     )
     check_time()
     loop.work += _WORK_OF_A_CALL + _WORK_OF_A_SLOPE * effort * (8 + loop.n_variables)

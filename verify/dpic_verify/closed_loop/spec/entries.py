@@ -103,7 +103,7 @@ class Entries:
                     known = [
                         used for used in self.base["start" if key == "start" else "define"] if used in read
                     ]
-                    hint = self.hint(name, known, "the model has")
+                    hint = "" if key == "disturbance" else self.hint(name, known, "the model has")
                     raise DpicError(f"{key}.{name}: nothing reads this{hint}{_REMEDIES.get(key, '')}")
 
     def hint(self, name: str, known: Iterable[str], lead: str) -> str:

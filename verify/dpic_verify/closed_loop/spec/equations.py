@@ -30,7 +30,7 @@ class EquationParser(Parser):
         super().__init__(names, MAX_PARTS)
         self.definitions: list[op.Term] = []
         self._n_states = n_states
-        self._reads: list[set[ex.Input | ex.Action]] = [{variable} for variable in names.by_position["x"]]
+        self._reads: list[set[ex.Input | ex.Action]] = [{ex.Input(n)} for n in range(len(names.inputs))]
 
     def meaning(self, text: object, bindings: Bindings | None = None) -> Meaning:
         """TOML's numbers need no quotes."""
