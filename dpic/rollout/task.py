@@ -130,7 +130,13 @@ class Task:
         if (len(policy.heads), len(policy.outputs)) == (len(self.heads), len(self.outputs)):
             places = match_actions(policy.action_names, self.action_names, self.name)
             pairs = [(policy.heads[places[index]], known) for index, known in enumerate(self.heads)]
-            if all(set(head.values) <= set(known.values) for head, known in pairs):
+            # Stable-Baselines3 counts a space's actions from 0 whatever its start, as do the trees it teaches.
+            is_from_here = isinstance(policy, Policy) and policy.provenance.get("environment") == self.name
+            if all(
+                set(head.values) <= set(known.values)
+                or (is_from_here and head.values == tuple(range(len(known))))
+                for head, known in pairs
+            ):
                 for head, known in pairs:
                     check_labels(head, known, self.name)
                 return places

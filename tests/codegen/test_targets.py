@@ -42,7 +42,7 @@ STUMP = Tree([], [], [], [], [], [1.0])
 
 @pytest.fixture(autouse=True)
 def strict_c(monkeypatch):
-    monkeypatch.setenv("CC", "gcc")
+    monkeypatch.setenv("CC", "cc")
     monkeypatch.setenv("CFLAGS", f"-std=c99 -O1 {STRICT}")
 
 
