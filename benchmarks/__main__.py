@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from benchmarks.harness import ROOT, RUNS
-from dpic.policy import storage
+from dpic.base import storage
 
 PAGE = ROOT / "docs" / "benchmarks.md"
 NAMES = sorted(

@@ -25,7 +25,7 @@ import numpy as np
 from benchmarks.harness import remembered, table
 from dpic.rollout.seeds import evaluation_seeds, training_seeds
 from dpic.rollout.task import Task, open_task
-from dpic.teachers.experience import play_together
+from dpic.teachers.train.experience import play_together
 
 # The environment, its limit of steps, and the return that solves it.
 TASKS = {
@@ -41,7 +41,7 @@ Learning = Iterator[tuple[Act, int]]
 
 
 def dpic_learning(task: Task, seed: int, target: float) -> Learning:
-    from dpic.teachers.fitted_q import fitted_q
+    from dpic.teachers.train.fitted_q import fitted_q
 
     result = fitted_q(task, seed=seed, target_return=target)
     yield result.teacher.act, result.episodes
@@ -118,7 +118,7 @@ def run(learning: Callable[[Task, int, float], Learning], name: str, seed: int) 
     import torch
     from threadpoolctl import threadpool_limits
 
-    import dpic.teachers.fitted_q  # noqa: F401
+    import dpic.teachers.train.fitted_q  # noqa: F401
 
     torch.optim.Adam([torch.zeros(1)])  # the first optimiser imports much of torch
     env, limit, target = TASKS[name]

@@ -17,11 +17,11 @@ import numpy as np
 from numba import config
 
 from benchmarks.harness import best_seconds, table
+from dpic.expressions.expression import Input
 from dpic.learn.estimator import DpicTree
 from dpic.learn.fit.criteria import Statistics
 from dpic.learn.fit.cuts import AxisSearch, Offer, best_cut
 from dpic.learn.fit.draft import Split
-from dpic.policy.expression import Input
 
 LEAVES = 64
 CASES = ((5_000, 4, 3), (50_000, 20, 4), (200_000, 200, 11))

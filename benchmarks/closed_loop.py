@@ -18,7 +18,7 @@ from typing import Any
 import dpic
 from benchmarks.harness import ROOT, best_seconds, remembered, table, zoo
 from dpic.policy.policy import Policy
-from dpic.policy.rules import read_rules
+from dpic.spec.rules import read_rules
 
 STEPS, SECONDS = 1_000_000, 60
 EXAMPLES = ROOT / "examples" / "closed-loop"

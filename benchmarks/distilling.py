@@ -14,12 +14,12 @@ from functools import partial
 from typing import Any
 
 from benchmarks.harness import remembered, table, zoo
+from dpic.base.progress import quiet
 from dpic.learn.online import runs
 from dpic.learn.online.arena import Pitch
 from dpic.learn.online.lessons import Shape
 from dpic.learn.online.method import Stages
 from dpic.learn.teaching import Tutor
-from dpic.policy.progress import quiet
 from dpic.rollout.seeds import evaluation_seeds
 from dpic.rollout.task import open_task
 from dpic.rollout.workers import Workers

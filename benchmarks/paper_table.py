@@ -12,10 +12,10 @@ from itertools import islice
 import numpy as np
 
 from benchmarks.harness import remembered, table, zoo
+from dpic.base.signature import Inputs
 from dpic.learn.fit.goals import Body
 from dpic.learn.paper import paper_tree
 from dpic.learn.teaching import Tutor
-from dpic.policy.actions import Inputs
 from dpic.policy.policy import Policy
 from dpic.rollout.actor import actor
 from dpic.rollout.episodes import play, visit

@@ -26,11 +26,11 @@ import numpy as np
 
 import dpic
 from benchmarks.harness import best_seconds, table
-from dpic.policy.actions import Head, Inputs
+from dpic.base.signature import Head, Inputs
 from dpic.policy.bodies import DiscreteTree
 from dpic.policy.policy import Policy
-from dpic.policy.rules import bind, read_rules
 from dpic.policy.tree import Tree
+from dpic.spec.rules import bind, read_rules
 from dpic_verify.smt.encoder import Encoder
 from dpic_verify.smt.reals import Reals
 from dpic_verify.subject import Subject

@@ -6,10 +6,10 @@ from typing import Any
 # Each name is imported on first use, so that a command pays only for what it needs.
 _EXPORTS = {
     "DistillError": "dpic.workflows.distill_online",
-    "DpicError": "dpic.policy.errors",
+    "DpicError": "dpic.base.errors",
     "DpicTree": "dpic.learn.estimator",
     "LogFile": "dpic.workflows.states",
-    "LogOptions": "dpic.learn.logs.options",
+    "LogOptions": "dpic.logs.options",
     "Policy": "dpic.policy.policy",
     "TeacherOptions": "dpic.teachers.options",
     "check": "dpic.workflows.check",
@@ -20,7 +20,7 @@ _EXPORTS = {
     "distill": "dpic.workflows.distill",
     "eval": "dpic.workflows.eval",
     "explain": "dpic.workflows.explain",
-    "fitted_q": "dpic.teachers.fitted_q",
+    "fitted_q": "dpic.teachers.train.fitted_q",
     "info": "dpic.workflows.info",
     "load": "dpic.workflows.sources",
     "load_teacher": "dpic.teachers.loading",

@@ -5,9 +5,9 @@ import math
 import numpy as np
 from hypothesis import strategies as st
 
-from dpic.policy import expression as ex
-from dpic.policy import floats
-from dpic.policy.actions import Head, Inputs, Output
+from dpic.base import floats
+from dpic.base.signature import Head, Inputs, Output
+from dpic.expressions import expression as ex
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble, Member
 from dpic.policy.policy import Policy
 from dpic.policy.shield import Clamp, Guard

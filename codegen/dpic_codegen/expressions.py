@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from dpic.policy import expression as ex
-from dpic.policy import floats
+from dpic.base import floats
+from dpic.expressions import expression as ex
 from dpic_codegen.graph import upper_edges
 from dpic_codegen.writer import Writer
 

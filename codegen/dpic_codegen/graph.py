@@ -13,10 +13,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dpic.policy import expression as ex
-from dpic.policy import floats
+from dpic.base import floats
+from dpic.expressions import expression as ex
+from dpic.expressions.expression import Sum
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
-from dpic.policy.expression import Sum
 from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree
 

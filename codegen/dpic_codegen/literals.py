@@ -4,9 +4,9 @@ import math
 import re
 from decimal import Decimal
 
-from dpic.policy.actions import ActionValue
-from dpic.policy.errors import DpicError
-from dpic.policy.floats import shortest
+from dpic.base.errors import DpicError
+from dpic.base.floats import shortest
+from dpic.base.signature import ActionValue
 from dpic_codegen.syntax import Syntax
 
 # Harmless alone, but "??/" is a backslash to C, and "</script>" or "<!--" breaks a web page's script.

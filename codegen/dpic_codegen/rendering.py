@@ -6,7 +6,7 @@ from pathlib import Path
 import jinja2
 
 import dpic_templates
-from dpic.policy.errors import DpicError
+from dpic.base.errors import DpicError
 
 TEMPLATES = Path(dpic_templates.__file__).parent
 

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
-from dpic.importers.rule_words import VERSION
-from dpic.policy.actions import Head
+from dpic.base.floats import FLOAT32_MAX
+from dpic.base.signature import Head
+from dpic.expressions.printer import Printer
 from dpic.policy.bodies import DiscreteTree, Ensemble
-from dpic.policy.floats import FLOAT32_MAX
 from dpic.policy.policy import Policy
-from dpic.policy.printer import Printer
 from dpic.policy.shield import Guard
+from dpic.policy.text.words import VERSION
 from dpic.policy.wording import Wording, branches, decimal, word
 from dpic_codegen.rendering import render
 

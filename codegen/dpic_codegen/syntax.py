@@ -5,8 +5,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from dpic.policy import storage
-from dpic.policy.errors import DpicError, suggestion
+from dpic.base import storage
+from dpic.base.errors import DpicError, suggestion
 from dpic_codegen.rendering import TEMPLATES
 
 _BLANK = re.compile(r"\$(\w+)|\$\{\{(\w+)\}\}")

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from dpic.policy.names import Names
+from dpic.expressions.names import Names
+from dpic.expressions.printer import Printer
 from dpic.policy.policy import Policy
-from dpic.policy.printer import Printer
 from dpic_codegen import literals
 from dpic_codegen.syntax import Syntax
 

@@ -1,10 +1,10 @@
 import click
 
+from dpic.base.errors import DpicError
+from dpic.base.storage import PathLike
 from dpic.cli.compile import emit, template_option
 from dpic.cli.output import json_option, print_json, print_rows, progress_shown
 from dpic.cli.policy_argument import policy_argument
-from dpic.policy.errors import DpicError
-from dpic.policy.storage import PathLike
 
 
 @click.command("check")

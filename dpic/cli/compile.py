@@ -1,8 +1,8 @@
 import click
 
+from dpic.base.storage import PathLike
 from dpic.cli.output import say
 from dpic.cli.policy_argument import policy_argument
-from dpic.policy.storage import PathLike
 from dpic_codegen.targets.table import TARGETS
 
 template_option = click.option(

@@ -20,7 +20,7 @@ def command(first: os.PathLike[str], second: os.PathLike[str], as_json: bool, **
     """Prove that two policies always act alike, or show where they differ."""
     from dpic.workflows.diff import diff, on_common_inputs
     from dpic.workflows.sources import load
-    from dpic_verify.phrases import Phrases
+    from dpic_verify.step.phrases import Phrases
 
     policies = load(first), load(second)
     comparison = diff(*policies, **options)

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import click
 
+from dpic.base.floats import shortest
 from dpic.cli.output import json_option, print_json, print_rows
 from dpic.cli.policy_argument import policy_argument
-from dpic.policy.floats import shortest
 from dpic.workflows.info import Info, info
 
 _MOST_LISTED = 12

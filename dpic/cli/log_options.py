@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from dpic.cli.policy_argument import comma_separated
-from dpic.learn.logs.options import ACTION_TYPES, LogOptions
+from dpic.logs.options import ACTION_TYPES, LogOptions
 
 _COLUMNS = {
     "input": "A log's inputs, in order. * stands for any text.",

@@ -10,7 +10,7 @@ from importlib import import_module
 
 import click
 
-from dpic.policy.errors import DpicError, suggestion
+from dpic.base.errors import DpicError, suggestion
 from dpic.rollout import stopping
 
 # In the order of the work. Each is the `command` of the module of its name, imported only when asked for.

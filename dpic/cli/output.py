@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from dpic.policy.progress import Progress
+from dpic.base.progress import Progress
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 

@@ -12,7 +12,7 @@ from dpic.cli.verify import timeout_option
 from dpic.policy.policy import Policy
 
 if TYPE_CHECKING:
-    from dpic_verify.radius import Radius
+    from dpic_verify.step.radius import Radius
 
 UNKNOWN = 3
 
@@ -55,7 +55,7 @@ def command(
 
 
 def _one(policy: Policy, state: list[float], result: "Radius") -> list[tuple[str, str]]:
-    from dpic_verify.phrases import Phrases
+    from dpic_verify.step.phrases import Phrases
 
     phrases, start = Phrases(policy), policy.observations(state, 1).tolist()
     radius = f"{result.radius:.7g}" if result.exact else f"from {result.at_least:.7g} to {result.radius:.7g}"

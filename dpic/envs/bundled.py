@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from dpic.policy.errors import DpicError
+from dpic.base.errors import DpicError
 
 PREFIX = "bundled:"
 FOLDER = Path(__file__).parent / "weights"

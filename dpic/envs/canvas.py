@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from dpic.policy.errors import import_extra
+from dpic.base.errors import import_extra
 
 Point = tuple[float, float]
 

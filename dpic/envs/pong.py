@@ -6,8 +6,8 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Discrete
 
+from dpic.base.errors import import_extra
 from dpic.envs.inputs import Inputs, space
-from dpic.policy.errors import import_extra
 
 BALL_X, BALL_Y, PADDLE_Y, OPPONENT_Y = 49, 54, 51, 50  # addresses in the console's RAM
 PADDLE_X = 188

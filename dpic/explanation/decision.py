@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from dpic.base.signature import Head
+from dpic.expressions import expression as ex
 from dpic.policy import evaluate
-from dpic.policy import expression as ex
-from dpic.policy.actions import Head
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble
 from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree

@@ -9,12 +9,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dpic.policy import arrays, batch
-from dpic.policy import expression as ex
+from dpic.expressions import arrays
+from dpic.expressions import expression as ex
+from dpic.policy import batch
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
 from dpic.policy.policy import Policy
 from dpic.policy.subtrees import per_parent
@@ -139,4 +141,4 @@ def _by_input(tree: Tree, by_split: Table, count: int) -> Table:
 
 def _normalised(totals: Table) -> Table:
     whole = totals.sum(axis=-1, keepdims=True)
-    return np.divide(totals, whole, out=totals, where=whole > 0)
+    return cast("Table", np.divide(totals, whole, out=totals, where=whole > 0))

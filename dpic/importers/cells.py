@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dpic.base.floats import Precision, above
 from dpic.policy.bodies import Ensemble, Member
-from dpic.policy.floats import Precision, above
 from dpic.policy.tree import Tree
 
 Rows = NDArray[np.floating[Any]]

@@ -13,12 +13,12 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
+from dpic.base.floats import above, shortest
 from dpic.importers import cells
 from dpic.importers.links import Link, Rows, Sigmoids, c_math, rounded_exp
 from dpic.importers.model import Model, unsupported
 from dpic.policy import batch
 from dpic.policy.bodies import Member
-from dpic.policy.floats import above, shortest
 
 # For `cells.search`. Every load of a large classifier spends all of the first; quantiles must be settled.
 _TIES_BUDGET = 3_000_000
@@ -35,7 +35,7 @@ def with_library_ties(model: Model, link: Link) -> Model:
     """A classifier of one target that takes the first class with the greatest probability."""
 
     def may_tie(least: Rows, most: Rows) -> NDArray[np.bool_]:
-        return np.greater(link.contenders(least, most).sum(axis=1), 1)
+        return np.asarray(np.greater(link.contenders(least, most).sum(axis=1), 1))
 
     found = cells.search(model.scores, model.inputs.precision, may_tie, _TIES_BUDGET)
     distinct, first, kind = np.unique(found.scores, axis=0, return_index=True, return_inverse=True)
@@ -113,7 +113,7 @@ def with_sorted_scores(model: Model) -> Model:
     """A regressor whose outputs are its scores in rising order."""
 
     def may_cross(least: Rows, most: Rows) -> NDArray[np.bool_]:
-        return np.any(most[:, :-1] > least[:, 1:], axis=1)
+        return np.asarray(np.any(most[:, :-1] > least[:, 1:], axis=1))
 
     found = cells.search(model.scores, model.inputs.precision, may_cross, _QUANTILES_BUDGET)
     if not found.complete:

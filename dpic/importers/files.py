@@ -4,10 +4,11 @@ import json
 import re
 from typing import Any
 
+from dpic.base import storage
+from dpic.base.errors import DpicError
+from dpic.files.pickles import is_pickle, unpickle
 from dpic.importers.options import NO_OPTIONS, Options
-from dpic.policy import files, storage
-from dpic.policy.errors import DpicError
-from dpic.policy.pickles import is_pickle, unpickle
+from dpic.policy import reading as files
 from dpic.policy.policy import Policy
 
 MAX_CONTAINERS = 5_000_000
@@ -22,7 +23,7 @@ def read_policy(
     if is_pickle(data):
         contents = unpickle(data, path)
     elif data.startswith((b"{L", b"{i", b"{U", b"{#")):
-        from dpic.importers.ubjson import parse
+        from dpic.files.ubjson import parse
 
         contents = parse(data, path)
     else:
@@ -30,7 +31,7 @@ def read_policy(
     if files.is_policy_data(contents):
         return files.from_data(contents, path, len(data))
     if isinstance(contents, str) and not contents.startswith(("tree\nversion=", "tree\r\nversion=")):
-        from dpic.importers.rule_text import read
+        from dpic.policy.text.reader import read
 
         return read(contents, path)
     from dpic.importers.objects import from_contents

@@ -12,25 +12,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dpic.base.errors import DpicError
+from dpic.base.floats import nearest
+from dpic.base.limits import MAX_SCORES, check_size
 from dpic.importers import routing
 from dpic.importers.categories import listed_categories
 from dpic.importers.corrections import with_library_ties
 from dpic.importers.links import Sigmoids, Softmax
 from dpic.importers.model import (
-    MAX_SCORES,
     SIGMOID_CUT,
     Model,
     against_cut,
     check_known,
-    check_size,
     named_inputs,
     summed,
     unsupported,
 )
 from dpic.importers.options import NO_OPTIONS, Options
 from dpic.policy.bodies import Member
-from dpic.policy.errors import DpicError
-from dpic.policy.floats import nearest
 
 Fields = dict[str, str]
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Context, Decimal
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +25,7 @@ def _c_function(name: str, single: bool) -> Callable[[float], float]:
     function = getattr(ctypes.CDLL("ucrtbase" if os.name == "nt" else None), name + "f" * single)
     function.restype = ctypes.c_float if single else ctypes.c_double
     function.argtypes = [function.restype]
-    return function
+    return cast("Callable[[float], float]", function)
 
 
 def c_math(name: str, values: Rows) -> Rows:
@@ -61,7 +61,7 @@ class Softmax:
     def contenders(self, least: Rows, most: Rows) -> NDArray[np.bool_]:
         """Which classes may have the greatest probability, with scores between these bounds."""
         behind = least.max(axis=-1, keepdims=True).astype(np.float64) - most
-        return np.less_equal(behind, _SLACK * np.finfo(least.dtype).eps)
+        return np.asarray(np.less_equal(behind, _SLACK * np.finfo(least.dtype).eps))
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,9 @@ class Sigmoids:
     def contenders(self, least: Rows, most: Rows) -> NDArray[np.bool_]:
         surely = self.probabilities(least, np.exp).max(axis=-1, keepdims=True)
         limits = np.finfo(least.dtype)
-        return self.probabilities(most, np.exp) >= surely * (1 - _SLACK * limits.eps) - limits.tiny
+        return np.asarray(
+            self.probabilities(most, np.exp) >= surely * (1 - _SLACK * limits.eps) - limits.tiny
+        )
 
 
 Link = Softmax | Sigmoids

@@ -9,15 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dpic.policy.actions import Head, Inputs, Output, head_columns
+from dpic.base.errors import DpicError, excerpt
+from dpic.base.floats import FLOAT32_MAX, Precision, narrowed
+from dpic.base.limits import MAX_INPUTS, check_size
+from dpic.base.signature import Head, Inputs, Output, head_columns
 from dpic.policy.bodies import Body, ContinuousTree, DiscreteTree, Ensemble, Member
-from dpic.policy.errors import DpicError, excerpt
-from dpic.policy.floats import FLOAT32_MAX, Precision, narrowed
 from dpic.policy.policy import Policy
-
-MAX_INPUTS = 1_000_000
-MAX_SCORES = 100_000
-MAX_NODES = 50_000_000
 
 # `1 / (1 + exp(-score))` rounds to exactly one half for every positive score up to these.
 SIGMOID_CUT: dict[Precision, float] = {"float32": 1.5 * 2.0**-24, "float64": 1.5 * 2.0**-53}
@@ -52,12 +49,6 @@ def too_new(library: str, version: Sequence[int], newest: Sequence[int]) -> Dpic
         f"this model from {library} {found}, which may predict in a new way,",
         f"fit it with {library} {known} or older, or use a newer dpic",
     )
-
-
-def check_size(count: int, limit: int, what: str) -> int:
-    if not 0 < count <= limit:
-        raise DpicError(f"the model has {count:,} {what}; dpic reads from 1 to {limit:,}")
-    return count
 
 
 def named_inputs(count: int, names: Sequence[str] | None, precision: Precision) -> Inputs:
@@ -142,5 +133,5 @@ def _body(scores: Ensemble, heads: tuple[Head, ...]) -> Body:
         return scores
     if not heads:
         return ContinuousTree(tree, narrowed(rows.clip(-FLOAT32_MAX, FLOAT32_MAX), "float32").astype(float))
-    best = [rows[:, columns].argmax(axis=1) for columns in head_columns(heads)]
+    best = [rows[:, columns].argmax(axis=1) for columns in head_columns(map(len, heads))]
     return DiscreteTree(tree, np.column_stack(best), score=rows)

@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from dpic.base.errors import DpicError, excerpt
+from dpic.base.limits import MAX_SCORES, check_size
+from dpic.files.pickles import Record, unpickle
 from dpic.importers import lightgbm, scikit, scikit_hist, xgboost
-from dpic.importers.model import MAX_SCORES, Model, check_size, side_by_side, to_policy, unsupported
+from dpic.importers.model import Model, side_by_side, to_policy, unsupported
 from dpic.importers.options import NO_OPTIONS, Options
-from dpic.policy.errors import DpicError, excerpt
-from dpic.policy.pickles import Record, unpickle
 from dpic.policy.policy import Policy
 
 _NOT_FITTED = "has not been fitted; call fit before saving or loading it"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Literal
 
-from dpic.policy.errors import DpicError
+from dpic.base.errors import DpicError
 
 Iterations = Literal["best", "all"]
 

@@ -10,11 +10,9 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from dpic.base.floats import Precision, below
 from dpic.policy.bodies import Member
-from dpic.policy.floats import Precision, below
-from dpic.policy.tree import Tree
-
-Node = tuple[int, float, bool, int, int]  # input, threshold, nan_left, left, right
+from dpic.policy.tree import Node, Tree
 
 
 @dataclass(frozen=True)

@@ -12,16 +12,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dpic.base.errors import excerpt
+from dpic.base.floats import Precision, above, below, floor_to, narrowed
+from dpic.base.limits import MAX_NODES, check_size
+from dpic.base.signature import Inputs
+from dpic.files.pickles import Record
 from dpic.importers import routing
 from dpic.importers.corrections import with_library_ties
 from dpic.importers.links import Softmax
 from dpic.importers.model import (
-    MAX_NODES,
     SIGMOID_CUT,
     Model,
     against_cut,
     check_known,
-    check_size,
     named_inputs,
     summed,
     too_new,
@@ -35,11 +38,7 @@ from dpic.importers.scikit_categories import (
     input_codes,
     with_text_noted,
 )
-from dpic.policy.actions import Inputs
 from dpic.policy.bodies import Member
-from dpic.policy.errors import excerpt
-from dpic.policy.floats import Precision, above, below, floor_to, narrowed
-from dpic.policy.pickles import Record
 
 State = dict[str, Any]
 
@@ -211,7 +210,7 @@ def _initial_scores(state: State, width: int) -> NDArray[np.float64]:
     margin = float(np.finfo(np.float64 if version(state) >= (1, 8) else np.float32).eps)
     prior = np.clip(init.state["class_prior_"], margin, 1 - margin)
     if width > 1:
-        return np.log(prior / np.exp(np.log(prior).mean()) if recent else prior)
+        return np.asarray(np.log(prior / np.exp(np.log(prior).mean()) if recent else prior))
     logit = _logit(prior[1]) if recent else np.log(prior[1] / (1 - prior[1]))
     return np.array([0.5 * logit if state["loss"] == "exponential" else logit])
 

@@ -7,19 +7,11 @@ from functools import partial
 
 import numpy as np
 
+from dpic.base.limits import MAX_NODES, check_size
 from dpic.importers import routing
 from dpic.importers.corrections import with_library_ties
 from dpic.importers.links import Softmax
-from dpic.importers.model import (
-    MAX_NODES,
-    SIGMOID_CUT,
-    Model,
-    against_cut,
-    check_known,
-    check_size,
-    summed,
-    unsupported,
-)
+from dpic.importers.model import SIGMOID_CUT, Model, against_cut, check_known, summed, unsupported
 from dpic.importers.scikit import State, check_boosting_version, inputs_of, version
 from dpic.importers.scikit_categories import Codes, category_route, in_bitset, input_codes, with_text_noted
 from dpic.policy.bodies import Member

@@ -12,17 +12,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dpic.importers import routing, ubjson
+from dpic.base.floats import below, narrowed, nearest
+from dpic.base.limits import MAX_SCORES, check_size
+from dpic.files import ubjson
+from dpic.importers import routing
 from dpic.importers.categories import listed_categories
 from dpic.importers.corrections import with_library_ties, with_sorted_scores
 from dpic.importers.links import Softmax, c_math
 from dpic.importers.model import (
-    MAX_SCORES,
     SIGMOID_CUT,
     Model,
     against_cut,
     check_known,
-    check_size,
     named_inputs,
     summed,
     unsupported,
@@ -30,7 +31,6 @@ from dpic.importers.model import (
 from dpic.importers.options import NO_OPTIONS, Options
 from dpic.importers.xgboost_schema import check_schema, version
 from dpic.policy.bodies import Ensemble, Member
-from dpic.policy.floats import below, narrowed, nearest
 
 Data = dict[str, Any]
 

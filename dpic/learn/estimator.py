@@ -12,12 +12,12 @@ from sklearn.utils import Tags, check_array, check_consistent_length, column_or_
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from dpic.base.errors import DpicError
+from dpic.base.matching import match_names
+from dpic.base.signature import Head, Inputs
 from dpic.learn.fit import fitting
 from dpic.learn.fit.costs import advantage_costs, cloning_costs
 from dpic.learn.fit.goals import DEFAULT_CRITERION, Costs
-from dpic.policy.actions import Head, Inputs
-from dpic.policy.errors import DpicError
-from dpic.policy.matching import match_names
 from dpic.policy.policy import Policy
 
 _VALUES_A_LEAF = 2000

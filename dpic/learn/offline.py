@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from dpic.base.errors import DpicError
+from dpic.base.naming import entry_names
+from dpic.base.progress import Progress
+from dpic.base.signature import Head, Inputs, Output
 from dpic.learn import paper
 from dpic.learn.fit import costs, fitting
 from dpic.learn.fit.goals import Body, Costs, Goal, Targets
-from dpic.learn.logs.log import Log
-from dpic.policy.actions import Head, Inputs, Output
-from dpic.policy.errors import DpicError
-from dpic.policy.naming import entry_names
+from dpic.logs.log import Log
 from dpic.policy.policy import Policy
-from dpic.policy.progress import Progress
 from dpic.rollout.masks import mask_guards
 from dpic.teachers.teacher import Teacher
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from dpic.base.errors import DpicError, suggestion
+from dpic.base.progress import Progress, quiet
 from dpic.learn.fit import fitting
 from dpic.learn.fit.costs import advantage_costs, cheapest, cloning_costs, head_columns
 from dpic.learn.fit.goals import Body, Costs, Targets
-from dpic.policy.errors import DpicError, suggestion
-from dpic.policy.progress import Progress, quiet
 
 METHODS = ("bc", "fq", "viper", "viper-m", "dpic", "dpic-m", "dpic-r", "dpic-rm")
 ALPHAS = (0.02, 0.04, 0.08, 0.1, 0.15)

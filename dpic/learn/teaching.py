@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
+from dpic.base.errors import DpicError
 from dpic.learn.fit import costs
-from dpic.policy.errors import DpicError
 from dpic.rollout.episodes import Episodes, play
 from dpic.rollout.task import Task
 from dpic.teachers.loading import load_teacher

@@ -1,1 +1,1 @@
-"""The Policy type, its evaluators, rule expressions and files. Imports nothing else of dpic."""
+"""The Policy: its value, its evaluators, its files and its rule text."""

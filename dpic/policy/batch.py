@@ -9,8 +9,8 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from dpic.policy import expression as ex
-from dpic.policy.arrays import Rows, holds, value_of
+from dpic.expressions import expression as ex
+from dpic.expressions.arrays import Rows, holds, value_of
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble
 from dpic.policy.decision import Arithmetic, clamped, guarded
 from dpic.policy.function import Function
@@ -69,7 +69,7 @@ def scores(ensemble: Ensemble, rows: Rows) -> Rows:
         totals = np.tile(ensemble.base.astype(ensemble.precision), (len(rows), 1))
         for member in ensemble.members:
             totals[:, member.columns] += member.score.astype(ensemble.precision)[_sifted(member.tree, rows)]
-    return totals / ensemble.divisor.astype(ensemble.precision)
+    return np.asarray(totals / ensemble.divisor.astype(ensemble.precision))
 
 
 class _Arrays:

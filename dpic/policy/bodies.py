@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from dpic.policy.errors import DpicError
-from dpic.policy.expression import Sum, is_linear
-from dpic.policy.floats import PRECISIONS, Precision, representable
+from dpic.base.errors import DpicError
+from dpic.base.floats import PRECISIONS, Precision, representable
+from dpic.expressions.expression import Sum, is_linear
 from dpic.policy.tree import Tree, freeze
 
 

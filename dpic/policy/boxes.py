@@ -7,10 +7,10 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from dpic.policy import expression as ex
-from dpic.policy import floats
-from dpic.policy.floats import Precision
-from dpic.policy.spans import ANYTHING, NAN, NOTHING, Span
+from dpic.base import floats
+from dpic.base.floats import Precision
+from dpic.base.spans import ANYTHING, NAN, NOTHING, Span
+from dpic.expressions import expression as ex
 from dpic.policy.tree import Tree
 
 Box = Mapping[int, Span]

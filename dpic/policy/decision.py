@@ -15,8 +15,8 @@ from typing import Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from dpic.expressions.expression import Condition
 from dpic.policy.bodies import DiscreteTree
-from dpic.policy.expression import Condition
 from dpic.policy.function import Function
 
 Value = TypeVar("Value")

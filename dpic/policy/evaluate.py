@@ -12,9 +12,9 @@ from typing import Any, cast
 
 import numpy as np
 
+from dpic.expressions.expression import Condition, holds, value_of
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble
 from dpic.policy.decision import Arithmetic, clamped, first_best, guarded
-from dpic.policy.expression import Condition, holds, value_of
 from dpic.policy.function import Function
 
 
@@ -56,7 +56,7 @@ def scores(ensemble: Ensemble, obs: Sequence[float]) -> list[float]:
     totals = ensemble.base.astype(ensemble.precision)
     for member in ensemble.members:
         totals[member.columns] += member.score[member.tree.leaf(obs)].astype(ensemble.precision)
-    return (totals / ensemble.divisor.astype(ensemble.precision)).tolist()
+    return cast("list[float]", (totals / ensemble.divisor.astype(ensemble.precision)).tolist())
 
 
 def _leaf_values(body: ContinuousTree, obs: Sequence[float]) -> list[float]:
@@ -65,4 +65,4 @@ def _leaf_values(body: ContinuousTree, obs: Sequence[float]) -> list[float]:
     for output, formula in enumerate(body.formula[leaf]):
         if formula is not None and not math.isnan(value := value_of(formula, obs)):
             values[output] = value
-    return values
+    return cast("list[float]", values)

@@ -10,11 +10,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dpic.policy.actions import Head, Inputs, Output, head_columns, joint_actions
+from dpic.base.errors import DpicError
+from dpic.base.floats import representable
+from dpic.base.signature import Head, Inputs, Output, head_columns, joint_actions
+from dpic.expressions.expression import Action, Expression, Input, walk
 from dpic.policy.bodies import Body, ContinuousTree, DiscreteTree, Ensemble
-from dpic.policy.errors import DpicError
-from dpic.policy.expression import Action, Expression, Input, walk
-from dpic.policy.floats import representable
 from dpic.policy.shield import MAX_JOINT_ACTIONS, Clamp, Guard
 from dpic.policy.tree import Tree
 
@@ -55,7 +55,7 @@ class Function:
     @cached_property
     def columns(self) -> list[slice]:
         """Each head's columns in a row of costs or scores."""
-        return head_columns(self.heads)
+        return head_columns(map(len, self.heads))
 
     @cached_property
     def joint_actions(self) -> list[tuple[int, ...]]:

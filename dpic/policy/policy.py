@@ -6,18 +6,18 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from dpic.base.errors import DpicError
+from dpic.base.floats import narrowed
+from dpic.base.matching import RENAME, match_names
+from dpic.base.signature import ActionValue
+from dpic.base.storage import PathLike
 from dpic.policy import batch, evaluate, writing
-from dpic.policy.actions import ActionValue
-from dpic.policy.errors import DpicError
-from dpic.policy.floats import narrowed
 from dpic.policy.function import Function
-from dpic.policy.matching import RENAME, match_names
-from dpic.policy.storage import PathLike
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -86,7 +86,7 @@ class Policy(Function):
         if self.outputs:
             return decision
         if len(self.heads) == 1:
-            return self.heads[0].values[decision[0]]
+            return cast("ActionValue | tuple[ActionValue, ...]", self.heads[0].values[decision[0]])
         return tuple(head.values[index] for head, index in zip(self.heads, decision, strict=True))
 
     def act(self, obs: ArrayLike) -> ActionValue | tuple[ActionValue, ...]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dpic.policy import expression as ex
+from dpic.expressions import expression as ex
 from dpic.policy.bodies import ContinuousTree, Ensemble
 from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree

@@ -5,10 +5,10 @@ from __future__ import annotations
 import operator
 from dataclasses import dataclass
 
-from dpic.policy.actions import texts
-from dpic.policy.errors import DpicError
-from dpic.policy.expression import Condition
-from dpic.policy.floats import FLOAT32_MAX, representable
+from dpic.base.errors import DpicError
+from dpic.base.floats import FLOAT32_MAX, representable
+from dpic.base.signature import texts
+from dpic.expressions.expression import Condition
 
 MAX_JOINT_ACTIONS = 4096
 

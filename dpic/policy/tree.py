@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from dpic.policy.errors import DpicError
-from dpic.policy.expression import Input, Sum, is_flat, is_linear, value_of
+from dpic.base.errors import DpicError
+from dpic.expressions.expression import Input, Sum, is_flat, is_linear, value_of
 
+Node = tuple[int, float, bool, int, int]  # term, threshold, nan_left, left, right
 Result = TypeVar("Result")
 
 
@@ -94,7 +95,7 @@ class Tree:
         return all(map(is_flat, self.sums))
 
     @cached_property
-    def splits(self) -> list[tuple[int, float, bool, int, int]]:
+    def splits(self) -> list[Node]:
         """Each split's (term, threshold, nan_left, left, right), for walks in plain Python."""
         columns = (self.term, self.threshold, self.nan_left, self.left, self.right)
         return list(zip(*(column.tolist() for column in columns), strict=True))

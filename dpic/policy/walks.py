@@ -10,9 +10,9 @@ import numpy as np
 from numba import uint64
 from numpy.typing import NDArray
 
+from dpic.base.kernels import compiled
+from dpic.expressions.expression import Input
 from dpic.policy.bodies import Ensemble
-from dpic.policy.expression import Input
-from dpic.policy.kernels import compiled
 from dpic.policy.tree import Tree
 
 _BLOCK = 1024  # rows that walk together, so that one row's loads overlap with the others'

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from dpic.policy import expression as ex
-from dpic.policy.actions import Head, Output
+from dpic.base.floats import Precision, representable, shortest
+from dpic.base.signature import Head, Output
+from dpic.expressions import expression as ex
+from dpic.expressions.names import Names
+from dpic.expressions.printer import Printer
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
-from dpic.policy.floats import Precision, representable, shortest
 from dpic.policy.function import Function
-from dpic.policy.names import Names
-from dpic.policy.printer import Printer
 from dpic.policy.shield import Clamp, Guard
 from dpic.policy.tree import Tree
 

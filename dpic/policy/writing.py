@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dpic.policy import expression as ex
-from dpic.policy import storage
+from dpic.base import storage
+from dpic.base.errors import DpicError
+from dpic.expressions import expression as ex
 from dpic.policy.bodies import Body, ContinuousTree, DiscreteTree
-from dpic.policy.errors import DpicError
 from dpic.policy.function import Function
 from dpic.policy.tree import Tree
 

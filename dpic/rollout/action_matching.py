@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from dpic.policy.actions import Head
-from dpic.policy.errors import DpicError
-from dpic.policy.matching import listed
+from dpic.base.errors import DpicError
+from dpic.base.matching import listed
+from dpic.base.signature import Head
 
 
 def match_actions(given: Sequence[str], taken: Sequence[str], source: str) -> list[int]:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from dpic.expressions.expression import Input, Number, Sum, holds, value_of
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
 from dpic.policy.decision import Fallbacks
-from dpic.policy.expression import Input, Number, Sum, holds, value_of
 from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree
 from dpic.rollout.episodes import Act

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dpic.policy.errors import DpicError
+from dpic.base.errors import DpicError
 from dpic.rollout import spaces
 from dpic.rollout.stopping import describe
 from dpic.rollout.task import Task

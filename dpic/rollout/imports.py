@@ -5,7 +5,7 @@ import pkgutil
 import sys
 from typing import Any
 
-from dpic.policy.errors import DpicError
+from dpic.base.errors import DpicError
 
 
 def import_named(name: str) -> Any:

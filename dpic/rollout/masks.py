@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from dpic.policy.actions import Head, joint_actions
-from dpic.policy.expression import Compare, Input, Not, Number
+from dpic.base.signature import Head, joint_actions
+from dpic.expressions.expression import Compare, Input, Not, Number
 from dpic.policy.shield import Guard
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dpic.policy.errors import DpicError
+from dpic.base.errors import DpicError
 
 # Both sets fit a signed 32-bit integer, which is all that some simulators take.
 FIRST_TRAINING_SEED = 1 << 30

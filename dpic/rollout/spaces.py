@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from dpic.policy.actions import Head, Output
-from dpic.policy.errors import DpicError
-from dpic.policy.floats import ceil_to, floor_to
-from dpic.policy.naming import entry_names
+from dpic.base.errors import DpicError
+from dpic.base.floats import ceil_to, floor_to
+from dpic.base.naming import entry_names
+from dpic.base.signature import Head, Output
 
 ARRAYS = (spaces.Box, spaces.MultiBinary, spaces.MultiDiscrete, spaces.Discrete)
 
 
-def parts(space: spaces.Space) -> dict[Any, spaces.Space]:
+def parts(space: spaces.Space[Any]) -> dict[Any, spaces.Space[Any]]:
     """The members of a Dict or Tuple space, by key or position."""
     return dict(space.spaces) if isinstance(space, spaces.Dict) else dict(enumerate(space))  # type: ignore[arg-type]
 
 
-def input_names(space: spaces.Space) -> list[str]:
+def input_names(space: spaces.Space[Any]) -> list[str]:
     """A name for each number in a flat observation: a Dict's keys, else `x[0]`, `x[1]` and so on."""
     if isinstance(space, ARRAYS):
         return entry_names("x", math.prod(space.shape or ()))
@@ -38,7 +38,7 @@ def input_names(space: spaces.Space) -> list[str]:
     return names if isinstance(space, spaces.Dict) else entry_names("x", len(names))
 
 
-def row_reader(space: spaces.Space) -> Callable[[Any], np.ndarray]:
+def row_reader(space: spaces.Space[Any]) -> Callable[[Any], np.ndarray]:
     """What turns an observation into one flat row. A Discrete observation is its value."""
     if isinstance(space, ARRAYS):
         return np.asarray if len(space.shape or ()) == 1 else np.ravel
@@ -46,7 +46,7 @@ def row_reader(space: spaces.Space) -> Callable[[Any], np.ndarray]:
     return lambda observation: np.concatenate([np.ravel(observation[key]) for key in keys])
 
 
-def heads(space: spaces.Space) -> tuple[Head, ...]:
+def heads(space: spaces.Space[Any]) -> tuple[Head, ...]:
     """The discrete choices of an action space, with the values that `step` takes. A Box has none."""
     if isinstance(space, spaces.Box):
         return ()
@@ -65,7 +65,7 @@ def heads(space: spaces.Space) -> tuple[Head, ...]:
     raise DpicError(f"a policy's actions are all discrete or one Box, but the environment takes {space}")
 
 
-def outputs(space: spaces.Space) -> tuple[Output, ...]:
+def outputs(space: spaces.Space[Any]) -> tuple[Output, ...]:
     """The continuous actions of an action space, with float32 bounds that lie inside the space's own."""
     if not isinstance(space, spaces.Box):
         return ()
@@ -77,7 +77,7 @@ def outputs(space: spaces.Space) -> tuple[Output, ...]:
     return tuple(map(Output, _action_names(len(low)), low, high))
 
 
-def action_writer(space: spaces.Space) -> Callable[[Any], Any]:
+def action_writer(space: spaces.Space[Any]) -> Callable[[Any], Any]:
     """What turns a policy's action, a value or a tuple of them, into what `step` takes."""
     if isinstance(space, spaces.Discrete):
         return int

@@ -8,16 +8,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
 
 import dpic.envs  # noqa: F401  (registers the dpic/... ids)
-from dpic.policy import naming
-from dpic.policy.actions import Head, Output
-from dpic.policy.errors import DpicError
-from dpic.policy.matching import check_renaming
+from dpic.base import naming
+from dpic.base.errors import DpicError
+from dpic.base.matching import check_renaming
+from dpic.base.signature import Head, Output
 from dpic.policy.policy import Policy
 from dpic.rollout import spaces, wrappers
 from dpic.rollout.action_matching import check_labels, match_actions
@@ -42,8 +42,8 @@ class Task:
     kwargs: Mapping[str, Any]
     max_episode_steps: int
     states_limit: bool
-    observation_space: gymnasium.Space
-    action_space: gymnasium.Space
+    observation_space: gymnasium.Space[Any]
+    action_space: gymnasium.Space[Any]
     input_names: tuple[str, ...]
     heads: tuple[Head, ...]
     outputs: tuple[Output, ...]
@@ -60,7 +60,7 @@ class Task:
         """This thread's one instance, which lives from job to job since making one can be slow."""
         if getattr(_this_thread, "key", None) != self.key:
             _keep(self, self.make())
-        return _this_thread.env
+        return cast("gymnasium.Env", _this_thread.env)
 
     @property
     def n_observed(self) -> int:
@@ -130,7 +130,7 @@ class Task:
         if (len(policy.heads), len(policy.outputs)) == (len(self.heads), len(self.outputs)):
             places = match_actions(policy.action_names, self.action_names, self.name)
             pairs = [(policy.heads[places[index]], known) for index, known in enumerate(self.heads)]
-            # Stable-Baselines3 counts a space's actions from 0 whatever its start, as do the trees it teaches.
+            # Stable-Baselines3 counts actions from 0 whatever the space's start, as do the trees it teaches.
             is_from_here = isinstance(policy, Policy) and policy.provenance.get("environment") == self.name
             if all(
                 set(head.values) <= set(known.values)
@@ -232,7 +232,7 @@ def _first_instance(
 def _make_named(name: str, max_episode_steps: int | None, /, **kwargs: Any) -> gymnasium.Env:
     module, _, last = name.rpartition(":")
     if module and last.replace(".", "_").isidentifier():
-        return import_named(name)(**kwargs)
+        return cast("gymnasium.Env", import_named(name)(**kwargs))
     if module:
         import_named(module)  # Gymnasium's own `module:Name-v0`: the import registers the id
     return _make_registered(last, max_episode_steps, **kwargs)

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
-from dpic.policy.errors import DpicError, import_extra
+from dpic.base.errors import DpicError, import_extra
 from dpic.rollout.task import Task
 
 Job = TypeVar("Job")

@@ -74,7 +74,7 @@ def _passes_a_sample(layer: Any) -> bool:
     return np.array_equal(before, _flat(layer.observation_space, layer.observation(sample)))
 
 
-def _flat(space: gymnasium.Space, observation: Any) -> np.ndarray:
+def _flat(space: gymnasium.Space[Any], observation: Any) -> np.ndarray:
     """NaN, which equals nothing, if it is not an observation that a tree could read."""
     try:
         return np.array(spaces.row_reader(space)(observation), np.float32)

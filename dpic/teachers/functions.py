@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dpic.policy.errors import DpicError
+from dpic.base.errors import DpicError
 from dpic.teachers.network import Stage, digest
 from dpic.teachers.outputs import CLIPPED_LAYER, interpreted, refuse_open_squashing
 from dpic.teachers.spaces import Layout

@@ -6,7 +6,7 @@ log deviations.
 
 import numpy as np
 
-from dpic.policy.errors import DpicError
+from dpic.base.errors import DpicError
 
 _LEAST_CORRELATION = 0.5
 
@@ -25,7 +25,7 @@ class UnknownGroups(DpicError):
 
 def mean_columns(groups: tuple[int, ...]) -> np.ndarray:
     starts = np.cumsum([0, *groups[:-1]])
-    return np.arange(sum(groups)) + np.repeat(starts, groups)
+    return np.asarray(np.arange(sum(groups)) + np.repeat(starts, groups))
 
 
 def groups_shown(outputs: np.ndarray, actions: np.ndarray) -> tuple[int, ...] | None:

@@ -8,24 +8,27 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from dpic.base import storage
+from dpic.base.errors import DpicError
+from dpic.base.signature import Head, Output
 from dpic.envs import bundled
+from dpic.files import archives, tensors
+from dpic.files.pickles import is_pickle
 from dpic.importers.files import read_policy
-from dpic.policy import storage
-from dpic.policy.actions import Head, Output
-from dpic.policy.errors import DpicError
-from dpic.policy.pickles import is_pickle
 from dpic.policy.policy import Policy
 from dpic.rollout.imports import import_named
-from dpic.teachers import archives, functions, live_models, tensors, vecnormalize, weights
-from dpic.teachers.bare_weights import from_weights
-from dpic.teachers.checkpoint_networks import rebuild
-from dpic.teachers.checkpoints import is_checkpoint, read_checkpoint
+from dpic.teachers import functions
 from dpic.teachers.names import Columns
-from dpic.teachers.onnx_models import from_onnx
+from dpic.teachers.onnx.models import from_onnx
 from dpic.teachers.options import TeacherOptions
 from dpic.teachers.policies import from_policy
+from dpic.teachers.sb3 import live_models, vecnormalize
+from dpic.teachers.sb3.checkpoints import is_checkpoint, read_checkpoint
+from dpic.teachers.sb3.networks import rebuild
 from dpic.teachers.spaces import Layout, layout_of
 from dpic.teachers.teacher import Teacher
+from dpic.teachers.weights import own_format as weights
+from dpic.teachers.weights.state_dicts import from_weights
 from dpic.teachers.wiring import Setting, wired
 
 _ONNX_MAGIC = b"\x08"  # the tag of a model's first field, its IR version

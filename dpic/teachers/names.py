@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from dpic.policy.errors import DpicError
-from dpic.policy.matching import are_numbered, check_renaming, match_names
-from dpic.policy.naming import entry_names
+from dpic.base.errors import DpicError
+from dpic.base.matching import are_numbered, check_renaming, match_names
+from dpic.base.naming import entry_names
 from dpic.policy.policy import Policy
 from dpic.teachers.spaces import Layout
 

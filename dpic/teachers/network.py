@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from dpic.policy.errors import DpicError, suggestion
+from dpic.base.errors import DpicError, suggestion
 
 Stage = Callable[[np.ndarray], np.ndarray]
 
@@ -17,17 +17,17 @@ _ZERO = np.float32(0)
 
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:
-    return 0.5 + 0.5 * np.tanh(0.5 * x)
+    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * x))
 
 
 def _elu(x: np.ndarray, alpha: float = 1.0) -> np.ndarray:
-    return np.maximum(x, 0) + alpha * np.expm1(np.minimum(x, 0))
+    return np.asarray(np.maximum(x, 0) + alpha * np.expm1(np.minimum(x, 0)))
 
 
 def _gelu(x: np.ndarray) -> np.ndarray:
     from scipy.special import ndtr
 
-    return x * ndtr(x)
+    return np.asarray(x * ndtr(x))
 
 
 # Named and parameterised as in torch.nn by default. Each may overwrite its argument.
@@ -115,7 +115,7 @@ class Standardise:
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         scaled = (rows - self.mean) / self.std
-        return np.minimum(np.maximum(scaled, -self.clip, out=scaled), self.clip, out=scaled)
+        return np.asarray(np.minimum(np.maximum(scaled, -self.clip, out=scaled), self.clip, out=scaled))
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +141,7 @@ class Bound:
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         if self.stretch:
             rows = self.low + 0.5 * (rows + 1) * (self.high - self.low)
-        return np.minimum(np.maximum(rows, self.low), self.high).astype(np.float32, copy=False)
+        return np.asarray(np.minimum(np.maximum(rows, self.low), self.high).astype(np.float32, copy=False))
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from dpic.policy.errors import DpicError, suggestion
-from dpic.policy.storage import PathLike
+from dpic.base.errors import DpicError, suggestion
+from dpic.base.storage import PathLike
 
 OUTPUTS = ("q", "logits", "probabilities", "actions", "continuous", "scaled", "tanh")
 

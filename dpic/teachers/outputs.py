@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dpic.policy.errors import DpicError
+from dpic.base.errors import DpicError
 from dpic.teachers.gaussians import mean_columns
 from dpic.teachers.network import Bound, Encode, Network, Stage
 from dpic.teachers.teacher import Teacher
@@ -30,7 +30,7 @@ class Indices:
         wrong = ~((indices >= 0) & (indices < self.counts) & (indices == np.floor(indices)))
         if wrong.any():
             raise DpicError(f"{self.name} gives {actions[wrong][0]}, which is not one of the actions")
-        return indices.astype(np.int64)
+        return np.asarray(indices.astype(np.int64))
 
 
 def log_probabilities(probabilities: np.ndarray) -> np.ndarray:

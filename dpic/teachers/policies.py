@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
+from dpic.base.matching import are_numbered
+from dpic.base.signature import Head
 from dpic.policy import batch, evaluate
-from dpic.policy.actions import Head
 from dpic.policy.bodies import Ensemble
-from dpic.policy.matching import are_numbered
 from dpic.policy.policy import Policy
 from dpic.rollout.action_matching import check_labels, match_actions
 from dpic.teachers.spaces import Layout

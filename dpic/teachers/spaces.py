@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dpic.policy.errors import DpicError
-from dpic.policy.pickles import Record
+from dpic.base.errors import DpicError
+from dpic.files.pickles import Record
 
 MAX_COLUMNS = 1 << 20
 MAX_PARTS = 4096

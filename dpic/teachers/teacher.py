@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dpic.policy.actions import Head
-from dpic.policy.errors import DpicError
+from dpic.base.errors import DpicError
+from dpic.base.signature import Head
 
 Kind = Literal["q", "logits", "actions", "continuous"]
 

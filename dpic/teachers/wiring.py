@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from dpic.policy.actions import Head, Output
-from dpic.policy.errors import DpicError
-from dpic.policy.matching import are_numbered
+from dpic.base.errors import DpicError
+from dpic.base.matching import are_numbered
+from dpic.base.signature import Head, Output
 from dpic.policy.policy import Policy
 from dpic.teachers import names
 from dpic.teachers.network import Encode, Network, Stage

@@ -8,13 +8,13 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from dpic.policy import storage
+from dpic.base import storage
+from dpic.base.errors import DpicError
+from dpic.base.progress import Progress, quiet
+from dpic.expressions.expression import Condition
 from dpic.policy.bodies import Ensemble
 from dpic.policy.boxes import Box
-from dpic.policy.errors import DpicError
-from dpic.policy.expression import Condition
 from dpic.policy.policy import Policy
-from dpic.policy.progress import Progress, quiet
 from dpic.workflows.sources import load
 from dpic_codegen.check import toolchains
 from dpic_codegen.check.probes import Probes, Rows, Solver, probes
@@ -130,7 +130,9 @@ def _solver(policy: Policy) -> Solver:
     deadline = time.monotonic() + _SECONDS_FOR_ALL_LEAVES
 
     def solve(box: Box, conditions: Sequence[Condition]) -> Sequence[float] | None:
-        from dpic_verify import formulas, solver, subject
+        from dpic_verify import subject
+        from dpic_verify.logic import formulas
+        from dpic_verify.step import solver
 
         clock = subject.Clock(min(_SECONDS_A_LEAF, max(0.0, deadline - time.monotonic())))
         formula = formulas.every(formulas.lowered(when, policy.inputs.precision) for when in conditions)

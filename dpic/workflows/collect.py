@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from dpic.learn.logs.arrays import write_arrays
-from dpic.learn.logs.log import Log, check_size
+from dpic.base import storage
+from dpic.base.errors import DpicError
+from dpic.base.progress import Progress, quiet
 from dpic.learn.teaching import Tutor
-from dpic.policy import storage
-from dpic.policy.errors import DpicError
-from dpic.policy.progress import Progress, quiet
+from dpic.logs.arrays import write_arrays
+from dpic.logs.log import Log, check_size
 from dpic.rollout.episodes import Episodes, visit
 from dpic.rollout.seeds import training_seeds
 from dpic.rollout.task import EnvSource, open_task

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from dpic.policy import storage
-from dpic.policy.errors import DpicError
+from dpic.base import storage
+from dpic.base.errors import DpicError
 from dpic.workflows.sources import load
 from dpic_codegen.targets import source
 from dpic_codegen.targets.header import Options

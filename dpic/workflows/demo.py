@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from dpic.policy import storage
-from dpic.policy.errors import DpicError
+from dpic.base import storage
+from dpic.base.errors import DpicError
+from dpic.base.progress import Progress, quiet
 from dpic.policy.policy import Policy
-from dpic.policy.progress import Progress, quiet
 from dpic.workflows.compile import compile
 from dpic.workflows.distill import distill
 from dpic.workflows.verify import verify

@@ -5,20 +5,20 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal
 
-from dpic.policy import expression as ex
-from dpic.policy.actions import ActionValue
-from dpic.policy.errors import DpicError
-from dpic.policy.floats import Precision
-from dpic.policy.matching import match_names
-from dpic.policy.names import Names
-from dpic.policy.parser import Parser
+from dpic.base.errors import DpicError
+from dpic.base.floats import Precision
+from dpic.base.matching import match_names
+from dpic.base.signature import ActionValue
+from dpic.expressions import expression as ex
+from dpic.expressions.names import Names
+from dpic.expressions.parser import Parser
 from dpic.policy.policy import Policy
 from dpic.policy.reordering import reordered
-from dpic.policy.rules import assumption
+from dpic.spec.rules import assumption
 from dpic.workflows.sources import load
-from dpic_verify.differences import can_widen, differences, in_precision
-from dpic_verify.phrases import Phrases
-from dpic_verify.provers import BoxProver
+from dpic_verify.step.differences import can_widen, differences, in_precision
+from dpic_verify.step.phrases import Phrases
+from dpic_verify.step.provers import BoxProver
 from dpic_verify.subject import DEFAULT_SECONDS, Clock, Undecided
 
 

@@ -7,19 +7,20 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
+from dpic.base import storage
+from dpic.base.errors import DpicError
+from dpic.base.naming import ActionNames
+from dpic.base.progress import Progress, quiet
 from dpic.learn import paper
-from dpic.learn.logs.options import LogOptions
-from dpic.learn.logs.reading import is_log
 from dpic.learn.online.lessons import Shape
 from dpic.learn.online.runs import Plan
 from dpic.learn.teaching import Tutor
-from dpic.policy import storage, writing
-from dpic.policy.errors import DpicError
-from dpic.policy.naming import ActionNames
+from dpic.logs.options import LogOptions
+from dpic.logs.reading import is_log
+from dpic.policy import writing
 from dpic.policy.policy import Policy
-from dpic.policy.progress import Progress, quiet
-from dpic.policy.rules import RuleSource, read_rules
 from dpic.rollout.task import EnvSource, open_task
+from dpic.spec.rules import RuleSource, read_rules
 from dpic.teachers.options import TeacherOptions
 from dpic.workflows.distill_data import distill_data
 from dpic.workflows.distill_online import distill_online

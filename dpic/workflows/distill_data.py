@@ -11,22 +11,22 @@ from typing import Any
 
 import numpy as np
 
+from dpic.base.errors import DpicError
+from dpic.base.matching import check_renaming
+from dpic.base.naming import ActionNames
+from dpic.base.progress import Progress, quiet
+from dpic.base.signature import Head
+from dpic.base.storage import PathLike
 from dpic.learn import offline
-from dpic.learn.logs import logged
-from dpic.learn.logs.columns import MASK, listed
-from dpic.learn.logs.log import Log
-from dpic.learn.logs.masks import with_masks
-from dpic.learn.logs.options import LogOptions
-from dpic.learn.logs.reading import read_log
-from dpic.policy.actions import Head
-from dpic.policy.errors import DpicError
-from dpic.policy.matching import check_renaming
-from dpic.policy.naming import ActionNames
+from dpic.logs import logged
+from dpic.logs.columns import MASK, listed
+from dpic.logs.log import Log
+from dpic.logs.masks import with_masks
+from dpic.logs.options import LogOptions
+from dpic.logs.reading import read_log
 from dpic.policy.policy import Policy
-from dpic.policy.progress import Progress, quiet
-from dpic.policy.rules import RuleFile
-from dpic.policy.storage import PathLike
 from dpic.rollout.statistics import state_summary
+from dpic.spec.rules import RuleFile
 from dpic.teachers.gaussians import UnknownGroups, groups_shown
 from dpic.teachers.loading import load_teacher
 from dpic.teachers.names import Columns

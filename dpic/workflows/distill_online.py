@@ -8,19 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from dpic.base.errors import DpicError
+from dpic.base.progress import Progress
+from dpic.base.signature import Inputs
+from dpic.base.storage import PathLike
 from dpic.learn.fit.goals import Body
 from dpic.learn.online import runs
 from dpic.learn.online.arena import Pitch
 from dpic.learn.online.claims import Examiner
 from dpic.learn.online.runs import Outcome, Plan, School
 from dpic.learn.teaching import Tutor
-from dpic.policy.actions import Inputs
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
-from dpic.policy.errors import DpicError
 from dpic.policy.policy import Policy
-from dpic.policy.progress import Progress
-from dpic.policy.rules import RuleFile
-from dpic.policy.storage import PathLike
 from dpic.policy.tree import Tree
 from dpic.rollout.episodes import Episodes, play
 from dpic.rollout.masks import mask_guards
@@ -29,6 +28,7 @@ from dpic.rollout.statistics import interval, state_summary
 from dpic.rollout.stopping import Terminated, describe, last_resort, sigterm_raised
 from dpic.rollout.task import Task
 from dpic.rollout.workers import open_workers
+from dpic.spec.rules import RuleFile
 from dpic.workflows.eval import report_doubts
 
 _REPORTED_EPISODES = 100
@@ -137,7 +137,7 @@ def dressed(frame: Policy, body: Body) -> Policy:
 def shielded(policy: Policy, file: RuleFile | None) -> Policy:
     if file is None or not file.rules:
         return policy
-    from dpic_verify.shielding import build_shield
+    from dpic_verify.step.shielding import build_shield
 
     return build_shield(policy, file).apply(policy)
 

@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from dpic.base.progress import Progress, quiet
 from dpic.learn.teaching import Tutor
 from dpic.policy.policy import Policy
-from dpic.policy.progress import Progress, quiet
 from dpic.rollout.actor import actor
 from dpic.rollout.episodes import Act, Episodes, play, visit
 from dpic.rollout.seeds import evaluation_seeds
 from dpic.rollout.statistics import interval, mmd
 from dpic.rollout.task import MASK, EnvSource, Task, open_task
 from dpic.rollout.workers import Workers, open_workers
-from dpic.teachers.live_models import is_live_model
 from dpic.teachers.loading import is_teacher_file, shortfall
 from dpic.teachers.options import TeacherOptions
+from dpic.teachers.sb3.live_models import is_live_model
 from dpic.teachers.teacher import Teacher
 from dpic.workflows.sources import load
 

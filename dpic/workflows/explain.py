@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from dpic.base.errors import DpicError
+from dpic.base.signature import ActionValue
 from dpic.explanation import importance
 from dpic.explanation.decision import by_formula, reasons
 from dpic.explanation.ranges import recorded
-from dpic.policy.actions import ActionValue
 from dpic.policy.bodies import DiscreteTree
-from dpic.policy.errors import DpicError
 from dpic.policy.policy import Policy
 from dpic.policy.wording import Wording
 from dpic.workflows.sources import load

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from dpic.policy.actions import Head, Output
+from dpic.base.signature import Head, Output
 from dpic.workflows.sources import load
 from dpic_codegen.layouts.cost import cost
 

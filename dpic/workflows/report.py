@@ -7,13 +7,13 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from dpic.base import storage
+from dpic.base.errors import DpicError
+from dpic.base.progress import Progress, quiet
 from dpic.explanation.charts import compared, swept
 from dpic.explanation.report import Findings, page
-from dpic.policy import storage
-from dpic.policy.errors import DpicError
 from dpic.policy.policy import Policy
-from dpic.policy.progress import Progress, quiet
-from dpic.policy.rules import RuleSource, read_rules
+from dpic.spec.rules import RuleSource, read_rules
 from dpic.workflows.compile import compile
 from dpic.workflows.sources import load
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dpic.policy import expression as ex
-from dpic.policy.errors import DpicError
-from dpic.policy.progress import Progress, quiet
+from dpic.base.errors import DpicError
+from dpic.base.progress import Progress, quiet
+from dpic.expressions import expression as ex
 from dpic.workflows.sources import load
 from dpic.workflows.states import read_states
-from dpic_verify.provers import BoxProver
-from dpic_verify.radius import Radius, radii
+from dpic_verify.step.provers import BoxProver
+from dpic_verify.step.radius import Radius, radii
 from dpic_verify.subject import DEFAULT_SECONDS, Clock
 
 

@@ -7,17 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dpic.policy import storage, writing
-from dpic.policy.arrays import Rows
-from dpic.policy.errors import DpicError
+from dpic.base import storage
+from dpic.base.errors import DpicError
+from dpic.base.progress import Progress, quiet
+from dpic.expressions.arrays import Rows
+from dpic.policy import writing
 from dpic.policy.policy import Policy
-from dpic.policy.progress import Progress, quiet
-from dpic.policy.rules import RuleSource, read_rules
+from dpic.spec.rules import RuleSource, read_rules
 from dpic.workflows.sources import load
 from dpic.workflows.states import read_states
 from dpic.workflows.verify import verify
 from dpic_verify.reports import Verification
-from dpic_verify.shielding import build_shield
+from dpic_verify.step.shielding import build_shield
 from dpic_verify.subject import DEFAULT_SECONDS
 
 if TYPE_CHECKING:

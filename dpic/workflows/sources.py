@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from dpic.base import storage
+from dpic.base.errors import DpicError
+from dpic.base.naming import ActionNames, expanded, named_heads, named_outputs
 from dpic.importers.files import read_policy
 from dpic.importers.options import Iterations, Options
-from dpic.policy import storage
-from dpic.policy.errors import DpicError
-from dpic.policy.naming import ActionNames, expanded, named_heads, named_outputs
 from dpic.policy.policy import Policy
 
 Regressor = Literal["q", "continuous"]

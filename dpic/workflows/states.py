@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from dpic.policy.arrays import Rows
-from dpic.policy.errors import DpicError, excerpt
-from dpic.policy.matching import listed
+from dpic.base.errors import DpicError, excerpt
+from dpic.base.matching import listed
+from dpic.base.storage import PathLike
+from dpic.expressions.arrays import Rows
 from dpic.policy.policy import Policy
-from dpic.policy.storage import PathLike
 
 _REMEDY = "--input-columns names the log's column for each of the policy's inputs, in order"
 
@@ -46,7 +46,7 @@ def read_states(policy: Policy, source: Any) -> Rows:
 
 
 def _logged_states(policy: Policy, file: LogFile) -> np.ndarray:
-    from dpic.learn.logs.reading import read_observations
+    from dpic.logs.reading import read_observations
 
     names, learnt_as = policy.inputs.names, policy.provenance.get("source_names")
     wanted = [*names, *map(str, learnt_as if isinstance(learnt_as, list) else ())]

@@ -8,15 +8,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from dpic.base import storage
+from dpic.base.errors import DpicError
+from dpic.base.progress import Progress, quiet
 from dpic.learn.teaching import Tutor
-from dpic.policy import storage, writing
-from dpic.policy.errors import DpicError
-from dpic.policy.progress import Progress, quiet
+from dpic.policy import writing
 from dpic.rollout.seeds import evaluation_seeds, training_seeds
 from dpic.rollout.statistics import interval
 from dpic.rollout.task import EnvSource, Task, open_task
-from dpic.teachers import weights
-from dpic.teachers.training import train_network
+from dpic.teachers.train.training import train_network
+from dpic.teachers.weights import own_format as weights
 
 ALGORITHMS = ("dqn", "ppo", "gbt")
 SUFFIXES = (".zip", ".safetensors")  # of a network; gbt gives a policy
@@ -156,7 +157,7 @@ def _save_checkpoint(model: Any, path: Path) -> None:
 
 
 def _boost(task: Task, output: Path, **arguments: Any) -> int:
-    from dpic.teachers.fitted_q import fitted_q
+    from dpic.teachers.train.fitted_q import fitted_q
 
     result = fitted_q(task, **arguments)
     assert result.policy is not None  # only other regressors than the default may give none

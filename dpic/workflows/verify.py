@@ -3,17 +3,17 @@
 from dataclasses import replace
 from typing import Any
 
-from dpic.policy import storage
-from dpic.policy.errors import DpicError
-from dpic.policy.progress import Progress, quiet
-from dpic.policy.rules import RuleSource, bind, read_rules
+from dpic.base import storage
+from dpic.base.errors import DpicError
+from dpic.base.progress import Progress, quiet
+from dpic.spec.rules import RuleSource, bind, read_rules
 from dpic.workflows.sources import load
 from dpic.workflows.states import read_states
-from dpic_verify.provers import ENGINES
 from dpic_verify.reports import Verification
 from dpic_verify.results import Result
+from dpic_verify.step.provers import ENGINES
+from dpic_verify.step.verdicts import RuleChecker
 from dpic_verify.subject import DEFAULT_SECONDS, Clock
-from dpic_verify.verdicts import RuleChecker
 
 
 def verify(
@@ -43,8 +43,8 @@ def verify(
         raise DpicError(f"{file.path} has no {wanted}")
     bound, states = bind(file, loaded), None if data is None else read_states(loaded, data)
     if has_system := bool(file.claims or file.system is not None):
+        from dpic.spec.claims import read_claims
         from dpic_verify.closed_loop import assumptions, deciding, drawing
-        from dpic_verify.closed_loop.spec.claims import read_claims
 
         claims = read_claims(file, loaded)
         if draw:
@@ -59,7 +59,7 @@ def verify(
         result = checker.result(rule)
         results.append(replace(result, assume=file.assume, details=(*result.details, *caveats)))
     if emit_smt:
-        from dpic_verify.smt.export import smt_file
+        from dpic_verify.step.smt_export import smt_file
 
         storage.write(emit_smt, smt_file(prover, bound.rules, results))
     if has_system:

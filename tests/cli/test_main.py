@@ -8,8 +8,8 @@ from unittest import mock
 import pytest
 
 import dpic
+from dpic.base import storage
 from dpic.cli.main import COMMANDS
-from dpic.policy import storage
 from tests.strategies import random_policy
 
 
@@ -89,7 +89,7 @@ def test_a_narrow_console_encoding_gets_the_result_and_spoils_no_file(tmp_path):
 def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     (tmp_path / "__pycache__").touch()  # no folder can be made in a file, even by root
     (tmp_path / "doubling.py").write_text(
-        "from dpic.policy.kernels import compiled\n@compiled()\ndef double(x): return 2 * x"
+        "from dpic.base.kernels import compiled\n@compiled()\ndef double(x): return 2 * x"
     )
     homeless = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(tmp_path / "__pycache__"))
     code = "from doubling import double; print(double(4), double.stats.cache_path)"

@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from dpic.policy import floats
-from dpic.policy.actions import Head, Inputs
+from dpic.base import floats
+from dpic.base.signature import Head, Inputs
 from dpic.policy.bodies import DiscreteTree, Ensemble
 from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree

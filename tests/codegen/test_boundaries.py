@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dpic.importers.rule_text import read
-from dpic.policy import floats
+from dpic.base import floats
+from dpic.policy.text.reader import read
 from dpic_codegen.check import toolchains
 from tests.codegen.running import job, need_toolchain
 

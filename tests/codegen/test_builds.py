@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import dpic
-from dpic.importers.rule_text import read
-from dpic.policy import floats
+from dpic.base import floats
+from dpic.base.errors import DpicError
 from dpic.policy.bodies import Ensemble, Member
-from dpic.policy.errors import DpicError
+from dpic.policy.text.reader import read
 from dpic.workflows.check import self_test
 from dpic_codegen.check import toolchains
 from dpic_codegen.layouts.cost import cost

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dpic.policy import floats
-from dpic.policy.expression import Sum, value_of
+from dpic.base import floats
+from dpic.expressions.expression import Sum, value_of
 from dpic_codegen.graph import Graph, by_levels, graph_of, upper_edges
 from tests.strategies import edge_rows, policies
 

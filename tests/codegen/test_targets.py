@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import dpic
-from dpic.importers.rule_text import read
-from dpic.policy import expression as ex
-from dpic.policy import floats
-from dpic.policy.actions import Head, Inputs, Output
+from dpic.base import floats
+from dpic.base.signature import Head, Inputs, Output
+from dpic.expressions import expression as ex
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble, Member
 from dpic.policy.policy import Policy
 from dpic.policy.shield import Clamp, Guard
+from dpic.policy.text.reader import read
 from dpic.policy.tree import Tree
 from dpic_codegen.targets import source
 from tests import needs

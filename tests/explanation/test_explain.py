@@ -7,7 +7,7 @@ from hypothesis import given, settings
 import dpic
 from dpic.explanation.decision import by_formula
 from tests import strategies
-from tests.importers.test_rule_text import SAMPLE
+from tests.policy.test_text import SAMPLE
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import dpic
 from dpic.explanation.importance import action_importance, decision_importance, overall_importance
-from dpic.importers.rule_text import read
+from dpic.policy.text.reader import read
 from tests import strategies
 from tests.importers.sources import data
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 
 import dpic
-from dpic.policy.actions import Head, Inputs
+from dpic.base.signature import Head, Inputs
 from tests import needs, strategies
 
 HOSTILE = ("</text><script>", '"]; x -> y [a="\\N', "&amp; größe\0")

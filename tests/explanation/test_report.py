@@ -10,11 +10,14 @@ import numpy as np
 import pytest
 
 import dpic
-from dpic.policy.actions import Head, Inputs
+from dpic.base.signature import Head, Inputs
 from tests import needs, strategies
 
 HOSTILE = ("</script><script>window.ran = 1</script>", '<img src=x onerror="window.ran = 1">', "<!-- größe")
-POLE = "inputs: x0, v, angle, spin\naction: left, right\nif {test} <= 0: left\nelse: right"
+POLE = """inputs: position, velocity, angle, angular_velocity
+action: left, right
+if {test} <= 0: left
+else: right"""
 
 DRIVER = """<script type="module">
 while (!document.body.dataset.ready) await new Promise((wake) => setTimeout(wake, 10));
@@ -88,9 +91,9 @@ def test_the_page_acts_as_the_policy_and_lights_its_path(tmp_path, kind, n_split
 
 
 def test_verdicts_are_shown_and_a_counterexample_can_be_tried(tmp_path):
-    (tmp_path / "pole.txt").write_text(POLE.format(test="angle + spin"))
+    (tmp_path / "pole.txt").write_text(POLE.format(test="angle + angular_velocity"))
     rules = [
-        {"name": "<b>holds</b>", "when": "angle > 0 and spin > 0", "require": "action == right"},
+        {"name": "<b>holds</b>", "when": "angle > 0 and angular_velocity > 0", "require": "action == right"},
         {"name": "fails", "when": "angle < 0", "require": "action == left"},
     ]
     page = dpic.report(tmp_path / "pole.txt", rules={"rule": rules})
@@ -100,7 +103,7 @@ def test_verdicts_are_shown_and_a_counterexample_can_be_tried(tmp_path):
 
 
 def test_returns_are_measured_beside_the_teachers_and_the_other_policies(cli, tmp_path):
-    for name, test in (("good", "angle + spin"), ("poor", "angle")):
+    for name, test in (("good", "angle + angular_velocity"), ("poor", "angle")):
         (tmp_path / name).write_text(POLE.format(test=test))
     paths = tmp_path / "good", tmp_path / "poor", "-o", tmp_path / "page.html"
     assert "give --env" in cli("report", *paths).refusal

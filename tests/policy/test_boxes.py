@@ -4,9 +4,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dpic.policy import expression as ex
+from dpic.base.spans import Span, step
+from dpic.expressions import expression as ex
 from dpic.policy.boxes import regions, turn_condition
-from dpic.policy.spans import Span, step
 from dpic.policy.tree import Tree
 from tests.strategies import edge_rows, policies
 

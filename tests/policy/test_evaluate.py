@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dpic.base.errors import DpicError
+from dpic.base.signature import Head, Inputs, Output
+from dpic.expressions import expression as ex
 from dpic.policy import batch, evaluate
-from dpic.policy import expression as ex
-from dpic.policy.actions import Head, Inputs, Output
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble, Member
-from dpic.policy.errors import DpicError
 from dpic.policy.policy import Policy
 from dpic.policy.reordering import reordered
 from dpic.policy.shield import Clamp, Guard

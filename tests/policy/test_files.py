@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dpic
-from dpic.policy import storage
+from dpic.base import storage
 from tests.strategies import edge_rows, policies, random_policy
 
 SAMPLES = Path(__file__).parent / "samples"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 
-from dpic.policy.errors import DpicError
+from dpic.base.errors import DpicError
 from dpic.rollout.actor import actor
 from dpic.rollout.episodes import play, visit
 from dpic.rollout.seeds import FIRST_TRAINING_SEED, evaluation_seeds, training_seeds

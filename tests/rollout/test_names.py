@@ -8,7 +8,7 @@ import pytest
 from gymnasium import wrappers
 
 import dpic
-from dpic.policy.actions import Head, Inputs
+from dpic.base.signature import Head, Inputs
 from dpic.policy.bodies import DiscreteTree
 from dpic.policy.tree import Tree
 from dpic.rollout.actor import actor

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from dpic.policy.errors import DpicError
+from dpic.base.errors import DpicError
 from dpic.rollout import spaces as conversions
 from dpic.rollout.known_names import WELL_KNOWN
 from dpic.rollout.task import open_task

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from dpic import DpicError, TeacherOptions, load_teacher
-from dpic.teachers import archives
+from dpic.files import archives
 from tests import needs
-from tests.policy.test_pickles import Call
+from tests.files.test_pickles import Call
 from tests.teachers.damage import mutations
 from tests.teachers.models import MIXED, TORQUES, Noise, model_of, sb3, torch
 

@@ -12,8 +12,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 import dpic
 from dpic import DpicError, load_teacher
+from dpic.base.signature import Head
 from dpic.learn.teaching import Tutor
-from dpic.policy.actions import Head
 from dpic.rollout.task import open_task
 from dpic.teachers.names import Columns
 from tests import needs

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dpic import DpicError, TeacherOptions, load_teacher
-from dpic.teachers import weights
 from dpic.teachers.network import Layer, Network
+from dpic.teachers.weights import own_format as weights
 from tests import needs
 from tests.teachers.models import BOX, CHOICE, MIXED, TORQUES, assert_acts_alike, model_of, samples, torch
 

@@ -3,11 +3,11 @@
 import numpy as np
 
 import dpic
-from dpic.policy.actions import Head, Inputs, Output
+from dpic.base.signature import Head, Inputs, Output
+from dpic.expressions.expression import Input
+from dpic.expressions.names import Names
+from dpic.expressions.parser import Parser
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble, Member
-from dpic.policy.expression import Input
-from dpic.policy.names import Names
-from dpic.policy.parser import Parser
 from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree
 

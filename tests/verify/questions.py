@@ -5,12 +5,13 @@ import math
 
 import numpy as np
 
-from dpic.policy import arrays, floats
-from dpic.policy import expression as ex
+from dpic.base import floats
+from dpic.expressions import arrays
+from dpic.expressions import expression as ex
+from dpic.expressions.names import Names, action_of
+from dpic.expressions.printer import Printer
 from dpic.policy.boxes import turn_condition
-from dpic.policy.names import Names, action_of
-from dpic.policy.printer import Printer
-from dpic.policy.rules import bind, read_rules
+from dpic.spec.rules import bind, read_rules
 from tests.strategies import ROUND, SPECIAL, random_condition
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import dpic
-from dpic.policy.actions import Head, Inputs
+from dpic.base.signature import Head, Inputs
 from dpic.policy.bodies import DiscreteTree
 from tests import needs
 from tests.verify.cases import judged, rules, steering, tree_of, turning, voting

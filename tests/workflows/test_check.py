@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 
 import dpic
+from dpic.base.floats import above, below
+from dpic.base.signature import Head, Inputs
+from dpic.expressions import expression as ex
 from dpic.policy import batch
-from dpic.policy import expression as ex
-from dpic.policy.actions import Head, Inputs
 from dpic.policy.bodies import DiscreteTree
-from dpic.policy.floats import above, below
 from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree
 from dpic_codegen.check.probes import probes

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import dpic
-from dpic.policy.actions import Head
+from dpic.base.signature import Head
 from dpic_codegen.targets.table import TARGETS
 from tests.codegen.running import search_tree
 from tests.strategies import edge_rows, random_policy

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import dpic
-from dpic.policy.actions import Head, Inputs, Output
+from dpic.base.signature import Head, Inputs, Output
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
 from dpic.policy.tree import Tree
 from tests.rollout import toys

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from dpic.policy.actions import ActionValue
+from dpic.base.signature import ActionValue
 
 Verdict = Literal["proved", "violated", "vacuous", "unknown"]
 

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from dpic.base.errors import DpicError
+from dpic.base.spans import finite
+from dpic.expressions import expression as ex
 from dpic.policy import evaluate
-from dpic.policy import expression as ex
 from dpic.policy.bodies import Ensemble
-from dpic.policy.errors import DpicError
 from dpic.policy.policy import Policy
-from dpic.policy.spans import finite
 
 Point = list[float]
 """A value of the inputs' precision for each input."""

@@ -12,8 +12,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from dpic.policy import batch
-from dpic.policy import expression as ex
+from dpic.expressions import arrays
+from dpic.expressions import expression as ex
 from dpic.policy.policy import Policy
 from dpic_codegen.graph import shield_conditions, shield_tests, upper_edges
 
@@ -43,7 +43,7 @@ def boundary_rows(policy: Policy, starts: Rows, most: int, wide: bool) -> Iterat
         chosen = np.concatenate([search.sample(useful, count), search.sample(pool, count // 2)])
         for near, far, kinds in _batches(search.pairs(when, chosen)):
             rows, others = np.concatenate([near, far]), np.concatenate([far, near])
-            holds = batch.holds(when, rows)
+            holds = arrays.holds(when, rows)
             applied, left = always.decisions(rows), never.decisions(rows)
             shows = (holds != np.roll(holds, len(near))) & (applied != left).any(axis=1)
             effect = [np.sign(applied - left)] if policy.outputs else [applied, left]
@@ -126,7 +126,7 @@ class _Search:
         """The rows, each changed as little as gives the condition that truth, where a way is found."""
         if isinstance(condition, ex.Not):
             return self.forced(condition.part, not truth, rows)
-        rows, wrong = rows.copy(), np.flatnonzero(batch.holds(condition, rows) != truth)
+        rows, wrong = rows.copy(), np.flatnonzero(arrays.holds(condition, rows) != truth)
         if isinstance(condition, ex.AllOf | ex.AnyOf):
             needs_all = isinstance(condition, ex.AllOf) == truth
             choice = self.rng.integers(max(1, len(condition.parts)), size=len(wrong))
@@ -140,7 +140,7 @@ class _Search:
                 tries += self.crossed_finely(condition, start, inputs) if condition.operator == "==" else ()
                 tries += self.crossed(condition, start, columns)
             for tried in tries:  # the last one that works stands
-                works = batch.holds(condition, tried) == truth
+                works = arrays.holds(condition, tried) == truth
                 rows[wrong[works]] = tried[works]
         return rows
 
@@ -149,7 +149,7 @@ class _Search:
         is_strict = self.rng.random(len(rows)) < 0.5  # so that equality is met from both sides
 
         def side(rows: Rows) -> Mask:
-            left, right = batch.value_of(test.left, rows), batch.value_of(test.right, rows)
+            left, right = arrays.value_of(test.left, rows), arrays.value_of(test.right, rows)
             return np.where(is_strict, left < right, left <= right)
 
         at = np.arange(len(rows)), columns

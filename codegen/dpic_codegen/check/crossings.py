@@ -7,10 +7,10 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dpic.policy import floats
+from dpic.base import floats
+from dpic.base.spans import ANYTHING, NAN, Span
+from dpic.expressions.expression import Sum
 from dpic.policy.boxes import Box, sides
-from dpic.policy.expression import Sum
-from dpic.policy.spans import ANYTHING, NAN, Span
 from dpic_codegen.graph import Graph
 
 _STEPS_A_SEARCH = 2000

@@ -8,12 +8,14 @@ from itertools import chain, islice
 import numpy as np
 from numpy.typing import NDArray
 
-from dpic.policy import batch, floats
-from dpic.policy import expression as ex
+from dpic.base import floats
+from dpic.base.spans import Span
+from dpic.expressions import arrays
+from dpic.expressions import expression as ex
+from dpic.policy import batch
 from dpic.policy.bodies import Ensemble
 from dpic.policy.boxes import Box, Region, regions, turn_condition
 from dpic.policy.policy import Policy
-from dpic.policy.spans import Span
 from dpic.policy.tree import Tree
 from dpic_codegen.check.boundaries import boundary_rows, inputs_of
 from dpic_codegen.check.crossings import crossings
@@ -78,7 +80,7 @@ def probes(
     )
 
 
-def _answers(policy: Policy, rows: batch.Rows, scores: bool) -> Rows:
+def _answers(policy: Policy, rows: arrays.Rows, scores: bool) -> Rows:
     answers = policy.decisions(rows).astype(np.float64)
     for column, head in enumerate(policy.heads):
         if head.is_integer:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dpic.policy.errors import DpicError
+from dpic.base.errors import DpicError
 from dpic.policy.policy import Policy
 from dpic_codegen import literals
 from dpic_codegen.check.probes import Probes, Rows

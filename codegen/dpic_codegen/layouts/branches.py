@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from dpic.policy.expression import Sum
-from dpic.policy.floats import shortest
+from dpic.base.floats import shortest
+from dpic.expressions.expression import Sum
 from dpic_codegen import expressions
 from dpic_codegen.graph import Graph, Split
 from dpic_codegen.writer import Lines, Writer

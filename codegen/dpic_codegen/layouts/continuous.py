@@ -1,9 +1,9 @@
 """From a leaf or from scores to continuous actions, past the shield."""
 
-from dpic.policy.actions import Output
+from dpic.base.floats import FLOAT32_MAX
+from dpic.base.signature import Output
+from dpic.expressions.expression import Number, Sum
 from dpic.policy.bodies import ContinuousTree
-from dpic.policy.expression import Number, Sum
-from dpic.policy.floats import FLOAT32_MAX
 from dpic_codegen import expressions
 from dpic_codegen.graph import leaf_codes
 from dpic_codegen.layouts import tables

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dpic.policy.actions import Head
+from dpic.base.errors import DpicError
+from dpic.base.signature import Head
 from dpic.policy.bodies import DiscreteTree
-from dpic.policy.errors import DpicError
 from dpic_codegen import expressions, literals
 from dpic_codegen.graph import numbered
 from dpic_codegen.layouts.outcomes import Outcomes

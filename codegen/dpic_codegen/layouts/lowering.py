@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from dpic.policy import expression as ex
+from dpic.base.errors import DpicError
+from dpic.expressions import expression as ex
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble
-from dpic.policy.errors import DpicError
 from dpic_codegen.graph import Graph, graph_of, joined, numbered
 from dpic_codegen.layouts import blocks, continuous, discrete, ensembles, keys, quickscorer, tables
 from dpic_codegen.layouts.branches import MOST_NESTED, branches, unpacking

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from dpic.policy.expression import Input, Number, Sum
-from dpic.policy.floats import representable
+from dpic.base.floats import representable
+from dpic.expressions.expression import Input, Number, Sum
 from dpic_codegen import expressions
 from dpic_codegen.graph import Split, numbered
 from dpic_codegen.writer import Writer

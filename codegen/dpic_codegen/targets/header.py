@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from itertools import groupby
 
-from dpic.policy.floats import FLOAT32_MAX, shortest
+from dpic.base.floats import FLOAT32_MAX, shortest
 from dpic_codegen import literals
 from dpic_codegen.writer import Writer
 

@@ -5,8 +5,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from dpic.base.errors import DpicError
 from dpic.policy.bodies import Ensemble
-from dpic.policy.errors import DpicError
 from dpic.policy.policy import Policy
 from dpic_codegen import literals
 from dpic_codegen.layouts.lowering import lower

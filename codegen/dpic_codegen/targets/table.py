@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dpic.policy.errors import DpicError, suggestion
+from dpic.base.errors import DpicError, suggestion
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from typing import cast
 
 import numpy as np
 
@@ -35,7 +36,7 @@ def draw(road: np.ndarray, cars: np.ndarray, walkers: np.ndarray, beams: Collect
 
 def _road(canvas: Canvas, road: np.ndarray, here: int) -> None:
     def at(along: float, offset: float) -> Point:
-        return world.place(road, float(along), float(offset))[:2]
+        return cast("Point", world.place(road, float(along), float(offset))[:2])
 
     def paint(start: float, end: float, left: float, right: float, colour: str) -> None:
         steps = np.linspace(start, end, math.ceil(end - start) + 1)

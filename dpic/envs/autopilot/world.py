@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from dpic.policy.kernels import compiled
+from dpic.base.kernels import compiled
 
 STEP = 0.2
 START, DESTINATION, ROAD_END = 20.0, 320.0, 400.0

@@ -6,7 +6,7 @@ They live in one file because numba's cache follows only the file of the functio
 
 import numpy as np
 
-from dpic.policy.kernels import compiled
+from dpic.base.kernels import compiled
 
 ACTIONS = ("light", "heavy", "skill1", "skill2", "guard", "advance", "retreat", "wait")
 LIGHT, HEAVY, SKILL1, SKILL2, GUARD, ADVANCE, RETREAT, WAIT = range(len(ACTIONS))
@@ -69,29 +69,29 @@ def new_fighters(rng: np.random.Generator) -> np.ndarray:
 
 @compiled()
 def _gap(fighters: np.ndarray) -> float:
-    return fighters[1].position - fighters[0].position
+    return float(fighters[1].position - fighters[0].position)
 
 
 @compiled()
 def _is_free(fighters: np.ndarray, side: int) -> bool:
-    return fighters[side].windup + fighters[side].recovery + fighters[side].stun == 0
+    return bool(fighters[side].windup + fighters[side].recovery + fighters[side].stun == 0)
 
 
 @compiled()
 def _is_ready(fighters: np.ndarray, side: int, attack: int) -> bool:
-    return fighters[side].cooldown[attack] == 0 and fighters[side].mana >= MANA_COST[attack]
+    return bool(fighters[side].cooldown[attack] == 0 and fighters[side].mana >= MANA_COST[attack])
 
 
 @compiled()
 def _windup(combo: int, attack: int) -> int:
-    return LINKED_WINDUP[attack] if combo and LINKS[combo, attack] else WINDUP[attack]
+    return int(LINKED_WINDUP[attack] if combo and LINKS[combo, attack] else WINDUP[attack])
 
 
 @compiled()
 def _damage(combo: int, attack: int) -> float:
     if LINKS[combo, attack] == FINISHER:
-        return DAMAGE[attack] * FINISHER_BONUS
-    return DAMAGE[attack] * (LINK_BONUS if combo and LINKS[combo, attack] else 1.0)
+        return float(DAMAGE[attack] * FINISHER_BONUS)
+    return float(DAMAGE[attack] * (LINK_BONUS if combo and LINKS[combo, attack] else 1.0))
 
 
 @compiled()

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from dpic.policy.errors import DpicError
-from dpic.policy.floats import FLOAT32_MAX
+from dpic.base.errors import DpicError
+from dpic.base.floats import FLOAT32_MAX
 from dpic.teachers.teacher import Teacher
 
 MASKED_GAP = 1e30

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpic.policy.kernels import compiled
+from dpic.base.kernels import compiled
 
 MINIMUM = 0
 """The least column: the paper's equations 1 and 2."""

@@ -8,12 +8,12 @@ from functools import partial
 
 import numpy as np
 
+from dpic.base.floats import narrowed
+from dpic.expressions.expression import Input, Sum
 from dpic.learn.fit.criteria import Statistics, best_cuts
 from dpic.learn.fit.draft import Split, Term, term_values
 from dpic.learn.fit.histograms import BINS, add_samples, bin_inputs, sum_by
 from dpic.learn.fit.threads import spread, thread_count
-from dpic.policy.expression import Input, Sum
-from dpic.policy.floats import narrowed
 
 _BLOCK_BYTES = 1 << 19  # the histograms that are filled together stay in a core's own cache
 

@@ -9,7 +9,7 @@ from functools import reduce
 
 import numpy as np
 
-from dpic.policy.expression import Input, Sum
+from dpic.expressions.expression import Input, Sum
 from dpic.policy.tree import Tree
 
 Term = Input | Sum

@@ -6,10 +6,10 @@ from itertools import compress, count
 
 import numpy as np
 
+from dpic.expressions.expression import value_of
 from dpic.learn.fit.cuts import Offer
 from dpic.learn.fit.draft import Node, Split, leaves, nodes, routed, routed_leaves, term_values
 from dpic.learn.fit.splitting import Finder, Problem
-from dpic.policy.expression import value_of
 
 
 def grow(root: Node, problem: Problem, finder: Finder, max_leaves: int) -> None:

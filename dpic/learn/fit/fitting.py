@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from dpic.base.progress import Progress, quiet
 from dpic.learn.fit import draft, editing
 from dpic.learn.fit.draft import Node
 from dpic.learn.fit.goals import DEFAULT_CRITERION, Body, Goal, what_leaves_say
 from dpic.learn.fit.splitting import Problem
-from dpic.policy.progress import Progress, quiet
 from dpic.policy.tree import Tree
 
 _CYCLES = 3

@@ -14,15 +14,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from dpic.base.errors import DpicError
+from dpic.base.floats import FLOAT32_MAX, narrowed
+from dpic.expressions.expression import Sum
 from dpic.learn.fit import criteria, linear_leaves
 from dpic.learn.fit.costs import cheapest, cloning_costs, head_columns
 from dpic.learn.fit.criteria import Statistics
 from dpic.learn.fit.draft import term_values
 from dpic.learn.fit.histograms import column_sums
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
-from dpic.policy.errors import DpicError
-from dpic.policy.expression import Sum
-from dpic.policy.floats import FLOAT32_MAX, narrowed
 from dpic.policy.tree import Tree
 
 CRITERIA = {

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from dpic.expressions.expression import Input, Number, Sum
 from dpic.learn.fit.draft import Split
 from dpic.learn.fit.regression import MAX_TERMS, RIDGE, Design, short
-from dpic.policy.expression import Input, Number, Sum
 
 _WORTH_A_TERM = 0.97  # a term must leave at most this share of the error
 _SAMPLES_A_TERM = 10

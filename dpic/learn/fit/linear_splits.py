@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from dpic.expressions.expression import Input, Sum
 from dpic.learn.fit.draft import Term
 from dpic.learn.fit.regression import MAX_TERMS, Design, short
-from dpic.policy.expression import Input, Sum
 
 _TERM_PRICE = 0.03
 _DIGIT_PRICE = 0.02

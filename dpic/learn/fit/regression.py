@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dpic.base.floats import FLOAT32_MAX
+from dpic.base.kernels import compiled
 from dpic.learn.fit.criteria import kernel
-from dpic.policy.floats import FLOAT32_MAX
-from dpic.policy.kernels import compiled
 
 MAX_TERMS = 4
 RIDGE = 1e-7  # of the total weight, on a Gram matrix's diagonal

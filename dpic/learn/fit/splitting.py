@@ -9,6 +9,9 @@ from operator import itemgetter
 
 import numpy as np
 
+from dpic.base.errors import DpicError
+from dpic.base.floats import narrowed
+from dpic.expressions.expression import Sum
 from dpic.learn.fit import linear_leaves
 from dpic.learn.fit.criteria import MINIMUM, Statistics
 from dpic.learn.fit.cuts import AxisSearch, Offer, cut_along
@@ -16,9 +19,6 @@ from dpic.learn.fit.draft import Split, term_values
 from dpic.learn.fit.goals import Goal, Targets
 from dpic.learn.fit.histograms import bin_inputs, column_sums
 from dpic.learn.fit.linear_splits import charged, separating_sum
-from dpic.policy.errors import DpicError
-from dpic.policy.expression import Sum
-from dpic.policy.floats import narrowed
 
 _TURNS, _WORTH_A_TURN = 3, 1.02
 

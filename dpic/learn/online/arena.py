@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from dpic.base.progress import Progress
 from dpic.learn.fit.goals import Body
 from dpic.policy.bodies import ContinuousTree
 from dpic.policy.policy import Policy
-from dpic.policy.progress import Progress
 from dpic.rollout.actor import actor
 from dpic.rollout.episodes import Episodes, play
 from dpic.rollout.task import Task

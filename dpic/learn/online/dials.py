@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from dpic.expressions.expression import Input, Number, Sum, value_of
 from dpic.learn.fit import draft
 from dpic.learn.fit.draft import Node, Split
 from dpic.learn.fit.goals import Body, Targets
 from dpic.learn.online.lessons import Lesson, Shape, draft_of
-from dpic.policy.expression import Input, Number, Sum, value_of
 
 _MOST_INPUTS_TRIED = 8
 _MOST_NUMBERS = 100

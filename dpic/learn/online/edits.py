@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 from numpy.random import Generator
 
+from dpic.expressions.expression import Input
 from dpic.learn.fit import draft, fitting
 from dpic.learn.fit.draft import Node, Split, Term
 from dpic.learn.fit.goals import Body, Costs, Targets
 from dpic.learn.fit.linear_splits import separating_sum
 from dpic.learn.online.lessons import Lesson, Shape, draft_of
-from dpic.policy.expression import Input
 
 Edit = dict[Node, Node]
 """What takes the place of some nodes. Edits of one tree can be combined with `|`."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dpic.base.progress import Progress, quiet
 from dpic.learn import paper
 from dpic.learn.fit.goals import Body
 from dpic.learn.online.arena import Arena, Pitch
@@ -16,7 +17,6 @@ from dpic.learn.online.lessons import Lesson, Shape
 from dpic.learn.online.method import Stages, search, watch
 from dpic.learn.online.review import Judge
 from dpic.learn.teaching import Tutor
-from dpic.policy.progress import Progress, quiet
 from dpic.rollout.episodes import play, visit
 from dpic.rollout.seeds import training_seeds
 from dpic.rollout.workers import Workers

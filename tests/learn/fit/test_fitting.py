@@ -9,16 +9,16 @@ from hypothesis import strategies as st
 from scipy.special import xlogy
 
 from dpic import DpicError
+from dpic.base.floats import shortest
+from dpic.base.signature import Head, Inputs, Output
+from dpic.expressions.expression import Input, Sum
 from dpic.learn.fit import draft, editing, fitting
 from dpic.learn.fit.costs import advantage_costs, head_columns
 from dpic.learn.fit.draft import Split
 from dpic.learn.fit.goals import CRITERIA, Costs, Targets, what_leaves_say
 from dpic.learn.fit.splitting import Problem
 from dpic.policy import batch
-from dpic.policy.actions import Head, Inputs, Output
 from dpic.policy.bodies import DiscreteTree
-from dpic.policy.expression import Input, Sum
-from dpic.policy.floats import shortest
 from dpic.policy.policy import Policy
 
 seeds = st.integers(0, 2**32)

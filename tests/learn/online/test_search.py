@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dpic.base.progress import quiet
 from dpic.learn.fit import fitting
 from dpic.learn.fit.goals import Costs, Targets
 from dpic.learn.online import imitation, runs
@@ -18,7 +19,6 @@ from dpic.learn.online.review import Judge
 from dpic.learn.teaching import Tutor
 from dpic.policy import batch
 from dpic.policy.bodies import DiscreteTree
-from dpic.policy.progress import quiet
 from dpic.policy.tree import Tree
 from dpic.rollout.seeds import training_seeds
 from dpic.rollout.task import open_task

@@ -6,18 +6,18 @@ import numpy as np
 import pytest
 
 import dpic
-from dpic.policy import expression as ex
-from dpic.policy.actions import Output
+from dpic.base.signature import Output
+from dpic.expressions import expression as ex
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble, Member
-from dpic.policy.rules import bind, read_rules
 from dpic.policy.shield import Clamp, Guard
 from dpic.policy.tree import Tree
+from dpic.spec.claims import read_claims
+from dpic.spec.rules import bind, read_rules
 from dpic_verify.closed_loop.assumptions import outside_assumption
 from dpic_verify.closed_loop.deciding import decide_claims
 from dpic_verify.closed_loop.engines.portfolio import decide
 from dpic_verify.closed_loop.replay import place
 from dpic_verify.closed_loop.sets.reachability import load_kernels
-from dpic_verify.closed_loop.spec.claims import read_claims
 from tests.verify.closed_loop.test_models import SWING
 from tests.verify.closed_loop.worlds import (
     UPRIGHT,

@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 
 import dpic
-from dpic.policy.rules import read_rules
+from dpic.spec.rules import read_rules
 from dpic_verify.closed_loop.feedback import Feedback
 from tests.verify.closed_loop.worlds import UPRIGHT, WITH_THE_VELOCITY, balancer, example, line, switch
 

@@ -2,9 +2,9 @@ import gymnasium
 import numpy as np
 import pytest
 
-from dpic.policy.actions import Inputs, Output
+from dpic.base.signature import Inputs, Output
+from dpic.expressions.expression import Input, Sum
 from dpic.policy.bodies import ContinuousTree
-from dpic.policy.expression import Input, Sum
 from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree
 from dpic_verify.closed_loop.loops import BROKEN, NEXT

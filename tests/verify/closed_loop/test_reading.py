@@ -2,13 +2,13 @@ from dataclasses import replace
 
 import pytest
 
-from dpic.policy.actions import Head, Output
+from dpic.base.errors import DpicError
+from dpic.base.signature import Head, Output
 from dpic.policy.bodies import ContinuousTree
-from dpic.policy.errors import DpicError
-from dpic.policy.rules import read_rules
+from dpic.spec.claims import read_claims
+from dpic.spec.rules import read_rules
 from dpic_verify.closed_loop.loops import NEXT
 from dpic_verify.closed_loop.simulation import evaluate
-from dpic_verify.closed_loop.spec.claims import read_claims
 from tests.verify.closed_loop.test_models import SWING
 from tests.verify.closed_loop.worlds import WITH_THE_VELOCITY, claims_of, line, loop_of, switch
 

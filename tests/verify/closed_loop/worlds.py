@@ -5,17 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
-from dpic.policy.actions import Head, Inputs
+from dpic.base.signature import Head, Inputs
+from dpic.expressions.expression import Input, Sum
 from dpic.policy.bodies import DiscreteTree
-from dpic.policy.expression import Input, Sum
 from dpic.policy.policy import Policy
-from dpic.policy.rules import read_rules
 from dpic.policy.tree import Tree
+from dpic.spec.claims import read_claims
+from dpic.spec.rules import read_rules
 from dpic.workflows.sources import load
 from dpic_verify.closed_loop.deciding import decide_claims
 from dpic_verify.closed_loop.engines.findings import Failure
 from dpic_verify.closed_loop.loops import Loop
-from dpic_verify.closed_loop.spec.claims import read_claims
 
 EXAMPLES = Path(__file__).parents[3] / "examples" / "closed-loop"
 

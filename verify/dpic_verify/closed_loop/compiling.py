@@ -5,7 +5,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 
-from dpic.policy.kernels import compiled
+from dpic.base.kernels import compiled
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

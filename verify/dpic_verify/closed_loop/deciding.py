@@ -9,7 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from dpic.policy.progress import Progress, quiet
+from dpic.base.progress import Progress, quiet
+from dpic.spec.claims import Claim, Claims
 from dpic_verify.closed_loop import wording
 from dpic_verify.closed_loop.deadline import seconds_left, time_limit
 from dpic_verify.closed_loop.engines.falsification import affordable, played, random_trials
@@ -19,7 +20,6 @@ from dpic_verify.closed_loop.loops import Loop, obligations
 from dpic_verify.closed_loop.replay import trajectory_of
 from dpic_verify.closed_loop.results import ClaimResult
 from dpic_verify.closed_loop.sets.reachability import load_kernels
-from dpic_verify.closed_loop.spec.claims import Claim, Claims
 
 _TIGHTENING_WORK = 2.0
 

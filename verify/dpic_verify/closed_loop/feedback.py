@@ -11,11 +11,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from dpic.policy.errors import DpicError
-from dpic.policy.expression import TRUE
-from dpic.policy.floats import FLOAT32_MAX
+from dpic.base.errors import DpicError
+from dpic.base.floats import FLOAT32_MAX
+from dpic.expressions.expression import TRUE
 from dpic.policy.policy import Policy
-from dpic.policy.rules import RuleFile
+from dpic.spec.claims import Claim, Claims, read_claims
+from dpic.spec.rules import RuleFile
 from dpic_verify.closed_loop.engines.falsification import observed, played, random_trials, rounds
 from dpic_verify.closed_loop.engines.findings import Failure
 from dpic_verify.closed_loop.engines.identification import Fit, sample
@@ -23,7 +24,6 @@ from dpic_verify.closed_loop.engines.invariants import candidates, needs_invaria
 from dpic_verify.closed_loop.engines.portfolio import decide
 from dpic_verify.closed_loop.loops import Loop, obligations
 from dpic_verify.closed_loop.simulation import Runs, simulate
-from dpic_verify.closed_loop.spec.claims import Claim, Claims, read_claims
 from dpic_verify.closed_loop.tape import Floats
 
 _ROUNDS = 5

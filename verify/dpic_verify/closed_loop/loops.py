@@ -10,12 +10,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from dpic.policy import operators as op
-from dpic.policy.expression import FALSE, TRUE, AllOf, Not
+from dpic.expressions import operators as op
+from dpic.expressions.expression import FALSE, TRUE, AllOf, Not
 from dpic.policy.policy import Policy
+from dpic.spec.claims import Claim
+from dpic.spec.systems import System
 from dpic_verify.closed_loop.lowering import decision, robustness, written
-from dpic_verify.closed_loop.spec.claims import Claim
-from dpic_verify.closed_loop.spec.systems import System
 from dpic_verify.closed_loop.tape import Program, Tape
 
 # The results of each program that makes a step: whether the next state breaks the claim, whether the episode

@@ -6,8 +6,8 @@ from typing import assert_never
 
 import numpy as np
 
-from dpic.policy import expression as ex
-from dpic.policy import operators as op
+from dpic.expressions import expression as ex
+from dpic.expressions import operators as op
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble
 from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import InitVar, dataclass
 
-from dpic.policy.actions import ActionValue
+from dpic.base.signature import ActionValue
 from dpic_verify.closed_loop.engines.findings import Reach
 from dpic_verify.results import Counterexample, Result
 

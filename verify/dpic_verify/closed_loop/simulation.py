@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from dpic.policy import operators as op
+from dpic.expressions import operators as op
 from dpic_verify.closed_loop.compiling import inner, kernel
 from dpic_verify.closed_loop.deadline import Flag, check_time, time_is_up
 from dpic_verify.closed_loop.loops import BROKEN, GOING, MARGIN, NEXT, Loop

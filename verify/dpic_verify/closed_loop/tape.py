@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dpic.policy import operators as op
+from dpic.expressions import operators as op
 from dpic_verify.closed_loop.deadline import check_time, timed
 
 Floats = NDArray[np.float64]

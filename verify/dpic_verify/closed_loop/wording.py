@@ -7,15 +7,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from dpic.policy import operators as op
-from dpic.policy.expression import FALSE
+from dpic.expressions import operators as op
+from dpic.expressions.expression import FALSE
+from dpic.spec.claims import Claim
+from dpic.spec.systems import System
 from dpic_verify.closed_loop.engines.findings import Reach
 from dpic_verify.closed_loop.loops import Loop
 from dpic_verify.closed_loop.results import ClaimResult, Trajectory
 from dpic_verify.closed_loop.sets.affine import LIBRARY_ERROR
 from dpic_verify.closed_loop.simulation import evaluate
-from dpic_verify.closed_loop.spec.claims import Claim
-from dpic_verify.closed_loop.spec.systems import System
 from dpic_verify.closed_loop.tape import Floats
 
 

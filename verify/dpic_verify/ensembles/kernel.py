@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dpic.policy.kernels import compiled
+from dpic.base.kernels import compiled
 
 EXHAUSTED, FOUND, PAUSED = range(3)
 

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dpic.policy import expression as ex
-from dpic.policy import floats
+from dpic.base import floats
+from dpic.base.spans import ANYTHING, Span
+from dpic.expressions import expression as ex
 from dpic.policy.bodies import Ensemble
 from dpic.policy.boxes import Box
-from dpic.policy.spans import ANYTHING, Span
-from dpic_verify.cubes import Cube, meet
 from dpic_verify.ensembles import kernel
-from dpic_verify.formulas import actions_read, inputs_read
+from dpic_verify.logic.cubes import Cube, meet
+from dpic_verify.logic.formulas import actions_read, inputs_read
 from dpic_verify.subject import Clock, Point, Score, Subject, Undecided
 
 _SPLITS_BETWEEN_PAUSES = 30_000_000

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from dpic.base.floats import Precision
 from dpic.policy.boxes import Box
-from dpic.policy.floats import Precision
 from dpic_verify.smt.reals import Real, Reals, exactly, raised
 from dpic_verify.smt.script import any_of
 

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from dpic.policy import expression as ex
+from dpic.base.spans import Span, step
+from dpic.expressions import expression as ex
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble
 from dpic.policy.boxes import turn_condition
 from dpic.policy.decision import Fallbacks, clamped, first_best, guarded
 from dpic.policy.policy import Policy
-from dpic.policy.spans import Span, step
 from dpic.policy.tree import Tree
-from dpic_verify.formulas import Every, Formula, Some, Test, Within, lowered
+from dpic_verify.logic.formulas import Every, Formula, Some, Test, Within, lowered
 from dpic_verify.smt.script import Script, all_of, any_of, negated
 from dpic_verify.subject import AtLeaf, Clock, Score, Subject
 

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import math
 
+from dpic.base.floats import Precision
 from dpic.policy.boxes import Box
-from dpic.policy.floats import Precision
 from dpic_verify.smt.reals import Real, Reals, exactly
 from dpic_verify.smt.script import all_of, negated
 

@@ -14,9 +14,9 @@ from functools import lru_cache
 
 import numpy as np
 
+from dpic.base.floats import Precision, ceil_to, nearest, representable
+from dpic.base.spans import ANYTHING, finite, step
 from dpic.policy.boxes import Box
-from dpic.policy.floats import Precision, ceil_to, nearest, representable
-from dpic.policy.spans import ANYTHING, finite, step
 from dpic_verify.smt.script import Model, Script, all_of, any_of, negated
 
 _INFINITY = 2**1200  # beyond any double

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any, Generic, TypeVar
 
+from dpic.base.floats import Precision
 from dpic.policy.boxes import Box
-from dpic.policy.floats import Precision
 
 Term = TypeVar("Term")
 Model = Mapping[str, Any]

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from dpic.policy.boxes import Box
-from dpic_verify.points import point_in
+from dpic_verify.logic.points import point_in
 from dpic_verify.smt.coarse import Coarse
 from dpic_verify.smt.encoder import Encoder, Goal
 from dpic_verify.smt.floats import Floats

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dpic.spec.systems import MAX_BOUND
 from dpic_verify.closed_loop.engines.falsification import affordable, random_trials
 from dpic_verify.closed_loop.loops import Loop
 from dpic_verify.closed_loop.simulation import evaluate, simulate
-from dpic_verify.closed_loop.spec.systems import MAX_BOUND
 from dpic_verify.closed_loop.tape import Floats, Integers
 
 _HORIZON = 300

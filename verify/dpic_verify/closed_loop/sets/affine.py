@@ -14,7 +14,7 @@ import math
 
 import numpy as np
 
-from dpic.policy import operators as op
+from dpic.expressions import operators as op
 from dpic_verify.closed_loop.compiling import inner
 from dpic_verify.closed_loop.tape import Floats
 

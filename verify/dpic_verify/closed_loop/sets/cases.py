@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpic.policy import operators as op
+from dpic.expressions import operators as op
 from dpic_verify.closed_loop.compiling import inner
 from dpic_verify.closed_loop.sets.affine import (
     CENTRE,

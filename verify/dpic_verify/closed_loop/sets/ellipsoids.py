@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dpic.policy import operators as op
+from dpic.expressions import operators as op
 from dpic_verify.closed_loop.loops import GIVEN, NEXT
 from dpic_verify.closed_loop.sets.affine import UNDERFLOW
 from dpic_verify.closed_loop.tape import Floats, Program, Tape

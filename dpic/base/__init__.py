@@ -1,0 +1,1 @@
+"""What every other part needs: errors, files written whole, floats, and names."""

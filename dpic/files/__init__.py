@@ -1,0 +1,1 @@
+"""Other programs' file formats, read as data: pickles, archives, tensors and UBJSON."""

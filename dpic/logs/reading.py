@@ -1,0 +1,68 @@
+"""A log from a file of any of the formats."""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from dpic.base.errors import DpicError, excerpt
+from dpic.base.storage import PathLike
+from dpic.logs.arrays import read_arrays, read_input_arrays
+from dpic.logs.log import Choice, Log
+from dpic.logs.options import ACTION_TYPES, LogOptions
+from dpic.logs.parquet import open_parquet
+from dpic.logs.tables import Table, read_inputs, read_table
+from dpic.logs.text import open_csv, open_json_lines
+from dpic.logs.workbook import open_workbook
+
+_TEXT = {".csv": open_csv, ".tsv": open_csv, ".txt": open_csv, ".jsonl": open_json_lines}
+_TABLES = _TEXT | {".xlsx": open_workbook, ".parquet": open_parquet, ".pq": open_parquet}
+SUFFIXES = (".npz", *_TABLES)
+_UNREAD_SUFFIXES = (".xls", ".ods", ".npy")
+
+
+def is_log(path: PathLike) -> bool:
+    """Whether a file is meant as a log, if perhaps of a kind that is not read."""
+    return _suffix(path) in (*SUFFIXES, *_UNREAD_SUFFIXES)
+
+
+def _suffix(path: PathLike) -> str:
+    """That of `log.csv.gz` is `.csv`."""
+    inner = Path(os.fspath(path).lower().removesuffix(".gz")).suffix
+    return inner if inner in _TEXT else Path(path).suffix.lower()
+
+
+def read_log(path: PathLike, options: LogOptions | None = None, *, labelled: bool = True) -> Log:
+    """With `labelled` false, a teacher will label the observations, and any actions are kept as `logged`."""
+    options = options or LogOptions()
+    if options.action_type not in (None, *ACTION_TYPES):
+        raise DpicError(f"actions are 'discrete' or 'continuous', not {options.action_type!r}")
+    return _read(
+        path,
+        partial(read_arrays, options=options, labelled=labelled),
+        partial(read_table, options=options, labelled=labelled),
+    )
+
+
+def read_observations(path: PathLike, wanted: Sequence[str], choose: Choice, columns: Sequence[str]) -> Log:
+    """The inputs alone, as they are written: the `columns` if given, else those that `choose` picks."""
+    given: dict[str, Any] = {"wanted": wanted, "choose": choose, "columns": columns}
+    return _read(path, partial(read_input_arrays, **given), partial(read_inputs, **given))
+
+
+def _read(path: PathLike, from_arrays: Callable[[PathLike], Log], from_table: Callable[[Table], Log]) -> Log:
+    suffix = _suffix(path)
+    if suffix not in SUFFIXES:
+        raise DpicError(f"{path} is not a kind of log that dpic reads; save it as {', '.join(SUFFIXES)}")
+    try:
+        if os.path.isfile(path) and not os.path.getsize(path):
+            raise DpicError(f"{path} is empty")
+        if suffix == ".npz":
+            return from_arrays(path)
+        with _TABLES[suffix](path) as table:
+            return from_table(table)
+    except OSError as error:
+        raise DpicError(f"cannot read {path}: {error.strerror or excerpt(error)}") from error
+    except MemoryError:
+        raise DpicError(f"{path} is damaged, or too large for this machine's memory") from None

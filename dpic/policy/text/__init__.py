@@ -1,0 +1,1 @@
+"""Reading rule text, the form of a policy that people edit."""

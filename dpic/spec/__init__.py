@@ -1,0 +1,1 @@
+"""Rule files: rules, a system and its claims, read into expressions."""

@@ -1,0 +1,144 @@
+"""The parser of equations: the rule language with products, quotients, functions and conditionals."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial, reduce
+from typing import Any
+
+from dpic.base.errors import DpicError
+from dpic.expressions import expression as ex
+from dpic.expressions import operators as op
+from dpic.expressions.names import Meaning, Names
+from dpic.expressions.parser import Parser
+from dpic.expressions.syntax import Bindings
+
+MAX_PARTS = 100_000
+MAX_POWER = 16
+
+
+class EquationParser(Parser):
+    """`names.inputs` are the variables: the `n_states` of the state, and then the disturbances.
+
+    A value that is used more than once goes into `definitions`. Expressions read it as one more input after
+    the variables, so they stay small however definitions build on each other.
+    """
+
+    def __init__(self, names: Names, n_states: int) -> None:
+        super().__init__(names, MAX_PARTS)
+        self.definitions: list[op.Term] = []
+        self._n_states = n_states
+        self._reads: list[set[ex.Input | ex.Action]] = [{ex.Input(n)} for n in range(len(names.inputs))]
+
+    def meaning(self, text: object, bindings: Bindings | None = None) -> Meaning:
+        """TOML's numbers need no quotes."""
+        if isinstance(text, int | float):
+            text = repr(text)
+        if not isinstance(text, str):
+            raise DpicError("this must be a number, or an expression in quotes")
+        return super().meaning(text, bindings)
+
+    def define(self, name: str, text: object) -> Meaning:
+        """Name a constant, a value or a condition. Gives what the text means."""
+        meaning = self.meaning(text)
+        is_condition = isinstance(meaning, ex.Condition)
+        shared = _is_true(self._shared(meaning)) if is_condition else self._shared(self.as_value(meaning))
+        self.names.meanings[name] = [shared]
+        return meaning
+
+    def state_condition(self, text: Any) -> ex.Condition:
+        """A condition that reads neither the action nor a disturbance."""
+        condition = self.condition(text)
+        reads_action = bool(self.actions_read(condition))
+        if reads_action or any(leaf.index >= self._n_states for leaf in self._leaves(condition)):
+            other = "the action" if reads_action else "a disturbance"
+            raise DpicError(f"this may read only the state, not {other}; keep that in a state variable")
+        return condition
+
+    def actions_read(self, *terms: op.Term) -> set[int]:
+        """The places of the heads or outputs on which some terms depend."""
+        return {leaf.index for leaf in self._leaves(*terms) if isinstance(leaf, ex.Action)}
+
+    def _leaves(self, *terms: Any) -> set[ex.Input | ex.Action]:
+        found: set[ex.Input | ex.Action] = set()
+        for node in (node for term in terms for node in ex.walk(term)):
+            if isinstance(node, ex.Input | ex.Action):
+                found |= self._reads[node.index] if isinstance(node, ex.Input) else {node}
+        return found
+
+    def _shared(self, term: op.Term) -> ex.Value:
+        if isinstance(term, ex.Number | ex.Input | ex.Action):
+            return term
+        self.definitions.append(term)
+        self._reads.append(self._leaves(term))
+        return ex.Input(len(self._reads) - 1)
+
+    def multiply(self, left: Any, right: Any) -> Any:
+        is_linear = _is_finite(left) or _is_finite(right)
+        return super().multiply(left, right) if is_linear else op.Apply(op.MULTIPLY, (left, right))
+
+    def divide(self, left: Any, right: Any) -> Any:
+        is_linear = _is_finite(right) and right.value
+        return super().divide(left, right) if is_linear else op.Apply(op.DIVIDE, (left, right))
+
+    def read_BinOp(self, node: ast.BinOp) -> Meaning:
+        if isinstance(node.op, ast.BitXor):
+            raise DpicError("write a power with **")
+        if not isinstance(node.op, ast.Pow):
+            return super().read_BinOp(node)
+        base, power = self.as_value(self.read(node.left)), self.read(node.right)
+        if isinstance(base, ex.Number) and isinstance(power, ex.Number):
+            return super().read_BinOp(ast.BinOp(ast.Constant(base.value), node.op, ast.Constant(power.value)))
+        if power not in map(ex.Number, range(1, MAX_POWER + 1)):
+            raise DpicError(
+                f"a power must be a whole number from 1 to {MAX_POWER}; there are sqrt and exp too"
+            )
+        return reduce(self.multiply, [self._shared(base)] * self.integer(power))
+
+    def read_IfExp(self, node: ast.IfExp) -> Meaning:
+        # The test is computed first, so that a prover knows its outcome in `sqrt(s) if s > 0 else 0`.
+        test = self._shared(self.as_condition(self.read(node.test)))
+        then, otherwise = self.read(node.body), self.read(node.orelse)
+        if isinstance(then, ex.Condition):
+            return _is_true(self._shared(op.Conditional((test, then, self.as_condition(otherwise)))))
+        return op.Conditional((test, self.as_value(then), self.as_value(otherwise)))
+
+    def _read_beside(self, other: Meaning, node: ast.expr) -> Meaning:
+        meaning = super()._read_beside(other, node)
+        if isinstance(node, ast.Name):
+            self.check_label(node.id, other, meaning)
+        return meaning
+
+    def check_label(self, name: str, action: Meaning, value: Meaning) -> None:
+        """Refuse a name for a value of the action, if the policy has it as the label of another value."""
+        if isinstance(action, ex.Action) and action.values and isinstance(value, ex.Number):
+            labels = zip(self.names.heads[action.index].labels, action.values, strict=True)
+            own = [number for label, number in labels if label.casefold() == name.casefold()]
+            if own and value.value not in own:
+                raise DpicError(f"{name!r} is the action {value.value:g} here, but {own[0]:g} in the policy")
+
+    @cached_property
+    def functions(self) -> dict[str, tuple[Sequence[int], Callable[..., Meaning]]]:
+        functions = dict(super().functions)
+        most, least = functions["max"][1], functions["min"][1]
+        functions["clip"] = ([3], lambda value, low, high: least(most(value, low), high))
+        for operator, (_, name, _) in op.OPERATORS.items():
+            if name:
+                functions[name] = ([1], partial(self._function, operator))
+        return functions
+
+    def _function(self, operator: int, argument: Meaning) -> Meaning:
+        if isinstance(argument, ex.Number):
+            return ex.Number(op.compute(operator, argument.value))
+        return op.Apply(operator, (self.as_value(argument),))
+
+
+def _is_finite(meaning: Meaning) -> bool:
+    return isinstance(meaning, ex.Number) and math.isfinite(meaning.value)
+
+
+def _is_true(value: ex.Value) -> ex.Condition:
+    """A shared condition has the value 0 or 1."""
+    return ex.Compare("<", ex.Number(0), value)

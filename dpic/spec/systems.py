@@ -1,0 +1,173 @@
+"""The `[system]` table as expressions, paired with a policy's inputs and actions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dpic.base.errors import DpicError
+from dpic.base.signature import Inputs
+from dpic.expressions import expression as ex
+from dpic.expressions.names import Names
+from dpic.expressions.operators import Term
+from dpic.policy.policy import Policy
+from dpic.spec.entries import Entries
+from dpic.spec.equations import EquationParser
+from dpic.spec.rules import RuleFile, check_keys, place
+
+MAX_BOUND = 1e50
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    """A discrete-time system. Its expressions read the state, the named disturbances, then `definitions`.
+
+    `start` and `bounds` are (low, high) rows, for the state and for the disturbances. The last disturbances
+    are noise, each added to the input that `noisy` names. `observations` has an entry for each of the
+    policy's inputs. `texts` has `ends` and `fails` as written. `changes` are the entries that differ from
+    the file's model, and `environment` is the Gymnasium id that has these very equations, if one does.
+    """
+
+    states: tuple[str, ...]
+    start: NDArray[np.float64]
+    disturbances: tuple[str, ...]
+    bounds: NDArray[np.float64]
+    definitions: list[Term]
+    observations: tuple[Term, ...]
+    noisy: tuple[int, ...]
+    step: tuple[Term, ...]
+    ends: ex.Condition
+    fails: ex.Condition
+    texts: Mapping[str, str]
+    reads_action: bool
+    changes: tuple[str, ...]
+    environment: str | None
+
+    @property
+    def is_empty(self) -> bool:
+        return bool((self.start[0] > self.start[1]).any())
+
+
+def read_system(file: RuleFile, policy: Policy) -> tuple[System, EquationParser]:
+    """A file's system around a policy, and the parser that knows the system's names."""
+    entries = Entries.of(file)
+    table, built_in = entries.table, file.model.name if file.model and file.model.is_built_in else None
+    states, disturbances = tuple(table["start"]), tuple(table["disturbance"])
+    _check_actions(table.get("actions"), policy)
+
+    names = Names(Inputs((*states, *disturbances), "float64"), policy.heads, policy.outputs, file.constants)
+    parser = EquationParser(names, len(states))
+    for name in entries.definitions_in_order():
+        with place(f"define.{name}"):
+            _check_action_name(parser, name, parser.define(name, table["define"][name]))
+    start, bounds, noise = (
+        [_range(parser, key, *entry) for entry in table[key].items()]
+        for key in ("start", "disturbance", "noise")
+    )
+    step, observed = _step(parser, entries), _observations(parser, entries, policy, built_in)
+    conditions = {}
+    for key in ("ends", "fails"):
+        with place(key):
+            conditions[key] = parser.state_condition(table.get(key, False))
+    entries.check_all_read(observed)
+    changes, reads_action = entries.changes(), bool(parser.actions_read(*step))
+    if built_in and not reads_action:
+        raise DpicError(f"with {'; '.join(changes)}, nothing in {built_in} reads the action")
+
+    system = System(
+        states=states,
+        start=np.array(start).T.copy(),
+        disturbances=(*disturbances, *(f"noise on {name}" for name in table["noise"])),
+        bounds=np.array(bounds + noise).reshape(-1, 2).T.copy(),
+        definitions=parser.definitions,
+        observations=tuple(observed.values()),
+        noisy=tuple(map(list(observed).index, table["noise"])),
+        step=step,
+        ends=conditions["ends"],
+        fails=conditions["fails"],
+        texts={key: " ".join(str(table.get(key)).split()) for key in conditions},
+        reads_action=reads_action,
+        changes=changes,
+        environment=None if changes or len(states) > len(entries.base["start"]) else built_in,
+    )
+    return system, parser
+
+
+def _check_actions(actions: object, policy: Policy) -> None:
+    """`actions` is a list of the values that the system takes, or a table that gives each a label."""
+    if actions is None:
+        return
+    if not isinstance(actions, list | Mapping):
+        raise DpicError("'actions' must be a list of the values that the action may have, or a table of them")
+    labelled = actions if isinstance(actions, Mapping) else {}
+    allowed = list(labelled.values() or actions)
+    takes = f"the system takes one of the actions {allowed}"
+    if len(policy.heads) != 1:
+        raise DpicError(f"{takes}, but the policy does not give one choice")
+    meant = {str(label).casefold(): value for label, value in labelled.items()}
+    for label, value in zip(policy.heads[0].labels, policy.heads[0].values, strict=True):
+        if value not in allowed:
+            raise DpicError(f"{takes}, but the policy has {value!r}")
+        if (other := meant.get(label.casefold(), value)) != value:
+            raise DpicError(f"{label!r} is the action {other!r} in the system, but {value!r} in the policy")
+
+
+def _check_action_name(parser: EquationParser, name: str, term: Term) -> None:
+    """Refuse to give the name of one of the policy's outputs or labels to another of them."""
+    if isinstance(term, ex.Compare) and term.operator == "==":
+        parser.check_label(name, term.left, term.right)
+    places, own = parser.actions_read(term), [own.casefold() for own in parser.names.action_names]
+    if places and name.casefold() in own and (own_place := own.index(name.casefold())) not in places:
+        raise DpicError(f"this reads action[{min(places)}], but the policy's {name!r} is action[{own_place}]")
+
+
+def _range(parser: EquationParser, key: str, name: str, entry: Any) -> tuple[float, float]:
+    with place(f"{key}.{name}"):
+        ends = [entry, entry] if key == "start" and not isinstance(entry, list) else entry
+        if not isinstance(ends, list) or len(ends) != 2:
+            raise DpicError("this must be a range, written [low, high]")
+        low, high = map(parser.value, ends)
+        if not all(isinstance(end, ex.Number) and abs(end.value) <= MAX_BOUND for end in (low, high)):
+            raise DpicError(f"a range's ends must be constants, at most {MAX_BOUND:g} in size")
+        if key != "start" and low.value > high.value:
+            raise DpicError("the range is empty; write its lower end first")
+        return low.value, high.value
+
+
+def _step(parser: EquationParser, entries: Entries) -> tuple[Term, ...]:
+    states, equations, step = entries.table["start"], entries.table["step"], []
+    with place("step"):
+        check_keys(equations, states)
+    for name in states:
+        if name not in equations and entries.base["start"] and name not in entries.base["start"]:
+            hint = entries.hint(name, entries.base["start"], "its state is")
+            raise DpicError(f"start.{name}: the model has no such variable, and no step gives it one{hint}")
+        with place(f"step.{name}"):
+            if name not in equations:
+                raise DpicError(f'this equation is missing; write {name} = "{name}" if it stays as it is')
+            step.append(parser.value(equations[name]))
+            _check_action_name(parser, name, step[-1])
+    return tuple(step)
+
+
+def _observations(
+    parser: EquationParser, entries: Entries, policy: Policy, built_in: str | None
+) -> dict[str, Term]:
+    """The observations that the policy takes, in its order."""
+    offered = {}
+    for name, text in entries.table["observe"].items():
+        with place(f"observe.{name}"):
+            offered[name] = parser.value(text)
+            if parser.actions_read(offered[name]):
+                raise DpicError(
+                    "an observation cannot read the action; keep the last one in a state variable"
+                )
+    # A provenance vouches for the model's own observations, and not for those that replace them.
+    names, origin = list(offered), None if entries.own["observe"] else built_in
+    remedy = 'observe.NAME = "..." under [system] says what each input is'
+    places = policy.match_inputs(list(map(str, names)), "the system", remedy=remedy, origin=origin)
+    return {names[index]: offered[names[index]] for index in places}

@@ -1,0 +1,1 @@
+"""Networks that are saved as their weights."""

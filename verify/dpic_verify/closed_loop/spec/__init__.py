@@ -1,1 +1,0 @@
-"""Reading a `[system]` and its claims into expressions. Nothing here imports from the provers."""

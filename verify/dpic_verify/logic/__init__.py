@@ -1,0 +1,1 @@
+"""Formulas over inputs, and what boxes and intervals can settle about them."""

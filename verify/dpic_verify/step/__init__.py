@@ -1,0 +1,1 @@
+"""Questions about one decision: rules, shields, differences and robustness."""

@@ -1,0 +1,172 @@
+"""From rules to the shield that enforces them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import product
+from math import prod
+from typing import TypeVar
+
+from dpic.base.errors import DpicError
+from dpic.base.spans import Span
+from dpic.expressions import expression as ex
+from dpic.policy.policy import Policy
+from dpic.policy.shield import MAX_JOINT_ACTIONS, Clamp, Guard
+from dpic.spec.rules import Rule, RuleFile, bind, place
+from dpic_verify.logic.formulas import NO, YES, Formula, Within, actions_read, every, lowered, negation, some
+from dpic_verify.logic.residues import by_residue, joined, separated
+from dpic_verify.step.guards import Guards
+from dpic_verify.step.outputs import Clamps
+from dpic_verify.step.phrases import Phrases, listed
+from dpic_verify.step.solver import Solver
+from dpic_verify.subject import DEFAULT_SECONDS, Clock, Subject, Undecided
+
+Part = TypeVar("Part", bound=Guard | Clamp)
+
+_MOST_ALTERNATIVES = 1024
+
+
+@dataclass(frozen=True)
+class Shield:
+    guards: tuple[Guard, ...] = ()
+    clamps: tuple[Clamp, ...] = ()
+
+    def apply(self, policy: Policy) -> Policy:
+        """The policy with this shield added to its own. What it already has is not added again."""
+        guards, clamps = _merged(policy.guards, self.guards), _merged(policy.clamps, self.clamps)
+        return replace(policy, guards=guards, clamps=clamps)
+
+
+def _merged(own: Sequence[Part], more: Sequence[Part]) -> tuple[Part, ...]:
+    known = {replace(part, rule="") for part in own}
+    return (*own, *(part for part in more if not known or replace(part, rule="") not in known))
+
+
+def build_shield(policy: Policy, file: RuleFile, seconds: float = DEFAULT_SECONDS) -> Shield:
+    """The shield for a file's rules. It suits any policy with these inputs and actions and this shield."""
+    rules, solver = bind(file, policy), Solver(Subject(policy), Clock(seconds))
+    with place(file.path):
+        shield, hopeless = (_clamps if policy.outputs else _guards)(policy, rules.rules)
+        try:
+            _refuse_dead_ends(policy, shield, hopeless, rules.assume, solver)
+        except Undecided as error:
+            raise DpicError(f"it is not known whether the rules always leave an action: {error}") from None
+    if (policy.guards or policy.clamps) and _may_undo(policy, shield, solver):
+        return Shield(_only_where(rules.assume, shield.guards), _only_where(rules.assume, shield.clamps))
+    return shield
+
+
+Hopeless = list[tuple[str, ex.Condition]]
+"""Rules, each with a condition under which no action at all obeys it."""
+
+
+def _guards(policy: Policy, rules: Sequence[Rule]) -> tuple[Shield, Hopeless]:
+    if (count := prod(map(len, policy.heads))) > MAX_JOINT_ACTIONS:
+        raise DpicError(f"a shield takes at most {MAX_JOINT_ACTIONS} joint actions, not {count}")
+    residues = cache(lambda acting: by_residue(acting, policy.joint_actions))
+    guards, hopeless = [], []
+    for rule in rules:
+        on_inputs, acting = separated(rule.violation)
+        for left, forbids in residues(acting).items():
+            when = joined(ex.AllOf, [on_inputs, left])
+            if len(forbids) == count:
+                hopeless.append((rule.name, when))
+            else:
+                guards.append(Guard(rule.name, when, tuple(forbids)))
+    return Shield(guards=tuple(guards)), hopeless
+
+
+def _clamps(policy: Policy, rules: Sequence[Rule]) -> tuple[Shield, Hopeless]:
+    allowed: dict[tuple[str, ex.Condition, int], Span] = {}
+    hopeless = []
+    for rule in rules:
+        with place(f"rule {rule.name!r}"):
+            for parts in _alternatives(rule.violation):
+                when, acting = separated(ex.AllOf(parts))
+                forbidden = lowered(acting, policy.inputs.precision)
+                if forbidden is YES:
+                    hopeless.append((rule.name, when))
+                elif forbidden is not NO:
+                    index, span = _range_left(policy, forbidden)
+                    allowed[rule.name, when, index] = allowed.get((rule.name, when, index), span) & span
+    hopeless += [(name, when) for (name, when, _), span in allowed.items() if not span]
+    return Shield(
+        clamps=tuple(Clamp(*key, span.low, span.high) for key, span in allowed.items() if span)
+    ), hopeless
+
+
+def _alternatives(condition: ex.Condition) -> list[tuple[ex.Condition, ...]]:
+    """The condition as alternative conjunctions, taken apart only where it reads the action."""
+    match condition:
+        case _ if not actions_read(condition):
+            return [(condition,)]
+        case ex.Not(ex.Not(part)):
+            return _alternatives(part)
+        case ex.Not(ex.AllOf(parts) | ex.AnyOf(parts) as inner):
+            return _alternatives(
+                (ex.AnyOf if isinstance(inner, ex.AllOf) else ex.AllOf)(tuple(map(ex.Not, parts)))
+            )
+        case ex.AnyOf(parts):
+            return [each for part in parts for each in _alternatives(part)]
+        case ex.AllOf(parts):
+            choices = list(map(_alternatives, parts))
+            if prod(map(len, choices)) > _MOST_ALTERNATIVES:
+                raise DpicError(f"it has more than {_MOST_ALTERNATIVES} cases; write it as several rules")
+            return [sum(chosen, ()) for chosen in product(*choices)]
+    return [(condition,)]
+
+
+def _range_left(policy: Policy, forbidden: Formula) -> tuple[int, Span]:
+    """The one output that a formula forbids values of, and the one range that it leaves."""
+    if not isinstance(forbidden, Within) or forbidden.index >= 0:
+        raise DpicError(
+            "a shield holds only constant bounds on single outputs, and this bound depends on an input or on "
+            "another output; write it as steps, each with its own `when`"
+        )
+    output = policy.outputs[~forbidden.index]
+    span = forbidden.span.complement("float32") & Span(output.low, output.high, False)
+    if span.gaps:
+        raise DpicError(
+            f"a shield keeps {output.name!r} in one range, and this rule leaves it {len(span.ranges)}"
+        )
+    return ~forbidden.index, span
+
+
+def _dead_ends(policy: Policy) -> list[Formula]:
+    """Where a policy's shield leaves no value for each output, or no joint action."""
+    if policy.outputs:
+        return [Clamps(policy, index).dead_end for index in range(len(policy.outputs))]
+    return [Guards(policy).dead_end]
+
+
+def _refuse_dead_ends(
+    policy: Policy, shield: Shield, hopeless: Hopeless, assume: ex.Condition, solver: Solver
+) -> None:
+    precision, shielded = policy.inputs.precision, shield.apply(policy)
+    stuck = [lowered(when, precision) for _, when in hopeless]
+    for index, dead_end in enumerate(_dead_ends(shielded)):
+        if dead_end is not NO:  # where the policy's own shield was stuck and no rule applies, nothing is lost
+            parts = shield.guards or [clamp for clamp in shield.clamps if clamp.output == index]
+            stuck.append(every([dead_end, some(lowered(part.when, precision) for part in parts)]))
+    if point := solver.find_finite(every([lowered(assume, precision), some(stuck)]), {}):
+        phrases = Phrases(shielded)
+        names = [name for name, when in hopeless if ex.holds(when, point)] or phrases.rules_acting(point)
+        raise DpicError(
+            f"no action obeys {listed(list(map(repr, names)))} at the input {phrases.input(point)}; "
+            "loosen a rule, or rule that input out with `assume`"
+        )
+
+
+def _may_undo(policy: Policy, shield: Shield, solver: Solver) -> bool:
+    """Whether, outside the assumptions, a new dead end could lift the shield that the policy already has."""
+    pairs = zip(_dead_ends(policy), _dead_ends(shield.apply(policy)), strict=True)
+    try:
+        return bool(solver.find(some(every([new, negation(old)]) for old, new in pairs if old != new), {}))
+    except Undecided:
+        return True
+
+
+def _only_where(assume: ex.Condition, parts: Sequence[Part]) -> tuple[Part, ...]:
+    return tuple(replace(part, when=joined(ex.AllOf, [assume, part.when])) for part in parts)
