@@ -1,6 +1,7 @@
 """Random policies of every kind, and the inputs on which evaluators are likeliest to differ."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from hypothesis import strategies as st
@@ -143,6 +144,7 @@ def random_policy(
             for k, t in enumerate(tree() for _ in range(rng.integers(2, 7)))
         ]
         body = Ensemble(members, numbers(width, precision=summed), np.full(width, rng.choice([1, 3])), summed)
+        body = replace(body, sorts=typed and bool(outputs))
     elif outputs:
         t = tree()
         formula = [

@@ -1,7 +1,7 @@
-"""What a library does to its scores after the sum, as further trees of the ensemble.
+"""A library's ties between classes, as a further tree of the ensemble.
 
 A policy takes the greatest score. A library takes the first greatest probability, and two scores can round to
-one probability. XGBoost also sorts several quantiles. Both change the answer only on some cells.
+one probability. That changes the answer only on some cells.
 """
 
 from __future__ import annotations
@@ -18,11 +18,9 @@ from dpic.importers import cells
 from dpic.importers.links import Link, Rows, Sigmoids, c_math, rounded_exp
 from dpic.importers.model import Model, unsupported
 from dpic.policy import batch
-from dpic.policy.bodies import Member
 
-# For `cells.search`. Every load of a large classifier spends all of the first; quantiles must be settled.
+# For `cells.search`. Every load of a large classifier spends all of it.
 _TIES_BUDGET = 3_000_000
-_QUANTILES_BUDGET = 60_000_000
 
 _WIDE = 1e-6  # scores further apart than this differ by more than rounding
 _PROBES = 4096
@@ -51,7 +49,10 @@ def with_library_ties(model: Model, link: Link) -> Model:
             break
     model = replace(model, notices=(*model.notices, *notices))
     lead = _lead(distinct, chosen, model.scores.divisor)
-    return _with_members(model, found.member(lead[kind.ravel()])) if lead.any() else model
+    if not lead.any():
+        return model
+    members = (*model.scores.members, found.member(lead[kind.ravel()]))
+    return replace(model, scores=replace(model.scores, members=members))
 
 
 def _lead(scores: Rows, chosen: NDArray[np.intp], divisor: Rows) -> Rows:
@@ -107,29 +108,6 @@ def _probes(model: Model) -> Rows:
         own = threshold[term == index]
         rows[:, index] = random.choice(np.concatenate([own, above(own, precision)]), len(rows))
     return rows
-
-
-def with_sorted_scores(model: Model) -> Model:
-    """A regressor whose outputs are its scores in rising order."""
-
-    def may_cross(least: Rows, most: Rows) -> NDArray[np.bool_]:
-        return np.asarray(np.any(most[:, :-1] > least[:, 1:], axis=1))
-
-    found = cells.search(model.scores, model.inputs.precision, may_cross, _QUANTILES_BUDGET)
-    if not found.complete:
-        raise unsupported(
-            "a model of several quantiles that is too large to find every input at which XGBoost sorts them",
-            "fit a model for each quantile_alpha, or fewer and shallower trees",
-        )
-    if not len(found.scores):
-        return model
-    # A difference would be rounded. Taking a score off leaves exactly zero, to which the right one is added.
-    changes = -found.scores, np.sort(found.scores, axis=1)
-    return _with_members(model, *(found.member(change) for change in changes))
-
-
-def _with_members(model: Model, *members: Member) -> Model:
-    return replace(model, scores=replace(model.scores, members=(*model.scores.members, *members)))
 
 
 def _shown(model: Model, values: list[float]) -> str:

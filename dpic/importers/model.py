@@ -84,6 +84,8 @@ def side_by_side(models: Sequence[Model]) -> Model:
     first = models[0]
     if len({(m.inputs, m.scores.precision, bool(m.classes)) for m in models}) > 1:
         raise unsupported("a mix of different kinds of estimator")
+    if any(model.scores.sorts for model in models):
+        raise unsupported("a model of several quantiles inside another estimator")
     members: list[Member] = []
     start = 0
     for model in models:
@@ -113,6 +115,8 @@ def _heads(model: Model, regressor: str | None) -> tuple[Head, ...]:
     width = len(model.scores.base)
     if width == 1 and regressor == "q":
         raise DpicError("the regressor has one output, and Q-values need an output for each action")
+    if model.scores.sorts and regressor == "q":
+        raise DpicError("the regressor's outputs are sorted quantiles, and not Q-values")
     if width > 1 and regressor is None:
         raise DpicError(
             f"the regressor has {width} outputs: give --regressor q if they are the Q-values of {width} "
@@ -129,7 +133,7 @@ def _body(scores: Ensemble, heads: tuple[Head, ...]) -> Body:
     """A lone tree whose leaves hold the scores themselves needs no sum."""
     tree, rows = scores.members[0].tree, scores.members[0].score
     alone = len(scores.members) == 1 and rows.shape[1] == len(scores.base)
-    if not alone or scores.base.any() or (scores.divisor != 1).any():
+    if not alone or scores.sorts or scores.base.any() or (scores.divisor != 1).any():
         return scores
     if not heads:
         return ContinuousTree(tree, narrowed(rows.clip(-FLOAT32_MAX, FLOAT32_MAX), "float32").astype(float))

@@ -17,7 +17,7 @@ from dpic.base.limits import MAX_SCORES, check_size
 from dpic.files import ubjson
 from dpic.importers import routing
 from dpic.importers.categories import listed_categories
-from dpic.importers.corrections import with_library_ties, with_sorted_scores
+from dpic.importers.corrections import with_library_ties
 from dpic.importers.links import Softmax, c_math
 from dpic.importers.model import (
     SIGMOID_CUT,
@@ -118,7 +118,7 @@ def _read(data: Data, estimator: Data, options: Options) -> Model:
         left_open=frozenset(doubts),
     )
     if objective == "reg:quantileerror" and width > 1 and version(data) >= (3, 4):
-        model = with_sorted_scores(model)
+        model = replace(model, scores=replace(model.scores, sorts=True))
     return _with_objective(model, objective, estimator)
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from dpic.expressions import expression as ex
 from dpic.expressions.arrays import Rows, holds, value_of
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble
-from dpic.policy.decision import Arithmetic, clamped, guarded
+from dpic.policy.decision import Arithmetic, guarded, outputs
 from dpic.policy.function import Function
 from dpic.policy.tree import Tree
 
@@ -114,8 +114,7 @@ def decide(policy: Function, rows: Rows) -> NDArray[Any]:
     else:
         merit = (_leaf_values(body, rows) if isinstance(body, ContinuousTree) else scores(body, rows)).T
         if policy.outputs:
-            outputs = [clamped(ops, policy, *each) for each in enumerate(merit.astype(np.float64))]
-            return np.stack(outputs, axis=1, dtype=np.float32)
+            return np.stack(outputs(ops, policy, list(merit.astype(np.float64))), axis=1, dtype=np.float32)
         own = np.array([merit[columns].argmax(axis=0) for columns in policy.columns])
     chosen = guarded(ops, policy, list(own), list(merit.astype(np.float64))) if policy.guards else list(own)
     return np.stack(chosen, axis=1).astype(np.int64)

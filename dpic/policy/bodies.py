@@ -94,13 +94,15 @@ class Ensemble:
     """Scores are `(base + members[0] + members[1] + ...) / divisor`, each step rounded to `precision`.
 
     There is a column for each action of each head, and a head takes its first best; or a column for each
-    continuous output, clipped to its bounds and rounded to float32. Scores are always finite.
+    continuous output, clipped to its bounds and rounded to float32. Scores are always finite. If it
+    `sorts`, as a model of several quantiles does, the outputs take the scores in rising order.
     """
 
     members: tuple[Member, ...]
     base: NDArray[np.float64]
     divisor: NDArray[np.float64]
     precision: Precision = "float64"
+    sorts: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "members", tuple(self.members))

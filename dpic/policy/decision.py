@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dpic.expressions.expression import Condition
-from dpic.policy.bodies import DiscreteTree
+from dpic.policy.bodies import DiscreteTree, Ensemble
 from dpic.policy.function import Function
 
 Value = TypeVar("Value")
@@ -49,6 +49,22 @@ def first_best(ops: Arithmetic[Value, Truth], scores: Sequence[Value]) -> Value:
         index = ops.select(ops.less(best, score), ops.number(place), index)
         best = ops.maximum(best, score)
     return index
+
+
+def sorting_swaps(count: int) -> list[int]:
+    """Insertion sort as a network: swap each of these places with the next, if that is less."""
+    return [place for end in range(count - 1) for place in range(end, -1, -1)]
+
+
+def outputs(ops: Arithmetic[Value, Truth], policy: Function, values: Sequence[Value]) -> list[Value]:
+    """The continuous outputs, given the body's value or score for each."""
+    values = list(values)
+    for place in (
+        sorting_swaps(len(values)) if isinstance(policy.body, Ensemble) and policy.body.sorts else ()
+    ):
+        first, second = values[place : place + 2]
+        values[place : place + 2] = ops.minimum(first, second), ops.maximum(second, first)
+    return [clamped(ops, policy, *output) for output in enumerate(values)]
 
 
 def guarded(

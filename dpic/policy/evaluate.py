@@ -14,7 +14,7 @@ import numpy as np
 
 from dpic.expressions.expression import Condition, holds, value_of
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble
-from dpic.policy.decision import Arithmetic, clamped, first_best, guarded
+from dpic.policy.decision import Arithmetic, first_best, guarded, outputs
 from dpic.policy.function import Function
 
 
@@ -46,7 +46,7 @@ def decide(policy: Function, obs: Sequence[float]) -> tuple[Any, ...]:
     else:
         merit = _leaf_values(body, obs) if isinstance(body, ContinuousTree) else scores(body, obs)
         if policy.outputs:
-            return tuple(clamped(ops, policy, *output) for output in enumerate(merit))
+            return tuple(outputs(ops, policy, merit))
         own = [first_best(ops, merit[columns]) for columns in policy.columns]
     return tuple(map(int, guarded(ops, policy, own, merit) if policy.guards else own))
 

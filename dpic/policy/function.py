@@ -122,7 +122,7 @@ def _check_actions(policy: Function) -> None:
     if len(set(names)) != len(names):
         raise DpicError("two heads or outputs have the same name")
     if isinstance(body, Ensemble):
-        fits = len(body.base) == sum(sizes) + len(policy.outputs)
+        fits = len(body.base) == sum(sizes) + len(policy.outputs) and not (body.sorts and sizes)
     elif isinstance(body, DiscreteTree):
         fits = (
             body.action.shape[1] == len(sizes) > 0

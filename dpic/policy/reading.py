@@ -84,7 +84,13 @@ def _read_body(data: dict[str, Any]) -> Body:
             members.append(
                 Member(tree, _rows(_floats(member["score"]), tree), _integers([member["column"]])[0])
             )
-        return Ensemble(tuple(members), _floats(data["base"]), _floats(data["divisor"]), data["precision"])
+        return Ensemble(
+            tuple(members),
+            _floats(data["base"]),
+            _floats(data["divisor"]),
+            data["precision"],
+            data.get("sorts") is True,
+        )
     tree = _read_tree(data["tree"])
     if data["kind"] == "discrete":
         cost, score = (None if data[k] is None else _rows(_floats(data[k]), tree) for k in ("cost", "score"))

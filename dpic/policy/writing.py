@@ -88,7 +88,7 @@ def _body_data(body: Body) -> dict[str, Any]:
         }
     members = [{"tree": _tree_data(m.tree), "score": m.score, "column": m.column} for m in body.members]
     totals = {"base": body.base, "divisor": body.divisor, "precision": body.precision}
-    return {"kind": "ensemble", **totals, "members": members}
+    return {"kind": "ensemble", **totals, **({"sorts": True} if body.sorts else {}), "members": members}
 
 
 def _tree_data(tree: Tree) -> dict[str, Any]:

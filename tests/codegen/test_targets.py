@@ -134,6 +134,12 @@ def test_gdscript_is_also_the_syntax_of_godot_4():
 
 
 @every_target
+def test_sorted_outputs_agree(target):
+    drawn = (random_policy(seed, "ensemble-continuous", typed=True, shielded=True) for seed in range(8))
+    assert_agree(target, [policy for policy in drawn if len(policy.outputs) > 1][:2])
+
+
+@every_target
 def test_a_policy_without_a_split_agrees(target):
     assert_agree(target, [random_policy(5, kind, n_splits=0) for kind in KINDS], ("speed", "size"))
 

@@ -184,7 +184,7 @@ def saved_by(version, model, path):
 
 def test_quantiles_are_sorted_from_the_release_that_sorts_them(tmp_path):
     x, _, targets = data(missing=True)
-    model = xgb.XGBRegressor(**QUANTILES, n_estimators=6, max_depth=3).fit(x, targets[:, 0])
+    model = xgb.XGBRegressor(**QUANTILES, n_estimators=40).fit(x, targets[:, 0])
     rows = hard_rows(policy := dpic.load(model, regressor="continuous"), infinite=False)
     assert_same(policy.predict(rows), model.predict(rows))
     sums = model.predict(rows, output_margin=True)
@@ -192,14 +192,6 @@ def test_quantiles_are_sorted_from_the_release_that_sorts_them(tmp_path):
     for version, expected in (([3, 3, 0], sums), ([3, 4, 0], np.sort(sums))):
         path = saved_by(version, model, tmp_path / "m.json")
         assert_same(dpic.load(path, regressor="continuous", missing=np.nan).predict(rows), expected)
-
-
-def test_sorted_quantiles_with_too_many_crossings_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("dpic.importers.corrections._QUANTILES_BUDGET", 100_000)
-    x, _, targets = data()
-    model = xgb.XGBRegressor(**QUANTILES, n_estimators=20).fit(x, targets[:, 0])
-    with pytest.raises(dpic.DpicError, match="several quantiles"):
-        dpic.load(saved_by([3, 4, 0], model, tmp_path / "m.json"), regressor="continuous")
 
 
 def objects_in(value):

@@ -3,7 +3,8 @@
 from dpic.base.floats import FLOAT32_MAX
 from dpic.base.signature import Output
 from dpic.expressions.expression import Number, Sum
-from dpic.policy.bodies import ContinuousTree
+from dpic.policy.bodies import ContinuousTree, Ensemble
+from dpic.policy.decision import sorting_swaps
 from dpic_codegen import expressions
 from dpic_codegen.graph import leaf_codes
 from dpic_codegen.layouts import tables
@@ -37,7 +38,11 @@ def outcomes(w: Writer, body: ContinuousTree) -> Outcomes:
 
 def from_scores(w: Writer, kind: str) -> Lines:
     """The rest of `act`, once `scores` of a kind are known."""
-    lines, values = [], []
+    lines, values, body = [], [], w.policy.body
+    for place in sorting_swaps(len(w.policy.outputs)) if isinstance(body, Ensemble) and body.sorts else ():
+        first, second = w.at("scores", place), w.at("scores", place + 1)
+        swap = [w.declare(kind, "greater", first), w.assign(first, second), w.assign(second, "greater")]
+        lines += w.when(f"{second} < {first}", swap)
     for index, output in enumerate(w.policy.outputs):
         score = w.at("scores", index)
         lines += _clipping(w, score, *(w.number(bound, kind, "bound") for bound in (output.low, output.high)))

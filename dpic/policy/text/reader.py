@@ -212,9 +212,16 @@ def _body(outline: _Outline, actions: Actions, parser: Parser) -> Body:
         for keyword, row in (("start", base), ("divide", divisor)):
             given = rule_leaves.named_scores(outline.headings[keyword], actions, "=")
             row[list(given)] = narrowed(list(given.values()), precision)
-        return Ensemble(members, base, divisor, precision)
+        if (order := outline.only("outputs")) and order.text.lower() != "sorted":
+            raise order.error("write 'outputs: sorted', or an 'output NAME:' line for each output")
+        return Ensemble(members, base, divisor, precision, sorts=bool(order))
     extra_trees = [main.heading for main, *_ in outline.trees[1:]]
-    if summing := [*outline.headings["start"], *outline.headings["divide"], *extra_trees]:
+    if summing := [
+        *outline.headings["start"],
+        *outline.headings["divide"],
+        *outline.headings["outputs"],
+        *extra_trees,
+    ]:
         raise summing[0].error("trees whose scores are summed need a line 'scores: float64'")
     ((tree, leaves),) = trees
     if actions.outputs:

@@ -16,7 +16,18 @@ from dpic.policy.wording import STATEMENTS, word
 VERSION = 2
 
 JUMP = "go to part"
-HEADINGS = ("format", "precision", "weights", "inputs", "action", "output", "scores", "start", "divide")
+HEADINGS = (
+    "format",
+    "precision",
+    "weights",
+    "inputs",
+    "action",
+    "output",
+    "scores",
+    "outputs",
+    "start",
+    "divide",
+)
 _WITH_COLON = (*HEADINGS, "tree", "part", "rule", "leaf")
 
 # An open quote runs to the end of its line, so that no part of a line is scanned twice.

@@ -11,7 +11,7 @@ from dpic.base.spans import Span, step
 from dpic.expressions import expression as ex
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble
 from dpic.policy.boxes import turn_condition
-from dpic.policy.decision import Fallbacks, clamped, first_best, guarded
+from dpic.policy.decision import Fallbacks, clamped, first_best, guarded, outputs
 from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree
 from dpic_verify.logic.formulas import Every, Formula, Some, Test, Within, lowered
@@ -122,7 +122,7 @@ class Encoder:
                 return self._score(body, index)
             scores = [self.value(self.subject.score(policy, column)) for column in range(len(body.base))]
             if policy.outputs:
-                return clamped(self, policy, index, scores[index])
+                return outputs(self, policy, scores)[index]
         if isinstance(body, ContinuousTree):
             constants = body.constant[:, index].tolist()
             own = self._tree(body.tree, lambda leaf: self._leaf(constants[leaf], body.formula[leaf][index]))

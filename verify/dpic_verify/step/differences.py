@@ -76,7 +76,7 @@ def _routing(tree: Tree) -> object:
 
 def _scoring(body: Ensemble) -> object:
     members = [(_routing(member.tree), member.score.tolist(), member.column) for member in body.members]
-    return members, body.base.tolist(), body.divisor.tolist(), body.precision
+    return members, body.base.tolist(), body.divisor.tolist(), body.precision, body.sorts
 
 
 def _is_renamed(first: Policy, second: Policy) -> bool:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from functools import cache, cached_property, lru_cache
+from itertools import combinations
 from typing import cast
 
 from dpic.base.floats import nearest
 from dpic.base.spans import finite, step
 from dpic.expressions import expression as ex
-from dpic.policy.bodies import ContinuousTree
+from dpic.policy.bodies import ContinuousTree, Ensemble
 from dpic.policy.policy import Policy
 from dpic_verify.logic.formulas import (
     NO,
@@ -29,7 +30,9 @@ from dpic_verify.logic.formulas import (
 from dpic_verify.logic.intervals import Atom
 from dpic_verify.logic.residues import residue
 from dpic_verify.step.choices import Case, Choices, grouped
-from dpic_verify.subject import AtLeaf
+from dpic_verify.subject import AtLeaf, Undecided
+
+_MOST_SUBSETS = 4096
 
 Limit = tuple[int, float]
 """An output, and a float32 that it is at most."""
@@ -137,10 +140,20 @@ class OutputChoices(Choices):
             return YES if limit >= output.high else NO
         last = ex.Number(last_rounding_to(limit))
         if not isinstance(body, ContinuousTree):
-            return Test(ex.Compare("<", last, self.score(index)), False)
+            assert isinstance(body, Ensemble)
+            return self._score_at_most(body, index, last)
         formula, constant_is = body.formula[leaf][index], body.constant[leaf, index] <= limit
         if formula is None:
             return YES if constant_is else NO
         # Where the formula is NaN, the constant stands.
         test = ex.Not(ex.Compare("<", last, formula)) if constant_is else ex.Compare("<=", formula, last)
         return lowered(test, self.precision)
+
+    def _score_at_most(self, body: Ensemble, index: int, limit: ex.Number) -> Formula:
+        """Of sorted scores, the one at `index` is at most a limit where more than `index` of them are."""
+        tests = [Test(ex.Compare("<", limit, self.score(column)), False) for column in range(len(body.base))]
+        if not body.sorts:
+            return tests[index]
+        if math.comb(len(tests), index + 1) > _MOST_SUBSETS:
+            raise Undecided(f"{len(tests)} sorted scores are too many for boxes; try --engine z3")
+        return some(map(every, combinations(tests, index + 1)))
