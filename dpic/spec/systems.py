@@ -15,9 +15,9 @@ from dpic.expressions import expression as ex
 from dpic.expressions.names import Names
 from dpic.expressions.operators import Term
 from dpic.policy.policy import Policy
-from dpic.spec.entries import Entries
-from dpic.spec.equations import EquationParser
-from dpic.spec.rules import RuleFile, check_keys, place
+from dpic.policy.rules import RuleFile, place
+from dpic_verify.closed_loop.spec.entries import Entries
+from dpic_verify.closed_loop.spec.equations import EquationParser
 
 MAX_BOUND = 1e50
 
@@ -74,9 +74,12 @@ def read_system(file: RuleFile, policy: Policy) -> tuple[System, EquationParser]
         with place(key):
             conditions[key] = parser.state_condition(table.get(key, False))
     entries.check_all_read(observed)
-    changes, reads_action = entries.changes(), bool(parser.actions_read(*step))
-    if built_in and not reads_action:
+    changes, actions_read = entries.changes(), parser.actions_read(*step)
+    if built_in and not actions_read:
         raise DpicError(f"with {'; '.join(changes)}, nothing in {built_in} reads the action")
+    for index, name in enumerate(policy.action_names):
+        if name in table["define"] and index not in actions_read:
+            raise DpicError(f"define.{name} hides the policy's {name!r}, which nothing then reads")
 
     system = System(
         states=states,
@@ -90,7 +93,7 @@ def read_system(file: RuleFile, policy: Policy) -> tuple[System, EquationParser]
         ends=conditions["ends"],
         fails=conditions["fails"],
         texts={key: " ".join(str(table.get(key)).split()) for key in conditions},
-        reads_action=reads_action,
+        reads_action=bool(actions_read),
         changes=changes,
         environment=None if changes or len(states) > len(entries.base["start"]) else built_in,
     )
@@ -140,8 +143,9 @@ def _range(parser: EquationParser, key: str, name: str, entry: Any) -> tuple[flo
 
 def _step(parser: EquationParser, entries: Entries) -> tuple[Term, ...]:
     states, equations, step = entries.table["start"], entries.table["step"], []
-    with place("step"):
-        check_keys(equations, states)
+    for name in equations:
+        if name not in states:
+            raise DpicError(f"step: there is no key {name!r}{entries.hint(name, states, 'the state is')}")
     for name in states:
         if name not in equations and entries.base["start"] and name not in entries.base["start"]:
             hint = entries.hint(name, entries.base["start"], "its state is")

@@ -67,6 +67,8 @@ HEATER = line("s + (0.1 if action == 0 else -0.1) + 0.01 * sin(s)", (-1, 1))
         (COUNTER | {"fails": "s >= 3", "ends": "s >= 2"}, {"eventually": "s == 1", "within": 9}, "proved", 1),
         (line("s", (1, 0)), {"always": "False"}, "vacuous", None),
         (line("clip(s + 0.3, 0, 1)"), {"always": "0 <= s <= 1"}, "proved", None),
+        (line("min(sqrt(s - 2), 1)"), {"always": "s <= 1"}, "violated", 1),  # as in Python, NaN comes first
+        (line("max(2, sqrt(s - 3))"), {"always": "s != 2"}, "violated", 1),
         (line("s / s"), {"always": "s <= 1"}, "violated", 1),
         (line("1 / s"), {"always": "isfinite(s)"}, "violated", 1),
         (line("sqrt(s - 0.001)"), {"always": "not isnan(s)", "within": 1}, "violated", 1),

@@ -151,6 +151,7 @@ OBSERVED = {name: name for name in ("position", "velocity", "angle", "angular_ve
             {"start": {"theta": 0}, "step": {"theta": "theta"}},
             "start.theta: nothing reads this; did you mean",
         ),
+        ({"step": {"theta": 0}}, "step: there is no key 'theta'; did you mean 'angle'"),
         ({"noise": {"theta": [0, 1]}}, "noise.theta: .*did you mean 'angle'"),
         ({"observe": OBSERVED | {"angel": "angle + 1"}}, "observe.angel: .*did you mean 'angle'"),
         *(({key: 1}, f"there is no key '{key}'") for key in ("flow", "period", "reward", "outputs")),
@@ -234,6 +235,8 @@ def test_an_output_s_name_that_the_system_gives_to_another_place_is_refused():
     claims_of(policy, line("s + steer", define={"steer": "action[1]"}), always="True")
     with pytest.raises(DpicError, match=r"reads action\[0\], but the policy's 'steer' is action\[1\]"):
         claims_of(policy, line("s + steer", define={"steer": "action[0]"}), always="True")
+    with pytest.raises(DpicError, match="hides the policy's 'steer'"):
+        claims_of(policy, line("s + steer - brake", define={"steer": 0}), always="True")
 
 
 def test_equations_all_read_the_old_state_and_definitions_come_in_any_order():

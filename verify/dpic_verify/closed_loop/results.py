@@ -27,7 +27,7 @@ class Trajectory(Counterexample):
 
 @dataclass(frozen=True, kw_only=True)
 class ClaimResult(Result):
-    """`steps` is a bound that was proved, or None if there is none or the claim holds for ever.
+    """`steps` is a bound that was proved, or None if there is none or the claim has no limit.
 
     For `always`, the condition holds up to that step. For `eventually`, every episode gets there by then.
     `changes` are the constants and equations that the file changed in its model.
