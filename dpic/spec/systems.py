@@ -15,9 +15,9 @@ from dpic.expressions import expression as ex
 from dpic.expressions.names import Names
 from dpic.expressions.operators import Term
 from dpic.policy.policy import Policy
-from dpic.policy.rules import RuleFile, place
-from dpic_verify.closed_loop.spec.entries import Entries
-from dpic_verify.closed_loop.spec.equations import EquationParser
+from dpic.spec.entries import Entries
+from dpic.spec.equations import EquationParser
+from dpic.spec.rules import RuleFile, place
 
 MAX_BOUND = 1e50
 
