@@ -1,10 +1,10 @@
 """The shielded driver
 
 `examples/autopilot` at full size: a tree of 64 leaves from 200,000 steps of
-[`dpic/Autopilot-v0`](tasks.md#autopilot), and the rule that it never steers left while a beam on the left
-reads under 3.5 m. That distance was chosen on other roads: a greater one applies more often and costs more
-return. Both rows drive the same 1,000 roads, which training never used; the shielded driver runs as compiled
-C. The targets are 95% of the return, and a rule that applies in 5% of the states.
+[`dpic/Autopilot-v0`](reference/tasks.md#autopilot), and the rule that it never steers left while a beam on
+the left reads under 3.5 m. That distance was chosen on other roads: a greater one applies more often and
+costs more return. Both rows drive the same 1,000 roads, which training never used; the shielded driver runs
+as compiled C. The targets are 95% of the return, and a rule that applies in 5% of the states.
 """
 
 from benchmarks.harness import ROOT, RUNS, remembered, table

@@ -1,9 +1,10 @@
 """The paper's table 2
 
-Each offline method of the paper, with a budget of n splits, taught by rl-trained-agents' DQN checkpoints.
-A run collects 10,000 of the teacher's states, chooses α on 30 episodes, and scores the tree on 100 others.
-A cell is the mean of ten runs ± its 95% interval, with the paper's figure in brackets; bold marks the best
-mean here. CartPole is cut at 200 steps, as in the paper. [The paper, reproduced](paper.md) reads the table.
+Each offline method of the paper, with a budget of n splits, taught by rl-trained-agents' DQN checkpoints. A
+run collects 10,000 of the teacher's states, chooses α on 30 episodes, and scores the tree on 100 others. A
+cell is the mean of ten runs ± its 95% interval, with the paper's figure in brackets; bold marks the best mean
+here. CartPole is cut at 200 steps, as in the paper. [The paper, reproduced](reference/paper.md) reads the
+table.
 """
 
 from functools import cache, partial

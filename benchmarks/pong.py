@@ -1,10 +1,10 @@
 """The paper's figure 1: Pong
 
-Trees of 80 leaves on [`dpic/Pong-v0`](tasks.md#pong), taught by `bundled:pong`. A rollout is one game. VIPER
-takes each game after the first from its latest tree; offline VIPER and Dpic take them all from the teacher.
-All three resample states as VIPER does. Each tree plays four games on evaluation seeds, and MMD compares the
-states of those games with the teacher's, as `dpic eval` does. Lines and cells are means over the runs.
-dpic's default has 32 leaves and its usual budget; it and the teacher play 30 games.
+Trees of 80 leaves on [`dpic/Pong-v0`](reference/tasks.md#pong), taught by `bundled:pong`. A rollout is one
+game. VIPER takes each game after the first from its latest tree; offline VIPER and Dpic take them all from
+the teacher. All three resample states as VIPER does. Each tree plays four games on evaluation seeds, and MMD
+compares the states of those games with the teacher's, as `dpic eval` does. Lines and cells are means over the
+runs. dpic's default has 32 leaves and its usual budget; it and the teacher play 30 games.
 """
 
 from functools import cache, partial

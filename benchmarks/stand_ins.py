@@ -1,11 +1,11 @@
 """The paper's table 3, on stand-ins
 
-The paper's fighting game and driving simulator are proprietary, so these are [dpic's own tasks](tasks.md)
-with their bundled PPO teachers, and the returns cannot be compared with the paper's. Its five methods each
-fit 64 leaves to the same 200,000 of the teacher's states; Dpic^R chooses α on 100 episodes. dpic's default
-also plays the task, for its usual budget of steps at 64 leaves and for 1,000,000 at 4. Each row is one
-tree, scored on 1,000 episodes that no training used. ± is the 95% interval over those episodes, and
-"margin" is the share kept of the teacher's lead over random play.
+The paper's fighting game and driving simulator are proprietary, so these are [dpic's own
+tasks](reference/tasks.md) with their bundled PPO teachers, and the returns cannot be compared with the
+paper's. Its five methods each fit 64 leaves to the same 200,000 of the teacher's states; Dpic^R chooses α on
+100 episodes. dpic's default also plays the task, for its usual budget of steps at 64 leaves and for 1,000,000
+at 4. Each row is one tree, scored on 1,000 episodes that no training used. ± is the 95% interval over those
+episodes, and "margin" is the share kept of the teacher's lead over random play.
 """
 
 from functools import cache, partial
