@@ -7,7 +7,8 @@ shuffled / in the order played. dpic has its default options, and `--optimize si
 Each contestant is built apart from its caller with `gcc -O2` (lleaves by LLVM, for this processor) and gives
 an action. Peers get their inputs ready in their own types, at no charge. dpic's answers are checked against
 the policy's in the same run. A ratio is the best peer's figure over dpic's, so above 1 dpic is ahead.
-The first run installs the peers and builds their code, which takes about four minutes more.
+The batch on the largest tree varies from run to run with the state of the caches. The first run installs the
+peers and builds their code, which takes about four minutes more.
 """
 
 import ctypes
@@ -67,28 +68,28 @@ def measure() -> str:
         "The whole command on a scikit-learn pickle, in CPU seconds": commands(),
     }
     details = (f"{title}:\n\n{figures}" for title, (figures, _) in sections.items())
-    return "\n\n".join([goals(*(ratios for _, ratios in sections.values())), *details])
+    return "\n\n".join([summary(*(ratios for _, ratios in sections.values())), *details])
 
 
-def goals(*measured: np.ndarray) -> str:
+def summary(*measured: np.ndarray) -> str:
     one, batch, lightgbm, python, size, command = measured
     rows = [
-        ("One C call, one tree: each case", 1, one),
-        ("One C call, one tree: the geometric mean", 1.3, np.array([geometric_mean(one.ravel())])),
-        ("A C batch, shuffled", 2, batch[:, 0]),
-        ("LightGBM on 8 inputs, over lleaves", 4, lightgbm[0, 0]),
-        ("LightGBM on 8 inputs, over m2cgen", 5, lightgbm[0, 1]),
-        ("LightGBM on 200 inputs, over each of those", 1, lightgbm[1]),
-        ("One Python call, one tree, on a list", 2, python[: len(TREES), 0]),
-        ("One Python call, one tree, on a NumPy row", 2, python[: len(TREES), 1]),
-        ("Cortex-M4 flash", 2.5, size),
-        ("The whole command", 6, command),
+        ("One C call, one tree: each case", one),
+        ("One C call, one tree: the geometric mean", np.array([geometric_mean(one.ravel())])),
+        ("A C batch, shuffled", batch[:, 0]),
+        ("LightGBM on 8 inputs, over lleaves", lightgbm[0, 0]),
+        ("LightGBM on 8 inputs, over m2cgen", lightgbm[0, 1]),
+        ("LightGBM on 200 inputs, over each of those", lightgbm[1]),
+        ("One Python call, one tree, on a list", python[: len(TREES), 0]),
+        ("One Python call, one tree, on a NumPy row", python[: len(TREES), 1]),
+        ("Cortex-M4 flash", size),
+        ("The whole command", command),
     ]
     cells = []
-    for name, goal, ratios in rows:
+    for name, ratios in rows:
         ends = dict.fromkeys(f"{end:.2f}" for end in (ratios.min(), ratios.max()))
-        cells.append([name, goal, " to ".join(ends), f"{(ratios >= goal).sum()} of {ratios.size}"])
-    return table(["", "Goal", "Ratios", "Cases that meet it"], cells)
+        cells.append([name, " to ".join(ends)])
+    return table(["", "Ratios"], cells)
 
 
 def pair(figures: np.ndarray, digits: int = 1) -> str:

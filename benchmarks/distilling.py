@@ -1,4 +1,4 @@
-"""Small trees against the targets.
+"""Small trees.
 
 The default method on the teachers of DLR-RM/rl-trained-agents. Each tree is scored on 1,000 episodes (200 for
 the landers) whose seeds no training uses. A cell is the median over runs with the seeds from 0, then their
@@ -55,18 +55,18 @@ CAR = Case("MountainCar-v0", "dqn", 4, "axis", 10 * MILLION)
 LANDER = Case("LunarLander-v3", "ppo", 16, "axis", 24 * MILLION)
 SHORT_LANDER = replace(LANDER, steps=3 * MILLION)
 
-TARGETS: dict[Case, float | None] = {
-    Case("CartPole-v1", "dqn", 2, "linear", 6 * MILLION): 500,
-    Case("CartPole-v1", "dqn", 3, "axis", 6 * MILLION): 500,
-    CAR: -100.5,
-    replace(CAR, leaves=8, steps=4 * MILLION): -99,
-    Case("Acrobot-v1", "ppo", 8, "linear", MILLION): -76,
-    Case("Acrobot-v1", "ppo", 8, "axis", MILLION): None,
-    Case("Pendulum-v1", "sac", 8, "axis", MILLION): -170,
-    Case("LunarLanderContinuous-v3", "ppo", 4, "axis", MILLION): 270,
-    Case("LunarLander-v3", "ppo", 4, "linear", 2 * MILLION): 260,
-    LANDER: 235,
-}
+CASES = (
+    Case("CartPole-v1", "dqn", 2, "linear", 6 * MILLION),
+    Case("CartPole-v1", "dqn", 3, "axis", 6 * MILLION),
+    CAR,
+    replace(CAR, leaves=8, steps=4 * MILLION),
+    Case("Acrobot-v1", "ppo", 8, "linear", MILLION),
+    Case("Acrobot-v1", "ppo", 8, "axis", MILLION),
+    Case("Pendulum-v1", "sac", 8, "axis", MILLION),
+    Case("LunarLanderContinuous-v3", "ppo", 4, "axis", MILLION),
+    Case("LunarLander-v3", "ppo", 4, "linear", 2 * MILLION),
+    LANDER,
+)
 VERSUS_VIPER = (
     *(replace(SHORT_LANDER, leaves=leaves) for leaves in (16, 64)),
     *(replace(SHORT_LANDER, leaves=leaves, method="viper") for leaves in (16, 64, 256)),
@@ -84,10 +84,10 @@ ABLATED = (replace(CAR, steps=MILLION), SHORT_LANDER)
 
 
 def measure() -> str:
-    targets = ("Task", "Teacher", "Leaves", "Splits", "Budget", "Target", "dpic", "VIPER", "CPU s a run")
+    header = ("Task", "Teacher", "Leaves", "Splits", "Budget", "dpic", "VIPER", "CPU s a run")
     ablated = (f"{case.env}, {case.leaves} leaves, {case.budget} steps" for case in ABLATED)
     parts = (
-        table(targets, (_target_row(case, target) for case, target in TARGETS.items())),
+        table(header, map(_row, CASES)),
         f"Against VIPER on {SHORT_LANDER.env}, with axis splits and {SHORT_LANDER.budget} steps for each:",
         table(
             ("Method", "Leaves", "Return"),
@@ -149,9 +149,8 @@ def _cell(case: Case) -> str:
     return f"{statistics.median(returns):.1f} ({min(returns):.1f} to {max(returns):.1f}, n = {len(returns)})"
 
 
-def _target_row(case: Case, target: float | None) -> tuple[object, ...]:
+def _row(case: Case) -> tuple[object, ...]:
     results = _results(case)
-    missed = target and results and statistics.median(result["return"] for result in results) < target
     suits_viper = case.splits == "axis" and not case.is_lander and case.env != "Pendulum-v1"
     return (
         case.env,
@@ -159,8 +158,7 @@ def _target_row(case: Case, target: float | None) -> tuple[object, ...]:
         case.leaves,
         case.splits,
         case.budget,
-        target or "",
-        _cell(case) + (" **missed**" if missed else ""),
+        _cell(case),
         _cell(replace(case, method="viper")) if suits_viper else "",
         f"{statistics.median(result['cpu'] for result in results):.0f}" if results else "",
     )

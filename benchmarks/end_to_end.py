@@ -17,7 +17,7 @@ import dpic
 from benchmarks.harness import remembered, table, zoo
 from examples.autopilot.flagship import loaded, try_out
 
-TARGETS = {"CartPole-v1": 495, "MountainCar-v0": -103, "Acrobot-v1": -86}
+TASKS = ("CartPole-v1", "MountainCar-v0", "Acrobot-v1")
 EPISODES = 100
 
 
@@ -33,16 +33,9 @@ def row(env: str) -> list[object]:
         trial = try_out(env, lambda obs: act(ctypes.c_void_p(obs.ctypes.data)), EPISODES)
         policy = dpic.load(tree)
     teacher = policy.provenance["teacher_return"]
-    return [
-        env,
-        policy.n_leaves,
-        f"{trial.mean_return:.1f}",
-        TARGETS[env],
-        f"{teacher:.1f}",
-        f"{seconds:.0f} s",
-    ]
+    return [env, policy.n_leaves, f"{trial.mean_return:.1f}", f"{teacher:.1f}", f"{seconds:.0f} s"]
 
 
 def measure() -> str:
-    rows = (remembered(f"end to end {env}", partial(row, env)) for env in TARGETS)
-    return table(("Task", "Leaves", "Return of the C", "Target", "Teacher", "Time"), filter(None, rows))
+    rows = (remembered(f"checkpoint to C {env}", partial(row, env)) for env in TASKS)
+    return table(("Task", "Leaves", "Return of the C", "Teacher", "Time"), filter(None, rows))

@@ -4,7 +4,7 @@
 [`dpic/Autopilot-v0`](reference/tasks.md#autopilot), and the rule that it never steers left while a beam on
 the left reads under 3.5 m. That distance was chosen on other roads: a greater one applies more often and
 costs more return. Both rows drive the same 1,000 roads, which training never used; the shielded driver runs
-as compiled C. The targets are 95% of the return, and a rule that applies in 5% of the states.
+as compiled C.
 """
 
 from benchmarks.harness import ROOT, RUNS, remembered, table

@@ -43,7 +43,7 @@ def measure() -> str:
     rows = [
         ("One worker", f"{one:.1f} s"),
         ("Two workers", f"{two:.1f} s"),
-        ("Speed-up (target 1.7×)", f"{one / two:.2f}×"),
+        ("Speed-up", f"{one / two:.2f}×"),
         ("The same tree", "yes" if own_tree == shared_tree else "**no**"),
         ("Serial share", f"{serial / one:.1%}"),
         ("Bound at 64 workers, by that share", f"{one / (serial + (one - serial) / 64):.0f}×"),
