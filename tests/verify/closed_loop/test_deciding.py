@@ -69,6 +69,7 @@ HEATER = line("s + (0.1 if action == 0 else -0.1) + 0.01 * sin(s)", (-1, 1))
         (line("clip(s + 0.3, 0, 1)"), {"always": "0 <= s <= 1"}, "proved", None),
         (line("min(sqrt(s - 2), 1)"), {"always": "s <= 1"}, "violated", 1),  # as in Python, NaN comes first
         (line("max(2, sqrt(s - 3))"), {"always": "s != 2"}, "violated", 1),
+        (line("-s / 2", (-1, 1)), {"always": "s <= 0 or sqrt(s) < 2"}, "proved", None),
         (line("s / s"), {"always": "s <= 1"}, "violated", 1),
         (line("1 / s"), {"always": "isfinite(s)"}, "violated", 1),
         (line("sqrt(s - 0.001)"), {"always": "not isnan(s)", "within": 1}, "violated", 1),
@@ -198,6 +199,7 @@ def test_the_other_examples_hold_for_ever(name):
 def test_a_cart_that_swings_back_and_forth_is_proved_for_ever(weights):
     result = decided(balancer(*weights), "CartPole-v1", always=UPRIGHT)
     assert result.details[2] == "by an invariant in the loop's modes"
+    assert decide(loop_of(balancer(*weights), "CartPole-v1", always=UPRIGHT), work=0.6).proved
 
 
 def test_a_cart_whose_swings_slowly_grow_is_refuted_long_after_an_episode_would_end():

@@ -24,8 +24,6 @@ Integers = NDArray[np.int64]
 # Beside the operators, two operations walk a diagram. A prover never splits cases on the tests of a JOIN.
 CHOOSE, JOIN = len(op.OPERATORS), len(op.OPERATORS) + 1
 
-_Test = tuple[int, int, bool, bool]  # left, right, whether it is strict, whether it is negated
-
 
 class Program(NamedTuple):
     """A tape cut down to what its results need. The first registers hold the state, then the disturbances.
@@ -53,7 +51,7 @@ class Tape:
         self._ops: dict[tuple[int, int, int], int] = {}
         self._sources: dict[int, tuple[int, int, int]] = {}
         self._nodes: dict[tuple[tuple[int, int, bool], int, int], int] = {}
-        self._tests: dict[int, _Test] = {}  # for each truth value that is one comparison
+        self._negated: dict[int, int] = {}  # for each negation, the truth value that it negates
         self.constants: dict[int, float] = {}
         self.false, self.true = self.number(0), self.number(1)
 
@@ -108,18 +106,7 @@ class Tape:
         return ~root if root < 0 else self.apply(operation, root)
 
     def less(self, left: int, right: int, strict: bool = True) -> int:
-        return self._truth(left, right, strict, False)
-
-    def _truth(self, left: int, right: int, strict: bool, negated: bool) -> int:
-        leaves = (~self.false, ~self.true) if negated else (~self.true, ~self.false)
-        register = self.walk(self.node(left, right, strict, *leaves))
-        if register not in self.constants:
-            self._tests[register] = left, right, strict, negated
-        return register
-
-    def _test(self, condition: int) -> _Test:
-        """The comparison behind a truth value, which saves computing that value first."""
-        return self._tests.get(condition, (self.false, condition, True, False))
+        return self.walk(self.node(left, right, strict, ~self.true, ~self.false))
 
     def equal(self, left: int, right: int) -> int:
         return self.all_of([self.less(left, right, strict=False), self.less(right, left, strict=False)])
@@ -131,8 +118,10 @@ class Tape:
         return self.walk(self.node(self.false, condition, True, ~then, ~otherwise))
 
     def negation(self, condition: int) -> int:
-        left, right, strict, negated = self._test(condition)
-        return self._truth(left, right, strict, not negated)
+        register = self.select(condition, self.false, self.true)
+        if register not in self.constants:
+            self._negated[register] = condition
+        return register
 
     def all_of(self, conditions: Iterable[int]) -> int:
         return self._chain(conditions, self.true, self.false)
@@ -144,10 +133,12 @@ class Tape:
         parts = [condition for condition in conditions if condition != neutral]
         if len(parts) == 1:
             return parts[0]
+        # A comparison stays an operation of its own, so that a prover knows its outcome in what follows it.
         root = ~neutral
-        for left, right, strict, negated in map(self._test, reversed(parts)):
-            children = (root, ~decisive) if (neutral == self.true) != negated else (~decisive, root)
-            root = self.node(left, right, strict, *children)
+        for part in reversed(parts):
+            goes_on_if = (neutral == self.true) != (part in self._negated)
+            children = (root, ~decisive) if goes_on_if else (~decisive, root)
+            root = self.node(self.false, self._negated.get(part, part), True, *children)
         return self.walk(root)
 
     def replay(self, program: Program, variables: Sequence[int]) -> list[int]:
