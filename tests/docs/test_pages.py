@@ -16,7 +16,9 @@ import pytest
 from tests import needs
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
+PAGES = [
+    page for kind in ("*.md", "docs/**/*.md", "examples/*/README.md") for page in sorted(ROOT.glob(kind))
+]
 FENCE = re.compile(r"^```(\w*)([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 OPTIONAL = re.compile(
     r"(?:^|[|&;] |CC=)(dot|node|lua[\w.]*|rustc|clang|gcc|g\+\+|mcs|mono|godot[\w-]*|javac?|go|git|jq)(?= )",
