@@ -1,14 +1,15 @@
 """Expressions and policies written onto a tape, with the meaning of their reference evaluators."""
 
-import sys
 from collections.abc import Sequence
-from typing import assert_never
+from functools import partial
+from typing import assert_never, cast
 
 import numpy as np
 
 from dpic.expressions import expression as ex
 from dpic.expressions import operators as op
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble
+from dpic.policy.decision import Arithmetic, first_best, guarded, outputs
 from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree
 from dpic_verify.closed_loop.deadline import timed
@@ -79,22 +80,33 @@ def robustness(tape: Tape, condition: ex.Condition, inputs: Sequence[int]) -> in
     return tape.select(written(tape, condition, inputs), tape.number(np.inf), tape.number(-np.inf))
 
 
+class _Arithmetic:
+    """The operations of `dpic.policy.decision`, on a tape's registers."""
+
+    def __init__(self, tape: Tape, obs: Sequence[int]) -> None:
+        self.number, self.select, self.less, self.equal = tape.number, tape.select, tape.less, tape.equal
+        self.negation, self.all_of, self.any_of = tape.negation, tape.all_of, tape.any_of
+        self.add, self.to_float32 = partial(tape.apply, op.ADD), partial(tape.apply, op.FLOAT32)
+        self.minimum, self.maximum = partial(tape.apply, op.MINIMUM), partial(tape.apply, op.MAXIMUM)
+        self.condition = partial(written, tape, inputs=obs)
+
+
 def decision(tape: Tape, policy: Policy, obs: Sequence[int]) -> list[int]:
     """An index for each head, or a number for each output. `obs` is already in the inputs' precision."""
-    body = policy.body
-    if isinstance(body, ContinuousTree):
-        return _clamped(tape, policy, obs, _leaf_values(tape, body, obs))
+    body, ops = policy.body, cast("Arithmetic[int, int]", _Arithmetic(tape, obs))
     if isinstance(body, DiscreteTree):
         own = [_looked_up(tape, body.tree, obs, column) for column in body.action.T]
-        if not policy.guards:
-            return own
-        merit = [_looked_up(tape, body.tree, obs, column) for column in policy.leaf_merit.T]
-        return _guarded(tape, policy, obs, own, merit)
-    scores = _scores(tape, body, obs)
-    if policy.outputs:
-        return _clamped(tape, policy, obs, scores)
-    own = [_first_best(tape, scores[columns]) for columns in policy.columns]
-    return _guarded(tape, policy, obs, own, scores) if policy.guards else own
+        merit = (
+            [_looked_up(tape, body.tree, obs, row) for row in policy.leaf_merit.T] if policy.guards else []
+        )
+    else:
+        merit = (
+            _leaf_values(tape, body, obs) if isinstance(body, ContinuousTree) else _scores(tape, body, obs)
+        )
+        if policy.outputs:
+            return outputs(ops, policy, merit)
+        own = [first_best(ops, merit[columns]) for columns in policy.columns]
+    return guarded(ops, policy, own, merit) if policy.guards else own
 
 
 def _reached(tape: Tape, tree: Tree, obs: Sequence[int], leaves: Sequence[int], how: int = CHOOSE) -> int:
@@ -139,43 +151,3 @@ def _scores(tape: Tape, ensemble: Ensemble, obs: Sequence[int]) -> list[int]:
     return [
         rounded(op.DIVIDE, *pair) for pair in zip(totals, map(tape.number, ensemble.divisor), strict=True)
     ]
-
-
-def _first_best(tape: Tape, scores: Sequence[int]) -> int:
-    index, best = tape.number(0), scores[0]
-    for place, score in enumerate(scores[1:], 1):
-        index = tape.select(tape.less(best, score), tape.number(place), index)
-        best = tape.apply(op.MAXIMUM, best, score)
-    return index
-
-
-def _guarded(tape: Tape, policy: Policy, obs: Sequence[int], own: list[int], merit: list[int]) -> list[int]:
-    forbidding: list[list[int]] = [[] for _ in policy.joint_actions]
-    for guard in policy.guards:
-        applies = written(tape, guard.when, obs)
-        for joint in guard.forbids:
-            forbidding[joint].append(applies)
-
-    chosen, best, own_is_forbidden = own, tape.number(-sys.float_info.max), []
-    for indices, guards in zip(policy.joint_actions, forbidding, strict=True):
-        forbidden, action = tape.any_of(guards), [tape.number(index) for index in indices]
-        own_is_forbidden.append(tape.all_of([forbidden, *map(tape.equal, own, action)]))
-        total = tape.fold(op.ADD, [merit[c.start + i] for c, i in zip(policy.columns, indices, strict=True)])
-        better = tape.all_of([tape.negation(forbidden), tape.less(best, total)])
-        chosen = [tape.select(better, *pair) for pair in zip(action, chosen, strict=True)]
-        best = tape.select(better, total, best)
-    return [tape.select(tape.any_of(own_is_forbidden), *pair) for pair in zip(chosen, own, strict=True)]
-
-
-def _clamped(tape: Tape, policy: Policy, obs: Sequence[int], values: Sequence[int]) -> list[int]:
-    action = []
-    for index, (output, value) in enumerate(zip(policy.outputs, values, strict=True)):
-        low, high = tape.number(output.low), tape.number(output.high)
-        own = tape.apply(op.FLOAT32, tape.clip(value, low, high))
-        clamps = [clamp for clamp in policy.clamps if clamp.output == index]
-        for clamp in clamps:
-            applies = written(tape, clamp.when, obs)
-            low = tape.select(applies, tape.apply(op.MAXIMUM, low, tape.number(clamp.low)), low)
-            high = tape.select(applies, tape.apply(op.MINIMUM, high, tape.number(clamp.high)), high)
-        action.append(tape.select(tape.less(high, low), own, tape.clip(own, low, high)) if clamps else own)
-    return action

@@ -88,9 +88,6 @@ class Tape:
     def fold(self, operation: int, parts: Iterable[int]) -> int:
         return reduce(lambda left, right: self.apply(operation, left, right), parts)
 
-    def clip(self, value: int, low: int, high: int) -> int:
-        return self.apply(op.MINIMUM, self.apply(op.MAXIMUM, value, low), high)
-
     def node(self, left: int, right: int, strict: bool, then: int, otherwise: int) -> int:
         """A diagram's node. Its children, and what it gives, are nodes or `~register`."""
         check_time()
