@@ -85,7 +85,7 @@ def _episode_player(
     task: Task, act: Act, records: tuple[list[np.ndarray], list[np.ndarray]] | None
 ) -> Callable[[int], tuple[list[float], bool]]:
     """From a seed to the rewards, and whether the episode terminated. `records` gets both views' rows."""
-    env, mask_source = task.env, task.mask_source
+    env, mask_source, allows_nan = task.env, task.mask_source, task.allows_nan
     read, write = spaces.row_reader(task.observation_space), spaces.action_writer(task.action_space)
     step = env.step
 
@@ -95,7 +95,7 @@ def _episode_player(
         try:
             observation, info = env.reset(seed=seed)
             for _ in range(task.max_episode_steps):
-                row = _without_nan(read(observation))
+                row = read(observation) if allows_nan else _without_nan(read(observation))
                 if mask_source:
                     row = np.concatenate((row, np.hstack(mask_source(env, info))))
                 if records:

@@ -52,6 +52,7 @@ class Task:
     teacher_shape: tuple[int, ...] | None = None  # of `teacher_observation()`, where there is one
     input_places: tuple[int, ...] | None = None  # set by `fitted_to`: each policy input's place in a row
     action_places: tuple[int, ...] | None = None  # and each head's or output's place in the policy's action
+    allows_nan: bool = False  # a policy has an action for a dead sensor; teachers and learning do not
     borrowed: bool = False  # the caller's own instance: never copied, never closed
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
@@ -114,6 +115,7 @@ class Task:
         actions = self._match_actions(policy)
         return replace(
             task,
+            allows_nan=True,
             input_places=None if inputs == list(range(len(task.input_names))) else tuple(inputs),
             action_places=None if actions == sorted(actions) else tuple(actions),
         )

@@ -131,8 +131,6 @@ def _checked(data: Table, path: str, text: str) -> RuleFile:
             covered = json.dumps([data, model.system] if model else data, default=str)
         except RecursionError:
             raise DpicError("its tables are nested too deep") from None
-        if system is not None and not claims and not assume:
-            raise DpicError("nothing reads its [system]; add a [[claim]] about it, or remove it")
     return RuleFile(
         path=path,
         digest=hashlib.sha256(covered.encode()).hexdigest(),
@@ -160,7 +158,8 @@ def _model(name: object, folder: Path) -> Model:
     tables = read_toml(built_in.get(name, folder / name))[0]
     if not isinstance(tables.get("system"), Mapping):
         raise DpicError(f"{name} has no [system]")
-    if others := [key for key in tables if key not in ("system", "aliases")]:
+    # A model's file may be a rule file in its own right, whose rules and claims are proved from there.
+    if others := [key for key in tables if key not in ("system", "aliases", "assume", "rule", "claim")]:
         raise DpicError(f"{name}: only a model's [system] is read; move {excerpt(others[0])!r} to this file")
     aliases = tables.get("aliases", {})
     if not isinstance(aliases, Mapping):

@@ -1,3 +1,4 @@
+import gymnasium
 import numpy as np
 import pytest
 
@@ -72,3 +73,13 @@ def test_episodes_that_are_cut_for_want_of_a_limit_are_reported():
 def test_a_policy_that_does_not_fit_is_refused(policy, env, message):
     with pytest.raises(dpic.DpicError, match=message):
         dpic.eval(policy, env)
+
+
+def test_a_policy_is_evaluated_where_a_sensor_is_dead(tmp_path):
+    def blind():
+        env = gymnasium.make("CartPole-v1")
+        return gymnasium.wrappers.TransformObservation(env, lambda obs: obs * [np.nan, 1, 1, 1], None)
+
+    (tmp_path / "tree.txt").write_text("inputs: x[0..3]\naction: 0, 1\nif x[2] + x[3] <= 0: 0\nelse: 1")
+    played = [dpic.eval(tmp_path / "tree.txt", env, episodes=3) for env in (blind, "CartPole-v1")]
+    assert played[0].mean_return == played[1].mean_return

@@ -200,7 +200,6 @@ def test_entries_that_are_read_are_kept_and_those_that_change_the_model_are_list
     ("tables", "message"),
     [
         ({"constants": {"masspole": 5}}, "constants.masspole: nothing reads this; did you mean 'pole_mass'"),
-        ({"claim": [], "rule": [{"require": "True"}]}, r"nothing reads its \[system\]"),
         ({"claim": [{"always": "True", "from": 3}]}, "there is no key 'from'"),
         ({"risk": [{"fails": "True"}]}, "there is no key 'risk'"),
     ],
@@ -256,13 +255,13 @@ def test_a_model_file_is_found_beside_the_rules_and_can_be_changed(tmp_path):
     assert (system.start.tolist(), system.environment) == ([[5], [5]], None)
 
 
-def test_the_digest_covers_a_model_file_and_all_of_that_file_is_read(tmp_path):
+def test_the_digest_covers_a_model_file_whose_constants_are_not_passed_over(tmp_path):
     (rules := tmp_path / "rules.toml").write_text('system.model = "tank.toml"\n[[claim]]\nalways = "s < 9"\n')
     digests = set()
     for step in ("s + 1", "s + 2"):
         (tmp_path / "tank.toml").write_text(text := f'[system]\nstart.s = 0\nstep.s = "{step}"\n')
         digests.add(read_rules(rules).digest)
     assert len(digests) == 2
-    (tmp_path / "tank.toml").write_text(text + '[[claim]]\nalways = "False"\n')
-    with pytest.raises(DpicError, match="move 'claim' to this file"):
+    (tmp_path / "tank.toml").write_text(text + "[constants]\nrate = 2\n")
+    with pytest.raises(DpicError, match="move 'constants' to this file"):
         read_rules(rules)
