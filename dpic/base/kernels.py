@@ -1,9 +1,11 @@
 """The one way to declare a numba kernel."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -20,3 +22,14 @@ def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
             return numba.njit(**options)(function)
 
     return declare
+
+
+# Kernels that allocate nothing can do without reference counts, which would take most of their time.
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
+kernel = compiled(nogil=True, **_OPTIONS)
+
+
+def inner(function: Function) -> Function:
+    """For a function that only kernels call. It is cached within them."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))

@@ -15,12 +15,12 @@ import numpy as np
 
 import dpic.envs  # noqa: F401  (registers the dpic/... ids)
 from dpic.base import naming
+from dpic.base.action_matching import check_labels, match_actions
 from dpic.base.errors import DpicError
 from dpic.base.matching import check_renaming
 from dpic.base.signature import Head, Output
 from dpic.policy.policy import Policy
 from dpic.rollout import spaces, wrappers
-from dpic.rollout.action_matching import check_labels, match_actions
 from dpic.rollout.imports import import_named
 from dpic.rollout.known_names import WELL_KNOWN
 from dpic.rollout.stopping import describe

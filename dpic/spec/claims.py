@@ -17,9 +17,9 @@ MAX_CLAIMS = 100
 
 @dataclass(frozen=True)
 class Claim:
-    """The condition holds at all, or at one, of the steps from 0 to `within`. None is no limit.
+    """The condition holds at all, or at one, of the steps from `first` to `within`. None is no limit.
 
-    Either way, no episode reaches the system's `fails` in those steps.
+    Either way, no episode reaches the system's `fails` from step 0 to `within`.
     """
 
     name: str
@@ -27,6 +27,7 @@ class Claim:
     condition: ex.Condition
     within: int | None
     line: int | None = None
+    first: int = 0
 
     def horizon(self, most: int) -> int:
         """The steps that the claim is about, or `most` if they are more."""
@@ -61,7 +62,7 @@ def read_claims(file: RuleFile, policy: Policy) -> Claims:
 
 
 def _claim(table: Table, name: str, line: int | None, parser: EquationParser) -> Claim:
-    check_keys(table, ("name", "always", "eventually", "within"))
+    check_keys(table, ("name", "always", "eventually", "from", "within"))
     always, within = "always" in table, table.get("within")
     if not isinstance(name, str):
         raise DpicError("'name' must be text in quotes")
@@ -71,6 +72,9 @@ def _claim(table: Table, name: str, line: int | None, parser: EquationParser) ->
         raise DpicError("'eventually' needs 'within', a number of steps")
     if within is not None and not (type(within) is int and 0 <= within <= MAX_STEPS):
         raise DpicError(f"'within' must be a whole number of steps from 0 to {MAX_STEPS}")
+    first, last = table.get("from", 0), MAX_STEPS if within is None else within
+    if not (type(first) is int and 0 <= first <= last):
+        raise DpicError(f"'from' must be a whole number of steps from 0 to {last}")
     key = "always" if always else "eventually"
     with place(key):
-        return Claim(name, always, parser.state_condition(table[key]), within, line)
+        return Claim(name, always, parser.state_condition(table[key]), within, line, first)

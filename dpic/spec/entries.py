@@ -17,8 +17,8 @@ from dpic.spec.rules import RuleFile, Table, check_keys, place
 
 MAX_VARIABLES = 64
 
-_TABLES = ("start", "define", "step", "observe", "disturbance", "noise")
-_KEYS = ("ends", "fails", "actions", *_TABLES)
+_TABLES = ("start", "define", "step", "flow", "observe", "outputs", "disturbance", "noise")
+_KEYS = ("ends", "fails", "actions", "period", "reward", *_TABLES)
 _NAME_OR_NOT = re.compile(r"""'[^']*'|"[^"]*"|#.*|\b([^\W\d]\w*)""")  # only a name is captured
 
 
@@ -41,6 +41,13 @@ class Entries:
             raise DpicError("name a 'model', or give the state variables in [system.start]")
         # The order of observations matters, so a model's are replaced whole.
         table["observe"] = own["observe"] or base["observe"] or {name: name for name in table["start"]}
+        for key, other in (
+            ("step", "flow"),
+            ("flow", "step"),
+        ):  # an equation replaces the model's of either kind
+            table[key] = {
+                name: text for name, text in table[key].items() if name in own[key] or name not in own[other]
+            }
         entries = cls(file, own, base, table)
         entries._check_names()
         return entries
@@ -51,7 +58,9 @@ class Entries:
                 f"a system may have {MAX_VARIABLES} state variables, disturbances and noises in all"
             )
         owners = {"action": "the policy"} | dict.fromkeys(self.file.constants, "[constants]")
-        for key in ("start", "disturbance", "define"):
+        if list(self.table["outputs"]) == ["action"]:
+            del owners["action"]
+        for key in ("start", "disturbance", "outputs", "define"):
             for name in self.table[key]:
                 if not (isinstance(name, str) and name.isidentifier()) or keyword.iskeyword(name):
                     raise DpicError(f"{key}: {name!r} cannot be a name in an equation")
@@ -90,7 +99,9 @@ class Entries:
 
         ranges = [list(table[key].values()) for key in ("start", "disturbance", "noise")]
         claims = [[claim.get("always"), claim.get("eventually")] for claim in file.claims]
-        read = self._reached([self._dynamics(taken.values()), ranges, claims])
+        read = self._reached(
+            [self._dynamics(taken.values()), ranges, claims, table.get("reward"), table.get("period")]
+        )
         added = {"disturbance": table["disturbance"]}
         if file.model:
             rules = [[rule.get(key) for key in ("for", "when", "require")] for rule in file.rules]
@@ -121,11 +132,11 @@ class Entries:
         read = self._reached(self._dynamics(self.table["observe"].values()))
         changed = {
             key: own[key]
-            for key in ("ends", "fails", "actions")
+            for key in ("ends", "fails", "actions", "period")
             if own.get(key, None) not in (None, base.get(key))
         }
         is_reordered = list(own["observe"]) != list(base["observe"])
-        for key in ("define", "step", "observe"):
+        for key in ("define", "step", "flow", "observe", "outputs"):
             for name, value in own[key].items():
                 counts = key != "define" or name in base[key] or _spelling(name) in read
                 if counts and (value != base[key].get(name) or (key == "observe" and is_reordered)):
@@ -141,9 +152,11 @@ class Entries:
         return [states, list(observations), self.table.get("ends"), self.table.get("fails")]
 
     def _reached(self, texts: Any) -> set[str]:
-        """The names that some texts read, directly or through definitions and steps."""
+        """The names that some texts read, directly or through definitions and equations."""
         table = self.table
-        behind = {_spelling(name): text for key in ("define", "step") for name, text in table[key].items()}
+        behind = {
+            _spelling(name): text for key in ("define", "step", "flow") for name, text in table[key].items()
+        }
         if not any("x" in table[key] for key in ("start", "disturbance", "define")):
             behind["x"] = [*table["start"], *table["disturbance"]]  # the variables by position
         read, pending = set[str](), _names(texts)
@@ -156,7 +169,7 @@ class Entries:
 
 _REMEDIES = {
     "constants": " (a model is changed by define.NAME under [system])",
-    "disturbance": " (add it to an equation under step or define)",
+    "disturbance": " (add it to an equation under step, flow or define)",
 }
 
 

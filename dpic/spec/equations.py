@@ -48,6 +48,12 @@ class EquationParser(Parser):
         self.names.meanings[name] = [shared]
         return meaning
 
+    def clip_output(self, place: int, low: float, high: float) -> ex.Value:
+        """From here on, the name of one of the policy's outputs stands for it clipped to a range."""
+        clipped = self._shared(ex.Min((ex.Max((ex.Action(place), ex.Number(low))), ex.Number(high))))
+        self.names.meanings[self.names.action_names[place]] = [clipped]
+        return clipped
+
     def state_condition(self, text: Any) -> ex.Condition:
         """A condition that reads neither the action nor a disturbance."""
         condition = self.condition(text)

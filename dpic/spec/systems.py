@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dpic.base.action_matching import match_actions
 from dpic.base.errors import DpicError
-from dpic.base.signature import Inputs
+from dpic.base.matching import listed
+from dpic.base.signature import Inputs, Output
 from dpic.expressions import expression as ex
 from dpic.expressions.names import Names
 from dpic.expressions.operators import Term
 from dpic.policy.policy import Policy
 from dpic.spec.entries import Entries
 from dpic.spec.equations import EquationParser
-from dpic.spec.rules import RuleFile, place
+from dpic.spec.rules import RuleFile, Table, place
 
 MAX_BOUND = 1e50
 
 
 @dataclass(frozen=True, eq=False)
 class System:
-    """A discrete-time system. Its expressions read the state, the named disturbances, then `definitions`.
+    """A plant. Its expressions read the state, the named disturbances, then `definitions`.
+
+    `flow` has the derivative of some state variables, by their places, which follow it for `period` seconds
+    while the action and the other variables are held. Those others then take their `step`, which reads the
+    old state. The `step` of a variable that flows is the variable itself. `reward` reads the new state.
 
     `start` and `bounds` are (low, high) rows, for the state and for the disturbances. The last disturbances
     are noise, each added to the input that `noisy` names. `observations` has an entry for each of the
@@ -40,6 +46,9 @@ class System:
     observations: tuple[Term, ...]
     noisy: tuple[int, ...]
     step: tuple[Term, ...]
+    flow: Mapping[int, Term]
+    period: float | None
+    reward: Term | None
     ends: ex.Condition
     fails: ex.Condition
     texts: Mapping[str, str]
@@ -57,10 +66,14 @@ def read_system(file: RuleFile, policy: Policy) -> tuple[System, EquationParser]
     entries = Entries.of(file)
     table, built_in = entries.table, file.model.name if file.model and file.model.is_built_in else None
     states, disturbances = tuple(table["start"]), tuple(table["disturbance"])
+    if table["outputs"] and "actions" in table:
+        raise DpicError("a system has either 'actions' or 'outputs', and this one has both")
     _check_actions(table.get("actions"), policy)
 
-    names = Names(Inputs((*states, *disturbances), "float64"), policy.heads, policy.outputs, file.constants)
+    outputs, places = _paired_outputs(list(table["outputs"]), policy)
+    names = Names(Inputs((*states, *disturbances), "float64"), policy.heads, outputs, file.constants)
     parser = EquationParser(names, len(states))
+    _clip_outputs(parser, table["outputs"], outputs, places)
     for name in entries.definitions_in_order():
         with place(f"define.{name}"):
             _check_action_name(parser, name, parser.define(name, table["define"][name]))
@@ -68,18 +81,22 @@ def read_system(file: RuleFile, policy: Policy) -> tuple[System, EquationParser]
         [_range(parser, key, *entry) for entry in table[key].items()]
         for key in ("start", "disturbance", "noise")
     )
-    step, observed = _step(parser, entries), _observations(parser, entries, policy, built_in)
+    (step, flow), observed = _equations(parser, entries), _observations(parser, entries, policy, built_in)
     conditions = {}
     for key in ("ends", "fails"):
         with place(key):
             conditions[key] = parser.state_condition(table.get(key, False))
     entries.check_all_read(observed)
-    changes, actions_read = entries.changes(), parser.actions_read(*step)
+    with place("reward"):
+        reward = parser.value(table["reward"]) if "reward" in table else None
+    changes, actions_read = entries.changes(), parser.actions_read(*step, *flow.values())
     if built_in and not actions_read:
         raise DpicError(f"with {'; '.join(changes)}, nothing in {built_in} reads the action")
     for index, name in enumerate(policy.action_names):
         if name in table["define"] and index not in actions_read:
             raise DpicError(f"define.{name} hides the policy's {name!r}, which nothing then reads")
+    if unread := [outputs[own].name for own in places if own not in actions_read]:
+        raise DpicError(f"outputs.{unread[0]}: no equation reads this")
 
     system = System(
         states=states,
@@ -90,6 +107,9 @@ def read_system(file: RuleFile, policy: Policy) -> tuple[System, EquationParser]
         observations=tuple(observed.values()),
         noisy=tuple(map(list(observed).index, table["noise"])),
         step=step,
+        flow=flow,
+        period=_period(parser, table.get("period"), bool(flow)),
+        reward=reward,
         ends=conditions["ends"],
         fails=conditions["fails"],
         texts={key: " ".join(str(table.get(key)).split()) for key in conditions},
@@ -119,6 +139,48 @@ def _check_actions(actions: object, policy: Policy) -> None:
             raise DpicError(f"{label!r} is the action {other!r} in the system, but {value!r} in the policy")
 
 
+def _paired_outputs(names: Sequence[str], policy: Policy) -> tuple[Sequence[Output], list[int]]:
+    """The policy's outputs under the system's names, and the place among them of each of those names."""
+    if not names:
+        return policy.outputs, []
+    if len(policy.outputs) != len(names):
+        raise DpicError(
+            f"the system takes the continuous actions {listed(names)}, "
+            f"but the policy has {len(policy.outputs)} such outputs"
+        )
+    places = match_actions(policy.action_names, names, "the system")
+    return [
+        replace(output, name=names[places.index(own)]) for own, output in enumerate(policy.outputs)
+    ], places
+
+
+def _clip_outputs(
+    parser: EquationParser, ranges: Table, outputs: Sequence[Output], places: list[int]
+) -> None:
+    """Make the outputs' names, and `action`, stand for the actions as the system takes them."""
+    taken: list[ex.Value] = []
+    for entry, own in zip(ranges.items(), places, strict=True):
+        low, high = _range(parser, "outputs", *entry)
+        is_inside = low <= outputs[own].low and outputs[own].high <= high
+        taken.append(ex.Action(own) if is_inside else parser.clip_output(own, low, high))
+    if taken:
+        parser.names.by_position["action"] = tuple(taken)
+        parser.names.meanings["action"] = [taken[0] if len(taken) == 1 else tuple(taken)]
+
+
+def _period(parser: EquationParser, entry: object, flows: bool) -> float | None:
+    with place("period"):
+        if (entry is None) == flows:
+            needed = "flow needs this, the seconds for which an action is held"
+            raise DpicError(needed if flows else "nothing reads this, since no variable has a flow")
+        if entry is None:
+            return None
+        seconds = parser.meaning(entry)
+        if not (isinstance(seconds, ex.Number) and 0 < seconds.value <= MAX_BOUND):
+            raise DpicError("this must be a constant number of seconds, above zero")
+        return seconds.value
+
+
 def _check_action_name(parser: EquationParser, name: str, term: Term) -> None:
     """Refuse to give the name of one of the policy's outputs or labels to another of them."""
     if isinstance(term, ex.Compare) and term.operator == "==":
@@ -141,21 +203,32 @@ def _range(parser: EquationParser, key: str, name: str, entry: Any) -> tuple[flo
         return low.value, high.value
 
 
-def _step(parser: EquationParser, entries: Entries) -> tuple[Term, ...]:
-    states, equations, step = entries.table["start"], entries.table["step"], []
-    for name in equations:
-        if name not in states:
-            raise DpicError(f"step: there is no key {name!r}{entries.hint(name, states, 'the state is')}")
-    for name in states:
+def _equations(parser: EquationParser, entries: Entries) -> tuple[tuple[Term, ...], dict[int, Term]]:
+    """The `step` and the `flow` of a System."""
+    table, states, step, flow = entries.table, entries.table["start"], list[Term](), dict[int, Term]()
+    for key in ("step", "flow"):
+        for name in table[key]:
+            if name not in states:
+                raise DpicError(
+                    f"{key}: there is no key {name!r}{entries.hint(name, states, 'the state is')}"
+                )
+    for index, name in enumerate(states):
+        key = "flow" if name in table["flow"] or (table["flow"] and name not in table["step"]) else "step"
+        equations = table[key]
         if name not in equations and entries.base["start"] and name not in entries.base["start"]:
             hint = entries.hint(name, entries.base["start"], "its state is")
-            raise DpicError(f"start.{name}: the model has no such variable, and no step gives it one{hint}")
-        with place(f"step.{name}"):
+            raise DpicError(f"start.{name}: the model has no such variable, and no {key} gives it one{hint}")
+        with place(f"{key}.{name}"):
             if name not in equations:
-                raise DpicError(f'this equation is missing; write {name} = "{name}" if it stays as it is')
-            step.append(parser.value(equations[name]))
-            _check_action_name(parser, name, step[-1])
-    return tuple(step)
+                still = name if key == "step" else "0"
+                raise DpicError(f'this equation is missing; write {name} = "{still}" if it stays as it is')
+            if key == "flow" and name in table["step"]:
+                raise DpicError("a variable has either a flow or a step, and this one has both")
+            term = parser.value(equations[name])
+            _check_action_name(parser, name, term)
+        step.append(term if key == "step" else ex.Input(index))
+        flow |= {index: term} if key == "flow" else {}
+    return tuple(step), flow
 
 
 def _observations(

@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from dpic.base.action_matching import check_labels, match_actions
 from dpic.base.matching import are_numbered
 from dpic.base.signature import Head
 from dpic.policy import batch, evaluate
 from dpic.policy.bodies import Ensemble
 from dpic.policy.policy import Policy
-from dpic.rollout.action_matching import check_labels, match_actions
 from dpic.teachers.spaces import Layout
 from dpic.teachers.teacher import Teacher
 from dpic.teachers.wiring import Setting, action_indices

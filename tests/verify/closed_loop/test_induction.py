@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from dpic.tape.program import is_piecewise_linear
 from dpic_verify.closed_loop.engines import coordinates
 from dpic_verify.closed_loop.engines.findings import Failure
 from dpic_verify.closed_loop.engines.identification import sample
 from dpic_verify.closed_loop.engines.induction import solve
-from dpic_verify.closed_loop.tape import is_piecewise_linear
 from tests.verify.closed_loop.worlds import answer, decided, example, line, loop_of, switch
 
 

@@ -7,9 +7,9 @@ from dpic.expressions.expression import Input, Sum
 from dpic.policy.bodies import ContinuousTree
 from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree
+from dpic.tape.interpreter import evaluate
 from dpic_verify.closed_loop.loops import BROKEN, NEXT
 from dpic_verify.closed_loop.replay import place
-from dpic_verify.closed_loop.simulation import evaluate
 from tests.verify.closed_loop.worlds import WITH_THE_VELOCITY, loop_of, switch
 
 SWING = Policy(

@@ -7,8 +7,8 @@ from dpic.base.signature import Head, Output
 from dpic.policy.bodies import ContinuousTree
 from dpic.spec.claims import read_claims
 from dpic.spec.rules import read_rules
+from dpic.tape.interpreter import evaluate
 from dpic_verify.closed_loop.loops import NEXT
-from dpic_verify.closed_loop.simulation import evaluate
 from tests.verify.closed_loop.test_models import SWING
 from tests.verify.closed_loop.worlds import WITH_THE_VELOCITY, claims_of, line, loop_of, switch
 
@@ -154,7 +154,7 @@ OBSERVED = {name: name for name in ("position", "velocity", "angle", "angular_ve
         ({"step": {"theta": 0}}, "step: there is no key 'theta'; did you mean 'angle'"),
         ({"noise": {"theta": [0, 1]}}, "noise.theta: .*did you mean 'angle'"),
         ({"observe": OBSERVED | {"angel": "angle + 1"}}, "observe.angel: .*did you mean 'angle'"),
-        *(({key: 1}, f"there is no key '{key}'") for key in ("flow", "period", "reward", "outputs")),
+        ({"period": 1}, "period: nothing reads this"),
     ],
 )
 def test_an_entry_over_a_model_that_nothing_reads_is_refused(entries, message):
@@ -200,7 +200,7 @@ def test_entries_that_are_read_are_kept_and_those_that_change_the_model_are_list
     ("tables", "message"),
     [
         ({"constants": {"masspole": 5}}, "constants.masspole: nothing reads this; did you mean 'pole_mass'"),
-        ({"claim": [{"always": "True", "from": 3}]}, "there is no key 'from'"),
+        ({"claim": [{"always": "True", "from": 3, "within": 2}]}, "'from' must be a whole number"),
         ({"risk": [{"fails": "True"}]}, "there is no key 'risk'"),
     ],
 )

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dpic.tape.interpreter import evaluate
 from dpic_verify.closed_loop.engines import coordinates
 from dpic_verify.closed_loop.engines.falsification import random_trials
 from dpic_verify.closed_loop.engines.findings import Failure, Reach
@@ -21,7 +22,7 @@ from dpic_verify.closed_loop.sets.affine import CENTRE, ERROR, HIGH, LOW, SLOPES
 from dpic_verify.closed_loop.sets.ellipsoids import Ellipsoid, with_levels
 from dpic_verify.closed_loop.sets.images import Horizon
 from dpic_verify.closed_loop.sets.reachability import Grid, Reachability, enclosure, plain_frame
-from dpic_verify.closed_loop.simulation import evaluate, simulate
+from dpic_verify.closed_loop.simulation import simulate
 from tests.strategies import policies
 from tests.verify.closed_loop.worlds import (
     UPRIGHT,

@@ -4,10 +4,10 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dpic.tape.interpreter import evaluate
+from dpic.tape.lowering import decision
+from dpic.tape.program import Tape
 from dpic_verify.closed_loop.loops import NEXT
-from dpic_verify.closed_loop.lowering import decision
-from dpic_verify.closed_loop.simulation import evaluate
-from dpic_verify.closed_loop.tape import Tape
 from tests.strategies import edge_rows, policies
 from tests.verify.closed_loop.worlds import loop_of, random_equation, switch
 

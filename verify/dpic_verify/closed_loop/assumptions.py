@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
+from dpic.base.deadline import time_limit
 from dpic.expressions import expression as ex
 from dpic.spec.claims import Claim, Claims
-from dpic_verify.closed_loop.deadline import time_limit
+from dpic.tape.interpreter import evaluate
+from dpic.tape.lowering import written
+from dpic.tape.program import Tape
 from dpic_verify.closed_loop.engines.falsification import affordable, observed, random_trials
 from dpic_verify.closed_loop.loops import Loop
-from dpic_verify.closed_loop.lowering import written
 from dpic_verify.closed_loop.sets.reachability import load_kernels
-from dpic_verify.closed_loop.simulation import evaluate
-from dpic_verify.closed_loop.tape import Tape
 from dpic_verify.closed_loop.wording import values
 
 _STEPS = 1000  # of an episode, where a claim has no `within`

@@ -9,10 +9,10 @@ from functools import partial
 
 import numpy as np
 
+from dpic.base.deadline import seconds_left, time_limit
 from dpic.base.progress import Progress, quiet
 from dpic.spec.claims import Claim, Claims
 from dpic_verify.closed_loop import wording
-from dpic_verify.closed_loop.deadline import seconds_left, time_limit
 from dpic_verify.closed_loop.engines.falsification import affordable, played, random_trials
 from dpic_verify.closed_loop.engines.findings import NOTHING_YET, Failure, Reach
 from dpic_verify.closed_loop.engines.portfolio import decide, search

@@ -12,6 +12,7 @@ import numpy as np
 from dpic.base import storage
 from dpic.base.errors import DpicError, import_extra
 from dpic.spec.claims import Claims
+from dpic.tape.program import Floats
 from dpic_verify.closed_loop.engines.coordinates import plain_layout
 from dpic_verify.closed_loop.engines.falsification import random_trials
 from dpic_verify.closed_loop.engines.findings import NOTHING_YET, Reach
@@ -22,7 +23,6 @@ from dpic_verify.closed_loop.results import ClaimResult
 from dpic_verify.closed_loop.sets.images import Horizon
 from dpic_verify.closed_loop.sets.reachability import Reachability
 from dpic_verify.closed_loop.simulation import simulate
-from dpic_verify.closed_loop.tape import Floats
 
 _FORMATS = ("png", "svg", "pdf")
 _PIXELS = 500

@@ -17,6 +17,7 @@ from dpic.expressions.expression import TRUE
 from dpic.policy.policy import Policy
 from dpic.spec.claims import Claim, Claims, read_claims
 from dpic.spec.rules import RuleFile
+from dpic.tape.program import Floats
 from dpic_verify.closed_loop.engines.falsification import observed, played, random_trials, rounds
 from dpic_verify.closed_loop.engines.findings import Failure
 from dpic_verify.closed_loop.engines.identification import Fit, sample
@@ -24,7 +25,6 @@ from dpic_verify.closed_loop.engines.invariants import candidates, needs_invaria
 from dpic_verify.closed_loop.engines.portfolio import decide
 from dpic_verify.closed_loop.loops import Loop, obligations
 from dpic_verify.closed_loop.simulation import Runs, simulate
-from dpic_verify.closed_loop.tape import Floats
 
 _ROUNDS = 5
 _OPERATIONS_A_ROUND = 600_000

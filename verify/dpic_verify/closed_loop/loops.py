@@ -10,13 +10,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from dpic.base.errors import DpicError
 from dpic.expressions import operators as op
 from dpic.expressions.expression import FALSE, TRUE, AllOf, Not
 from dpic.policy.policy import Policy
 from dpic.spec.claims import Claim
 from dpic.spec.systems import System
-from dpic_verify.closed_loop.lowering import decision, robustness, written
-from dpic_verify.closed_loop.tape import Program, Tape
+from dpic.tape.lowering import decision, robustness, written
+from dpic.tape.program import Program, Tape
 
 # The results of each program that makes a step: whether the next state breaks the claim, whether the episode
 # must be followed beyond it, one more that depends on the program, and then that next state.
@@ -31,6 +32,8 @@ class Loop:
     """
 
     def __init__(self, policy: Policy, system: System, claim: Claim) -> None:
+        if system.flow or claim.first:
+            raise DpicError("claims with 'flow' or 'from' cannot be decided yet")
         self.policy, self.system, self.claim, self.work = policy, system, claim, 0.0
         self.n_states, self.n_variables = len(system.states), len(system.states) + len(system.disturbances)
         self._tape = tape = Tape(self.n_variables)

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from dpic_verify.closed_loop.deadline import time_limit, timed
+from dpic.base.deadline import time_limit, timed
+from dpic.tape.interpreter import evaluate
+from dpic.tape.program import Floats
 from dpic_verify.closed_loop.engines.falsification import played
 from dpic_verify.closed_loop.engines.findings import Failure, Trials
 from dpic_verify.closed_loop.loops import BROKEN, GOING, Loop
 from dpic_verify.closed_loop.results import Trajectory
-from dpic_verify.closed_loop.simulation import evaluate, simulate
-from dpic_verify.closed_loop.tape import Floats
+from dpic_verify.closed_loop.simulation import simulate
 
 _LEAST_SECONDS = 0.3
 

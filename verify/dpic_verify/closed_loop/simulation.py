@@ -1,80 +1,17 @@
-"""Simulation: a compiled interpreter that runs a tape on single states, and plays episodes with it."""
+"""Simulation: episodes of a loop, played by the compiled interpreter."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dpic.expressions import operators as op
-from dpic_verify.closed_loop.compiling import inner, kernel
-from dpic_verify.closed_loop.deadline import Flag, check_time, time_is_up
+from dpic.base.deadline import Flag, check_time, time_is_up
+from dpic.base.kernels import kernel
+from dpic.tape.interpreter import evaluate, run_program
+from dpic.tape.program import Floats, Integers, Program, Tape
 from dpic_verify.closed_loop.loops import BROKEN, GOING, MARGIN, NEXT, Loop
-from dpic_verify.closed_loop.tape import CHOOSE, Floats, Integers, Program, Tape
 
 _WORK_OF_A_CALL, _WORK_OF_AN_OPERATION = 3e-4, 3e-9
-
-
-@inner
-def _run(program: Program, values: Floats) -> None:
-    ops, nodes, tests = program.ops, program.nodes, program.tests
-    for index in range(len(ops)):
-        operation = ops[index, 0]
-        if operation >= CHOOSE:
-            node = ops[index, 2]
-            while node >= 0:
-                test = nodes[node, 0]
-                a, b = values[tests[test, 0]], values[tests[test, 1]]
-                node = nodes[node, 1] if a < b or (a == b and not tests[test, 2]) else nodes[node, 2]
-            value = values[~node]
-        else:
-            a, b = values[np.uint64(ops[index, 2])], values[np.uint64(ops[index, 3])]
-            if operation == op.ADD:
-                value = a + b
-            elif operation == op.SUBTRACT:
-                value = a - b
-            elif operation == op.MULTIPLY:
-                value = a * b
-            elif operation == op.DIVIDE:
-                value = a / b
-            elif operation == op.MINIMUM:
-                value = b if b < a else a
-            elif operation == op.MAXIMUM:
-                value = b if b > a else a
-            elif operation == op.NEGATE:
-                value = -a
-            elif operation == op.ABSOLUTE:
-                value = abs(a)
-            elif operation == op.FLOAT32:
-                value = float(np.float32(a))
-            elif operation == op.FLOOR:
-                value = np.floor(a)
-            elif operation == op.SIN:
-                value = math.sin(a)
-            elif operation == op.COS:
-                value = math.cos(a)
-            elif operation == op.SQRT:
-                value = np.sqrt(a)
-            else:
-                value = math.exp(a)
-        values[np.uint64(ops[index, 1])] = value
-
-
-@kernel
-def _evaluate(program: Program, values: Floats, rows: Floats, results: Floats) -> None:
-    for row in range(len(rows)):
-        for variable in range(rows.shape[1]):
-            values[variable] = rows[row, variable]
-        _run(program, values)
-        for place in range(len(program.results)):
-            results[row, place] = values[program.results[place]]
-
-
-def evaluate(program: Program, rows: Floats) -> Floats:
-    """A program's results for each row of variables."""
-    results = np.empty((len(rows), len(program.results)))
-    _evaluate(program, program.constants.copy(), np.array(rows, np.float64, order="C"), results)
-    return results
 
 
 @kernel
@@ -102,7 +39,7 @@ def _play(
                 values[axis] = states[run, axis]
             for axis in range(disturbances.shape[2]):
                 values[n_states + axis] = disturbances[run, step % disturbances.shape[1], axis]
-            _run(program, values)
+            run_program(program, values)
             for axis in range(n_states):
                 states[run, axis] = values[results[NEXT + axis]]
                 if step < track.shape[1]:

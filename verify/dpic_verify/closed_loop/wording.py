@@ -11,12 +11,12 @@ from dpic.expressions import operators as op
 from dpic.expressions.expression import FALSE
 from dpic.spec.claims import Claim
 from dpic.spec.systems import System
+from dpic.tape.interpreter import evaluate
+from dpic.tape.program import Floats
 from dpic_verify.closed_loop.engines.findings import Reach
 from dpic_verify.closed_loop.loops import Loop
 from dpic_verify.closed_loop.results import ClaimResult, Trajectory
 from dpic_verify.closed_loop.sets.affine import LIBRARY_ERROR
-from dpic_verify.closed_loop.simulation import evaluate
-from dpic_verify.closed_loop.tape import Floats
 
 
 def vacuous(claim: Claim, system: System) -> ClaimResult:

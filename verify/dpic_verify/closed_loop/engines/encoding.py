@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import z3
 
+from dpic.base.deadline import timed
 from dpic.base.floats import Precision
 from dpic.base.spans import Span
 from dpic.expressions import operators as op
-from dpic_verify.closed_loop.deadline import timed
-from dpic_verify.closed_loop.tape import CHOOSE, Floats, Program, is_piecewise_linear
+from dpic.tape.program import CHOOSE, Floats, Program, is_piecewise_linear
 from dpic_verify.smt.reals import Real, Reals
 
 

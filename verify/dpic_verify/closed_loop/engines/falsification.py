@@ -10,10 +10,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from dpic.tape.interpreter import evaluate
+from dpic.tape.program import Floats, Integers
 from dpic_verify.closed_loop.engines.findings import Engine, Failure, Trials
 from dpic_verify.closed_loop.loops import Loop
-from dpic_verify.closed_loop.simulation import Runs, evaluate, simulate
-from dpic_verify.closed_loop.tape import Floats, Integers
+from dpic_verify.closed_loop.simulation import Runs, simulate
 
 _OPERATIONS_A_ROUND = 3_000_000
 _PERIOD = 128  # steps after which random disturbances repeat

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from dpic.tape.program import Floats
 from dpic_verify.closed_loop.sets.reachability import Grid
-from dpic_verify.closed_loop.tape import Floats
 
 
 @dataclass(frozen=True, eq=False)

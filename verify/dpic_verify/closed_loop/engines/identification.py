@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dpic.spec.systems import MAX_BOUND
+from dpic.tape.interpreter import evaluate
+from dpic.tape.program import Floats, Integers
 from dpic_verify.closed_loop.engines.falsification import affordable, random_trials
 from dpic_verify.closed_loop.loops import Loop
-from dpic_verify.closed_loop.simulation import evaluate, simulate
-from dpic_verify.closed_loop.tape import Floats, Integers
+from dpic_verify.closed_loop.simulation import simulate
 
 _HORIZON = 300
 _OPERATIONS = 1_500_000

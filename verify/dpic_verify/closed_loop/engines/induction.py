@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 import z3
 
-from dpic_verify.closed_loop.deadline import check_time, seconds_left
+from dpic.base.deadline import check_time, seconds_left
+from dpic.tape.program import Floats
 from dpic_verify.closed_loop.engines.encoding import Encoding, encoded
 from dpic_verify.closed_loop.engines.falsification import affordable, nearby_trials, played
 from dpic_verify.closed_loop.engines.findings import Engine, Failure, Reach, Trials
 from dpic_verify.closed_loop.loops import BROKEN, GIVEN, GOING, NEXT, Loop
-from dpic_verify.closed_loop.tape import Floats
 
 _SHORTEST_CHECK, _LONGEST_CHECK = 1_000_000, 32_000_000  # in Z3's own count of its work, which repeats
 _WORK_OF_A_COUNT, _WORK_OF_A_TERM = 8e-8, 1e-4

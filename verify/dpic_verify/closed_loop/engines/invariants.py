@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dpic.spec.claims import Claim
+from dpic.tape.program import Floats
 from dpic_verify.closed_loop.engines.coordinates import framed
 from dpic_verify.closed_loop.engines.findings import Engine
 from dpic_verify.closed_loop.engines.identification import Fit, Modes, Sample
@@ -23,7 +24,6 @@ from dpic_verify.closed_loop.loops import Loop
 from dpic_verify.closed_loop.sets.ellipsoids import Ellipsoid
 from dpic_verify.closed_loop.sets.images import Frame
 from dpic_verify.closed_loop.sets.reachability import Grid, Reachability
-from dpic_verify.closed_loop.tape import Floats
 
 _TRANSIENT = 16  # steps before an episode settles
 _SIZES_TRIED = 3

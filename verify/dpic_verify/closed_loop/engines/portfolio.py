@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from dpic_verify.closed_loop.deadline import check_time
+from dpic.base.deadline import check_time
+from dpic.tape.program import Floats, is_piecewise_linear
 from dpic_verify.closed_loop.engines.coordinates import derived_layouts, plain_layout
 from dpic_verify.closed_loop.engines.falsification import falsify
 from dpic_verify.closed_loop.engines.findings import NOTHING_YET, Engine, Failure, Reach
@@ -14,7 +15,6 @@ from dpic_verify.closed_loop.engines.identification import Fit, sample
 from dpic_verify.closed_loop.engines.invariants import candidates, check_candidate, needs_invariant
 from dpic_verify.closed_loop.engines.refinement import bisect_starts, refine
 from dpic_verify.closed_loop.loops import Loop
-from dpic_verify.closed_loop.tape import Floats, is_piecewise_linear
 
 _LEADER_SHARE = 4.0  # the engine that has followed an `always` furthest gets this many times the work
 _HEAD_START = 1.0

@@ -14,9 +14,9 @@ import math
 
 import numpy as np
 
+from dpic.base.kernels import inner
 from dpic.expressions import operators as op
-from dpic_verify.closed_loop.compiling import inner
-from dpic_verify.closed_loop.tape import Floats
+from dpic.tape.program import Floats
 
 LOW, HIGH, CENTRE, ERROR, SPREAD, SLOPES = range(6)
 

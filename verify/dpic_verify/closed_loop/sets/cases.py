@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dpic.base.kernels import inner
 from dpic.expressions import operators as op
-from dpic_verify.closed_loop.compiling import inner
+from dpic.tape.program import CHOOSE, JOIN, Floats, Integers, Program
 from dpic_verify.closed_loop.sets.affine import (
     CENTRE,
     ERROR,
@@ -27,7 +28,6 @@ from dpic_verify.closed_loop.sets.affine import (
     set_interval,
     size,
 )
-from dpic_verify.closed_loop.tape import CHOOSE, JOIN, Floats, Integers, Program
 
 _FAILS, _HOLDS, _OPEN = range(3)
 

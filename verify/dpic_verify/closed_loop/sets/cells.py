@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dpic_verify.closed_loop.compiling import inner, kernel
-from dpic_verify.closed_loop.tape import Floats, Integers
+from dpic.base.kernels import inner, kernel
+from dpic.tape.program import Floats, Integers
 
 _FARTHEST_CELL = 2.0**40
 _EXACT_GROWTHS = 6

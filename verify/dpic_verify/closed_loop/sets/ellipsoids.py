@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dpic.expressions import operators as op
+from dpic.tape.program import Floats, Program, Tape
 from dpic_verify.closed_loop.loops import GIVEN, NEXT
 from dpic_verify.closed_loop.sets.affine import UNDERFLOW
-from dpic_verify.closed_loop.tape import Floats, Program, Tape
 
 _SLACK = 2.0**-40  # far more than the few roundings in a level, each relative to it or to the new radius
 

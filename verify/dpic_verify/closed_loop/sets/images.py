@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dpic_verify.closed_loop.compiling import inner, kernel
-from dpic_verify.closed_loop.deadline import Flag
+from dpic.base.deadline import Flag
+from dpic.base.kernels import inner, kernel
+from dpic.tape.program import Floats, Integers, Program
 from dpic_verify.closed_loop.loops import BROKEN, GIVEN, GOING, NEXT
 from dpic_verify.closed_loop.sets.affine import (
     CENTRE,
@@ -29,7 +30,6 @@ from dpic_verify.closed_loop.sets.affine import (
 )
 from dpic_verify.closed_loop.sets.cases import MAX_DEPTH, Scratch, enter, run, split
 from dpic_verify.closed_loop.sets.cells import Cells, insert
-from dpic_verify.closed_loop.tape import Floats, Integers, Program
 
 FINISHED, PAUSED, FULL, STUCK = range(4)
 _MAX_CASES = 512

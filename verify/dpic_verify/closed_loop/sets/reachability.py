@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpic_verify.closed_loop.deadline import check_time, time_is_up
+from dpic.base.deadline import check_time, time_is_up
+from dpic.tape.program import Floats, Program, Tape
 from dpic_verify.closed_loop.loops import NEXT, Loop
 from dpic_verify.closed_loop.sets import images
 from dpic_verify.closed_loop.sets.affine import ROUNDING, UNDERFLOW
@@ -19,7 +20,6 @@ from dpic_verify.closed_loop.sets.cells import Cells, doubled, empty_cells
 from dpic_verify.closed_loop.sets.ellipsoids import Ellipsoid, with_levels
 from dpic_verify.closed_loop.sets.images import ONE_STEP, Frame, Horizon
 from dpic_verify.closed_loop.simulation import load_simulation
-from dpic_verify.closed_loop.tape import Floats, Program, Tape
 
 MAX_COORDINATES = 1 << 22  # cells times state variables, in one grid: about 130 MB
 _WORK_OF_A_CALL, _WORK_OF_A_SLOPE = 1e-4, 3e-9

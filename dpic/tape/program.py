@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dpic.base.deadline import check_time, timed
 from dpic.expressions import operators as op
-from dpic_verify.closed_loop.deadline import check_time, timed
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]

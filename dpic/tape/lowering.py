@@ -6,14 +6,14 @@ from typing import assert_never, cast
 
 import numpy as np
 
+from dpic.base.deadline import timed
 from dpic.expressions import expression as ex
 from dpic.expressions import operators as op
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble
 from dpic.policy.decision import Arithmetic, first_best, guarded, outputs
 from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree
-from dpic_verify.closed_loop.deadline import timed
-from dpic_verify.closed_loop.tape import CHOOSE, JOIN, Tape
+from dpic.tape.program import CHOOSE, JOIN, Tape
 
 
 def written(tape: Tape, term: op.Term, inputs: Sequence[int], decision: Sequence[int] = ()) -> int:
