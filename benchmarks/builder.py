@@ -20,7 +20,7 @@ from benchmarks.harness import best_seconds, table
 from dpic.expressions.expression import Input
 from dpic.learn.estimator import DpicTree
 from dpic.learn.fit.criteria import Statistics
-from dpic.learn.fit.cuts import AxisSearch, Offer, best_cut
+from dpic.learn.fit.cuts import AxisSearch, Candidate, best_cut
 from dpic.learn.fit.draft import Split
 
 LEAVES = 64
@@ -35,21 +35,21 @@ def transfer_data(samples: int, inputs: int, actions: int) -> tuple[np.ndarray, 
     return obs, np.tanh(obs @ first.astype(np.float32)) @ second.astype(np.float32)
 
 
-def exact_offer(obs: np.ndarray, stats: Statistics, rows: np.ndarray) -> Offer:
+def exact_offer(obs: np.ndarray, stats: Statistics, rows: np.ndarray) -> Candidate:
     cuts = []
     for index, column in enumerate(obs[rows].T):
         distinct, ranks = np.unique(column, return_inverse=True)
         gain, low, _ = best_cut(ranks, len(distinct), stats, rows)
         cuts.append((gain, Split(Input(index), float(distinct[low]))))
     gain, split = max(cuts, key=lambda cut: cut[0])
-    return Offer(rows, gain, lambda: split)
+    return Candidate(rows, gain, lambda: split)
 
 
 def exact_cost(obs: np.ndarray, q: np.ndarray) -> float:
-    def offers(search: AxisSearch, parts: list[np.ndarray], parent: Offer | None) -> list[Offer]:
+    def candidates(search: AxisSearch, parts: list[np.ndarray], parent: Candidate | None) -> list[Candidate]:
         return [exact_offer(search.obs, search.stats, rows) for rows in parts]
 
-    with mock.patch.object(AxisSearch, "offers", offers):
+    with mock.patch.object(AxisSearch, "candidates", candidates):
         return -DpicTree(LEAVES).fit(obs, q).score(obs, q)
 
 

@@ -9,21 +9,19 @@ one worker; two take little more than half of that by the clock, and give the sa
 
 import statistics
 import time
+import zlib
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from benchmarks.harness import remembered, table, zoo
-from dpic.base.progress import quiet
-from dpic.learn.online import runs
-from dpic.learn.online.arena import Pitch
-from dpic.learn.online.lessons import Shape
-from dpic.learn.online.method import Stages
+from dpic.learn.search.runs import Learner
+from dpic.learn.search.settings import Plan, Settings
 from dpic.learn.teaching import Tutor
+from dpic.learn.template import template_policy
+from dpic.rollout.evaluator import GymnasiumEvaluator
 from dpic.rollout.seeds import evaluation_seeds
 from dpic.rollout.task import open_task
 from dpic.rollout.workers import Workers
-from dpic.workflows.distill_online import blank_policy, dressed
 
 MILLION = 1_000_000
 
@@ -36,7 +34,6 @@ class Case:
     splits: str
     steps: int
     method: str | None = None
-    stages: str = "all stages"
 
     @property
     def is_lander(self) -> bool:
@@ -49,6 +46,12 @@ class Case:
     @property
     def seeds(self) -> range:
         return range(3 if self.is_lander else 5)
+
+    def plan(self, seed: int, **settings: Any) -> Plan:
+        linear_leaves = self.env in ("Pendulum-v1", "LunarLanderContinuous-v3")
+        return Plan(
+            self.leaves, self.steps, self.splits, linear_leaves, seed, self.method, None, Settings(**settings)
+        )
 
 
 CAR = Case("MountainCar-v0", "dqn", 4, "axis", 10 * MILLION)
@@ -72,20 +75,9 @@ VERSUS_VIPER = (
     *(replace(SHORT_LANDER, leaves=leaves, method="viper") for leaves in (16, 64, 256)),
 )
 
-STAGES = {
-    "one fit to the teacher's states": Stages(rounds=False, pruning=False, reshaping=False, tuning=False),
-    "and rounds on the tree's own states": Stages(pruning=False, reshaping=False, tuning=False),
-    "all but pruning": Stages(pruning=False),
-    "all but editing the structure": Stages(reshaping=False),
-    "all but tuning the numbers": Stages(tuning=False),
-    "all stages": Stages(),
-}
-ABLATED = (replace(CAR, steps=MILLION), SHORT_LANDER)
-
 
 def measure() -> str:
     header = ("Task", "Teacher", "Leaves", "Splits", "Budget", "dpic", "VIPER", "CPU s a run")
-    ablated = (f"{case.env}, {case.leaves} leaves, {case.budget} steps" for case in ABLATED)
     parts = (
         table(header, map(_row, CASES)),
         f"Against VIPER on {SHORT_LANDER.env}, with axis splits and {SHORT_LANDER.budget} steps for each:",
@@ -93,51 +85,39 @@ def measure() -> str:
             ("Method", "Leaves", "Return"),
             (("VIPER" if case.method else "dpic", case.leaves, _cell(case)) for case in VERSUS_VIPER),
         ),
-        "What each stage adds:",
-        table(
-            ("Stages", *ablated),
-            ((name, *(_cell(replace(case, stages=name)) for case in ABLATED)) for name in STAGES),
-        ),
     )
     return "\n\n".join(parts)
 
 
-def school_of(case: Case, workers: Workers) -> runs.School:
+def learner_of(case: Case, workers: Workers) -> Learner:
     saved_as = case.env.replace("-v3", "-v2")
     task = open_task(case.env)
-    tutor = Tutor.hired(zoo(f"{case.algorithm}/{saved_as}_1/{saved_as}.zip"), task)
-    return runs.School(tutor, Pitch(task, partial(dressed, blank_policy(task))), workers)
+    teacher = Tutor.hired(zoo(f"{case.algorithm}/{saved_as}_1/{saved_as}.zip"), task)
+    return Learner(teacher, GymnasiumEvaluator(task, template_policy(task), workers), workers)
 
 
-def learnt(case: Case, school: runs.School, seed: int) -> runs.Outcome:
-    shape = Shape(case.leaves, case.splits, linear_leaves=not school.tutor.heads)
-    outcome = runs.run(
-        school, runs.Plan(shape, case.steps, seed, case.method, stages=STAGES[case.stages]), quiet
-    )
-    if outcome.interrupted:
-        raise KeyboardInterrupt
-    return outcome
+def result_of(case: Case, seed: int, **settings: Any) -> dict[str, Any] | None:
+    """A run's return on unseen seeds, its size and its cost."""
 
-
-def _result(case: Case, seed: int) -> dict[str, Any] | None:
     def run() -> dict[str, Any]:
         start = time.process_time()
-        school = school_of(case, Workers())
-        outcome = learnt(case, school, seed)
+        learner = learner_of(case, Workers())
+        outcome = learner.run(case.plan(seed, **settings))
         seconds = time.process_time() - start
-        returns = school.pitch.play(outcome.body, evaluation_seeds(200 if case.is_lander else 1000)).returns
+        [played] = learner.evaluator.play([(outcome.tree, evaluation_seeds(200 if case.is_lander else 1000))])
         return {
-            "return": returns.mean(),
-            "leaves": outcome.body.tree.n_leaves,
+            "return": played.returns.mean(),
+            "leaves": outcome.tree.tree.n_leaves,
             "steps": outcome.steps,
             "cpu": seconds,
         }
 
-    return remembered(" ".join(map(str, ("distilling", *vars(case).values(), seed))), run)
+    changes = [f"{zlib.crc32(repr(settings).encode()):x}"] if settings else []
+    return remembered(" ".join(map(str, ("distilling", *vars(case).values(), seed, *changes))), run)
 
 
 def _results(case: Case) -> list[dict[str, Any]]:
-    return [result for seed in case.seeds if (result := _result(case, seed))]
+    return [result for seed in case.seeds if (result := result_of(case, seed))]
 
 
 def _cell(case: Case) -> str:

@@ -7,6 +7,7 @@ compares the states of those games with the teacher's, as `dpic eval` does. Line
 runs. dpic's default has 32 leaves and its usual budget; it and the teacher play 30 games.
 """
 
+from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
 
@@ -16,12 +17,12 @@ import dpic
 from benchmarks.harness import ROOT, remembered, table
 from dpic.learn.paper import paper_tree
 from dpic.learn.teaching import Tutor
+from dpic.learn.template import template_policy
 from dpic.rollout.actor import actor
 from dpic.rollout.episodes import Act, Episodes, play
 from dpic.rollout.seeds import evaluation_seeds, training_seeds
 from dpic.rollout.statistics import mmd
 from dpic.rollout.task import open_task
-from dpic.workflows.distill_online import blank_policy, dressed
 
 ENV, TEACHER = "dpic/Pong-v0", "bundled:pong"
 METHODS = {"VIPER": "viper-m", "offline VIPER": "viper-m", "Dpic": "dpic-m"}  # how each fits one round
@@ -63,7 +64,7 @@ def fitted(method: str, games: Episodes, seed: int) -> Act:
     body, _ = paper_tree(
         method, LEAVES, sample=lambda _: data, score=lambda _: 0.0, heads=tutor().heads, seed=seed
     )
-    return actor(dressed(blank_policy(tutor().task), body))
+    return actor(replace(template_policy(tutor().task), body=body))
 
 
 def default_row() -> list[object]:

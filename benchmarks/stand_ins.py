@@ -8,6 +8,7 @@ at 4. Each row is one tree, scored on 1,000 episodes that no training used. ± i
 episodes, and "margin" is the share kept of the teacher's lead over random play.
 """
 
+from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
 from typing import Any
@@ -19,13 +20,13 @@ import dpic
 from benchmarks.harness import RUNS, remembered, table
 from dpic.learn.paper import paper_tree
 from dpic.learn.teaching import Tutor
+from dpic.learn.template import template_policy
 from dpic.policy.policy import Policy
 from dpic.rollout.actor import actor
 from dpic.rollout.episodes import Act, play, visit
 from dpic.rollout.seeds import evaluation_seeds, training_seeds
 from dpic.rollout.statistics import interval
 from dpic.rollout.task import Task, open_task
-from dpic.workflows.distill_online import blank_policy, dressed
 
 TASKS = {"autopilot": "dpic/Autopilot-v0", "fighting": "dpic/Fighting-v0"}
 ROWS = {
@@ -80,16 +81,16 @@ def learn(name: str, method: str) -> Policy:
         leaves, steps = (LEAVES, None) if method == "default" else (SMALL_LEAVES, SMALL_STEPS)
         return dpic.distill(f"bundled:{name}", TASKS[name], max_leaves=leaves, steps=steps, workers=1)
     tutor = tutor_of(name)
-    dress = partial(dressed, blank_policy(tutor.task))
+    template = template_policy(tutor.task)
     choosing = list(islice(training_seeds(1), CHOOSING_EPISODES))
     body, _ = paper_tree(
         method,
         LEAVES,
         sample=lambda _: demonstrations(name),
-        score=lambda body: play(tutor.task, actor(dress(body)), choosing).returns.mean(),
+        score=lambda body: play(tutor.task, actor(replace(template, body=body)), choosing).returns.mean(),
         heads=tutor.heads,
     )
-    return dress(body)
+    return replace(template, body=body)
 
 
 def player(name: str, method: str, task: Task) -> Act:

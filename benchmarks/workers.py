@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from benchmarks.distilling import LANDER, MILLION, learnt, school_of
+from benchmarks.distilling import LANDER, MILLION, learner_of
 from benchmarks.harness import table
-from dpic.learn.online.runs import School
+from dpic.learn.search.runs import Learner
 from dpic.rollout.workers import Workers, open_workers
 
 CASE = replace(LANDER, steps=2 * MILLION)
@@ -33,11 +33,12 @@ class Timed(Workers):
 
 def measure() -> str:
     alone = Timed()
-    school = school_of(CASE, alone)
-    with open_workers(school.pitch.task, 2, None, print) as pair:
-        learnt(replace(CASE, steps=30_000), replace(school, workers=pair), 0)  # imports and kernels
-        two, shared_tree = _timed(replace(school, workers=pair))
-        one, own_tree = _timed(school)  # under the same limit on the threads of matrix products
+    single = learner_of(CASE, alone)
+    with open_workers(single.teacher.task, 2, None, print) as pair:
+        shared = learner_of(CASE, pair)
+        shared.run(replace(CASE, steps=30_000).plan(0))  # imports and kernels
+        two, shared_tree = _timed(shared)
+        one, own_tree = _timed(single)  # under the same limit on the threads of matrix products
     serial = one - sum(seconds for seconds, _ in alone.batches)
     at_64 = serial + sum(seconds / min(jobs, 64) for seconds, jobs in alone.batches)
     rows = [
@@ -52,7 +53,7 @@ def measure() -> str:
     return table(("", "Measured"), rows)
 
 
-def _timed(school: School) -> tuple[float, str]:
+def _timed(learner: Learner) -> tuple[float, str]:
     start = time.perf_counter()
-    outcome = learnt(CASE, school, 0)
-    return time.perf_counter() - start, school.pitch.dress(outcome.body).digest
+    outcome = learner.run(CASE.plan(0))
+    return time.perf_counter() - start, replace(learner.evaluator.template, body=outcome.tree).digest

@@ -9,13 +9,13 @@ import numpy as np
 from dpic.base.errors import DpicError
 from dpic.base.naming import entry_names
 from dpic.base.progress import Progress
-from dpic.base.signature import Head, Inputs, Output
+from dpic.base.signature import Head, Output
 from dpic.learn import paper
 from dpic.learn.fit import costs, fitting
 from dpic.learn.fit.goals import Body, Costs, Goal, Targets
+from dpic.learn.template import template_policy
 from dpic.logs.log import Log
 from dpic.policy.policy import Policy
-from dpic.rollout.masks import mask_guards
 from dpic.teachers.teacher import Teacher
 
 _FEWEST_BLOCKS, _MOST_BLOCKS, _BLOCK_ROWS, _ONE_IN = 20, 200, 1000, 10
@@ -59,7 +59,7 @@ def labelled(log: Log, teacher: Teacher, progress: Progress) -> Log:
 def learn(log: Log, settings: Settings, shield: Callable[[Policy], Policy], progress: Progress) -> Policy:
     """The tree, with its settings and its held-out figures as its provenance."""
     goal = _goal(log, settings)
-    frame = shield(_one_leaf(log, goal))  # first, so that a mistake in the rules shows before the long work
+    template = shield(template_policy(log))  # first, so that a mistake in the rules shows at once
     training, held_out = _parted(goal.all_rows(), settings.seed)
     chosen: dict[str, Any] = {}
     if settings.method is None:
@@ -68,7 +68,7 @@ def learn(log: Log, settings: Settings, shield: Callable[[Policy], Policy], prog
         )
     else:
         body, chosen = _by_the_paper(log, goal, training, settings, progress)
-    policy = replace(frame, body=body)
+    policy = replace(template, body=body)
     shown = asdict(settings) | {"method": settings.method or "default"} | chosen
     if log.heads:
         del shown["leaf_model"]
@@ -76,17 +76,6 @@ def learn(log: Log, settings: Settings, shield: Callable[[Policy], Policy], prog
     if len(held_out):
         record["held_out"] = _figures(policy, log.obs[held_out], goal.take(held_out))
     return replace(policy, provenance=record)
-
-
-def _one_leaf(log: Log, goal: Goal) -> Policy:
-    first = goal.all_rows()[:1]
-    return Policy(
-        inputs=Inputs(log.input_names),
-        body=fitting.grow(log.obs[first], goal.take(first), 1),
-        heads=log.heads,
-        outputs=log.outputs,
-        guards=mask_guards(log.heads, log.masks.start) if log.masks else (),
-    )
 
 
 def _by_the_paper(

@@ -12,8 +12,7 @@ from dpic.base.errors import DpicError
 from dpic.base.naming import ActionNames
 from dpic.base.progress import Progress, quiet
 from dpic.learn import paper
-from dpic.learn.online.lessons import Shape
-from dpic.learn.online.runs import Plan
+from dpic.learn.search.settings import Plan
 from dpic.learn.teaching import Tutor
 from dpic.logs.options import LogOptions
 from dpic.logs.reading import is_log
@@ -101,13 +100,8 @@ def distill(
             open_task(env, env_kwargs, max_episode_steps=max_episode_steps, masks=action_masks)
         ) as task:
             tutor = Tutor.hired(teacher, task.renamed(input_names, action_names), teacher_options)
-            plan = Plan(
-                Shape(max_leaves, splits, leaf_model == "linear" and not task.heads),
-                steps or 0,
-                seed,
-                method,
-                target_return,
-            )
+            linear_leaves = leaf_model == "linear" and not task.heads
+            plan = Plan(max_leaves, steps or 0, splits, linear_leaves, seed, method, target_return)
             own = None if input_names is None else task.input_names
             return distill_online(
                 tutor,

@@ -1,32 +1,27 @@
 """Distilling in an environment: setting the parts up, and recording what came of it."""
 
 import os
-from collections.abc import Callable, Sequence
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
-
-import numpy as np
 
 from dpic.base.errors import DpicError
 from dpic.base.progress import Progress
-from dpic.base.signature import Inputs
 from dpic.base.storage import PathLike
-from dpic.learn.fit.goals import Body
-from dpic.learn.online import runs
-from dpic.learn.online.arena import Pitch
-from dpic.learn.online.claims import Examiner
-from dpic.learn.online.runs import Outcome, Plan, School
+from dpic.learn.search import runs
+from dpic.learn.search.cegis import Verifier
+from dpic.learn.search.runs import Learner, Outcome
+from dpic.learn.search.settings import Plan
 from dpic.learn.teaching import Tutor
-from dpic.policy.bodies import ContinuousTree, DiscreteTree
+from dpic.learn.template import template_policy
 from dpic.policy.policy import Policy
-from dpic.policy.tree import Tree
 from dpic.rollout.episodes import Episodes, play
-from dpic.rollout.masks import mask_guards
+from dpic.rollout.evaluator import Evaluator, GymnasiumEvaluator
 from dpic.rollout.seeds import evaluation_seeds
 from dpic.rollout.statistics import interval, state_summary
 from dpic.rollout.stopping import Terminated, describe, last_resort, sigterm_raised
-from dpic.rollout.task import Task
 from dpic.rollout.workers import open_workers
 from dpic.spec.rules import RuleFile
 from dpic.workflows.eval import report_doubts
@@ -59,28 +54,30 @@ def distill_online(
     """A plan of no steps gets the default budget. `output` gets the best tree, however the work ends."""
     if plan.method and not tutor.heads:
         raise DpicError(f"the paper's methods are for discrete actions; drop --method {plan.method}")
-    frame = blank_policy(tutor.task)
-    frame = shielded(frame, file)
-    pitch, examiner = Pitch(tutor.task, partial(dressed, frame)), _examiner(frame, file, plan)
+    template = shielded(template_policy(tutor.task), file)
+    verifier = _verifier(template, file, plan)
     plan = replace(plan, steps=plan.steps or _default_steps(tutor, plan, notify))
     shown = _try_teacher(tutor, plan.steps, notify, progress)
-    history = runs.History()
+    finished: list[Outcome] = []
+    latest: deque[Outcome] = deque(maxlen=1)  # the best tree of the run under way
+    chosen: Outcome | None = None
 
     def saved(outcome: Outcome, figures: dict[str, Any]) -> Policy:
         record = _origin(tutor, plan, outcome, file) | figures
         record |= {} if source_names is None else {"source_names": source_names}
         record |= {} if plan.target is None else {"target_reached": outcome.enough}
-        record |= {} if examiner is None else {"claims_proved": outcome.proved}
-        policy = replace(pitch.dress(outcome.body), provenance=record)
+        record |= {} if verifier is None else {"claims_proved": outcome.proved}
+        policy = replace(template, body=outcome.tree, provenance=record)
         if output is not None:
             policy.save(output)
         return policy
 
     def kept(cause: BaseException) -> Policy | None:
         """It is not measured: the environment may be what failed, or hangs."""
-        if (best := history.best()) is None:
+        if (best := chosen or next(reversed(runs.finalists(finished) or latest), None)) is None:
             return None
-        return saved(best, {"steps": best.steps, "interrupted": True, "stopped_by": describe(cause)})
+        steps = sum(outcome.steps for outcome in (*finished, *latest))
+        return saved(best, {"steps": steps, "interrupted": True, "stopped_by": describe(cause)})
 
     with (
         sigterm_raised(),
@@ -88,10 +85,14 @@ def distill_online(
         open_workers(tutor.task, workers, scheduler, notify) as pool,
     ):
         try:
-            school = School(tutor, pitch, pool, examiner, history)
-            history.chosen = runs.chosen(_outcomes(school, plan, sweep, progress), school, plan)
+            evaluator = GymnasiumEvaluator(tutor.task, template, pool)
+            learner = Learner(tutor, evaluator, pool, verifier, latest.append)
+            for outcome in _outcomes(learner, plan, sweep, progress):
+                finished.append(outcome)
+                latest.clear()
+            chosen = learner.choose(finished, plan)
             progress("measuring the tree", 1.0)
-            return saved(history.chosen, _measured(history.chosen, history.outcomes, pitch, shown))
+            return saved(chosen, _measured(chosen, finished, evaluator, shown))
         except BaseException as cause:
             if (policy := kept(cause)) is None:
                 raise
@@ -107,31 +108,10 @@ def stop_message(cause: str, output: PathLike | None) -> str:
     return cause if output is None else f"{cause}; the best tree so far is in {output}"
 
 
-def _outcomes(school: School, plan: Plan, sweep: bool, progress: Progress) -> list[Outcome]:
+def _outcomes(learner: Learner, plan: Plan, sweep: bool, progress: Progress) -> Iterable[Outcome]:
     if plan.target is not None:
-        return runs.smallest(school, plan, progress)
-    return runs.sweep(school, plan, progress) if sweep else [runs.run(school, plan, progress)]
-
-
-def blank_policy(task: Task) -> Policy:
-    """One leaf, with the task's names and masks: the frame that every tree is put into."""
-    leaf = Tree([], [], [], [], [], [1.0])  # type: ignore[arg-type]
-    body: Body
-    if task.heads:
-        body = DiscreteTree(leaf, np.zeros((1, len(task.heads)), np.int64))
-    else:
-        body = ContinuousTree(leaf, np.array([[output.low for output in task.outputs]]))
-    return Policy(
-        inputs=Inputs(task.input_names),
-        body=body,
-        heads=task.heads,
-        outputs=task.outputs,
-        guards=mask_guards(task.heads, task.masks.start) if task.masks else (),
-    )
-
-
-def dressed(frame: Policy, body: Body) -> Policy:
-    return replace(frame, body=body)
+        return learner.smallest(plan, progress)
+    return learner.sweep(plan, progress) if sweep else [learner.run(plan, progress)]
 
 
 def shielded(policy: Policy, file: RuleFile | None) -> Policy:
@@ -142,16 +122,16 @@ def shielded(policy: Policy, file: RuleFile | None) -> Policy:
     return build_shield(policy, file).apply(policy)
 
 
-def _examiner(frame: Policy, file: RuleFile | None, plan: Plan) -> Examiner | None:
+def _verifier(template: Policy, file: RuleFile | None, plan: Plan) -> Verifier | None:
     if file is None or not file.claims:
         return None
     if plan.method:
         raise DpicError(f"--method {plan.method} is as in the paper, and cannot learn from claims")
     from dpic_verify.closed_loop.feedback import Feedback
 
-    examiner = Feedback(file)
-    examiner.shortfall(frame)  # a mistake in the claims shows now, and not after the first trees
-    return examiner
+    verifier = Feedback(file)
+    verifier.shortfall(template)  # a mistake in the claims shows now, and not after the first trees
+    return verifier
 
 
 def _default_steps(tutor: Tutor, plan: Plan, notify: Callable[[str], object]) -> int:
@@ -176,28 +156,29 @@ def _try_teacher(tutor: Tutor, budget: int, notify: Callable[[str], object], pro
     return shown
 
 
-def _measured(chosen: Outcome, outcomes: list[Outcome], pitch: Pitch, shown: Episodes) -> dict[str, Any]:
+def _measured(
+    chosen: Outcome, outcomes: list[Outcome], evaluator: Evaluator, shown: Episodes
+) -> dict[str, Any]:
     """The figures of the provenance. The seeds that measure the tree have had no say in its choice."""
     seeds = evaluation_seeds(len(shown.returns))
-    played = pitch.play(chosen.body, seeds, record=True)
+    [played] = evaluator.play([(chosen.tree, seeds)], states=sys.maxsize)
     record = {"steps": sum(outcome.steps for outcome in outcomes), "episodes": len(seeds), **_figures(played)}
     record |= {"teacher_return": shown.returns.mean(), "teacher_interval": interval(shown.returns)}
     record |= state_summary(played.observations)
     if len(outcomes) > 1:
-        bodies = sorted((outcome.body for outcome in outcomes), key=lambda body: body.tree.n_leaves)
-        record["sizes"] = [
-            {"leaves": body.tree.n_leaves, **_figures(pitch.play(body, seeds))} for body in bodies
-        ]
+        trees = sorted((outcome.tree for outcome in outcomes), key=lambda body: body.tree.n_leaves)
+        curve = zip(trees, evaluator.play([(body, seeds) for body in trees]), strict=True)
+        record["sizes"] = [{"leaves": body.tree.n_leaves, **_figures(part)} for body, part in curve]
     return record
 
 
 def _origin(tutor: Tutor, plan: Plan, chosen: Outcome, file: RuleFile | None) -> dict[str, Any]:
-    task, shape = tutor.task, plan.shape
+    task = tutor.task
     settings = {
         "method": plan.method or "default",
-        "max_leaves": shape.max_leaves,
-        "splits": shape.splits,
-        "leaf_model": None if task.heads else "linear" if shape.linear_leaves else "constant",
+        "max_leaves": plan.max_leaves,
+        "splits": plan.splits,
+        "leaf_model": None if task.heads else "linear" if plan.linear_leaves else "constant",
         "steps": plan.steps,
         "seed": plan.seed,
         "target_return": plan.target,

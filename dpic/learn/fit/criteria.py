@@ -53,7 +53,7 @@ class Statistics:
         nudged = sums[:, None] + step * np.eye(len(sums), len(sums) + 1)
         impurity = np.empty((2, len(sums) + 1))
         _impurities(nudged, len(sums) + 1, self.bounds, self.kind, impurity)
-        return (impurity[0, :-1] - impurity[0, -1]) / (step or 1.0)
+        return np.asarray((impurity[0, :-1] - impurity[0, -1]) / (step or 1.0))
 
 
 @kernel

@@ -1,4 +1,7 @@
-"""The best threshold for some samples: first the best pair of bins, then the exact place inside them."""
+"""The best threshold for some samples, by histogram split finding as in LightGBM (Ke and others, 2017).
+
+Histograms give the best pair of neighbouring bins. The samples in those two then give the exact place.
+"""
 
 from __future__ import annotations
 
@@ -19,8 +22,8 @@ _BLOCK_BYTES = 1 << 19  # the histograms that are filled together stay in a core
 
 
 @dataclass(frozen=True, eq=False)
-class Offer:
-    """A way to split `rows`, worked out in full only if it is taken. A gain of minus infinity means none."""
+class Candidate:
+    """The gain of a split of `rows`, or minus infinity for none. `split()` finds its exact threshold."""
 
     rows: np.ndarray
     gain: float
@@ -36,8 +39,8 @@ class AxisSearch:
     codes: np.ndarray
     stats: Statistics
 
-    def offers(self, parts: Sequence[np.ndarray], parent: Offer | None = None) -> list[Offer]:
-        """The best offer for each set of rows. With a `parent`, the sets are its two sides.
+    def candidates(self, parts: Sequence[np.ndarray], parent: Candidate | None = None) -> list[Candidate]:
+        """The best candidate for each set of rows. With a `parent`, the sets are its two sides.
 
         Each input's sums are taken by one thread in the rows' order, so threads change no result.
         """
@@ -72,13 +75,14 @@ class AxisSearch:
             return [histograms if keep else None for histograms, keep in zip(sums, kept, strict=True)]
 
         blocks = spread(survey, range(0, inputs, step), work=work)
-        offers = []
+        candidates = []
         for part, rows in enumerate(parts):
             best = float(gains[part].max())
             index = int((gains[part] >= best - 1e-9 * abs(best)).argmax())
             split = partial(self._split, rows, index, *places[part, index].tolist())
-            offers.append(Offer(rows, best, split, [block[part] for block in blocks] if kept[part] else None))  # type: ignore[misc]
-        return offers
+            histograms = [sums for block in blocks if (sums := block[part]) is not None]
+            candidates.append(Candidate(rows, best, split, histograms or None))
+        return candidates
 
     def _histograms(self, rows: np.ndarray, block: slice) -> np.ndarray:
         sums = np.zeros((block.stop - block.start, BINS, self.stats.table.shape[1]))

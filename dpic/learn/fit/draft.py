@@ -18,7 +18,7 @@ Term = Input | Sum
 def term_values(term: Term, obs: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """A term as the Policy computes it, for some rows, without copying their other inputs."""
     if isinstance(term, Input):
-        return obs[:, term.index][rows]
+        return np.asarray(obs[:, term.index][rows])
     parts = (obs[:, p.index][rows] if isinstance(p, Input) else p.value for p in term.parts)  # type: ignore[union-attr]
     with np.errstate(invalid="ignore"):
         return reduce(np.add, map(np.multiply, np.array(term.weights), parts))
@@ -56,14 +56,14 @@ class Split:
 
 @dataclass(eq=False, repr=False)
 class Node:
-    """A split with two children, or a leaf that `says` something: what, is up to the goal."""
+    """A split with two children, or a leaf with a `value`: action indices, or constants and formulas."""
 
-    says: Hashable = None
+    value: Hashable = None
     split: Split | None = None
     children: tuple[Node, ...] = ()
 
     def become(self, other: Node) -> None:
-        self.says, self.split, self.children = other.says, other.split, other.children
+        self.value, self.split, self.children = other.value, other.split, other.children
 
 
 def nodes(root: Node) -> Iterator[Node]:
@@ -93,9 +93,9 @@ def routed_leaves(root: Node, obs: np.ndarray, rows: np.ndarray) -> Iterator[tup
     return ((node, here) for node, here in routed(root, obs, rows) if node.split is None)
 
 
-def from_tree(tree: Tree, says: Sequence[Hashable]) -> Node:
-    """The nodes of a tree whose splits share no children, given what each leaf says."""
-    made = {~leaf: Node(said) for leaf, said in enumerate(says)}
+def from_tree(tree: Tree, values: Sequence[Hashable]) -> Node:
+    """The nodes of a tree whose splits share no children, given each leaf's value."""
+    made = {~leaf: Node(value) for leaf, value in enumerate(values)}
     for index in reversed(range(tree.n_splits)):
         _, threshold, _, left, right = tree.splits[index]
         made[index] = Node(None, Split(tree.term_of(index), threshold), (made.pop(left), made.pop(right)))

@@ -1,4 +1,8 @@
-"""The changes that fitting makes to a draft, each in place: grow, refit, prune, tidy."""
+"""The changes that fitting makes to a tree of linked nodes, each in place.
+
+`grow` is best-first growth. `prune` finds the best subtree of a given size by dynamic programming. `refit` is
+tree alternating optimisation, or TAO (Carreira-Perpiñán and Tavallali, 2018). `tidy` changes no action.
+"""
 
 import heapq
 from collections.abc import Sequence
@@ -7,7 +11,7 @@ from itertools import compress, count
 import numpy as np
 
 from dpic.expressions.expression import value_of
-from dpic.learn.fit.cuts import Offer
+from dpic.learn.fit.cuts import Candidate
 from dpic.learn.fit.draft import Node, Split, leaves, nodes, routed, routed_leaves, term_values
 from dpic.learn.fit.splitting import Finder, Problem
 
@@ -15,61 +19,59 @@ from dpic.learn.fit.splitting import Finder, Problem
 def grow(root: Node, problem: Problem, finder: Finder, max_leaves: int) -> None:
     """Split the leaf with the greatest gain until there are `max_leaves`, or no leaf can do better."""
     obs, goal = problem.obs, problem.goal
-    queue: list[tuple[float, int, Node, Offer]] = []
+    queue: list[tuple[float, int, Node, Candidate]] = []
     arrival = count()
     fresh: dict[Node, np.ndarray] = {}
 
-    def consider(pairs: Sequence[tuple[Node, np.ndarray]], parent: Offer | None) -> None:
+    def consider(pairs: Sequence[tuple[Node, np.ndarray]], parent: Candidate | None) -> None:
         wanted = [not goal.settled(rows) for _, rows in pairs]
         if any(wanted):
-            offers = finder([rows for _, rows in pairs], parent)
-            for (node, _), offer, is_wanted in zip(pairs, offers, wanted, strict=True):
-                if is_wanted and offer.gain > -np.inf:
-                    heapq.heappush(queue, (-offer.gain, next(arrival), node, offer))
+            candidates = finder([rows for _, rows in pairs], parent)
+            for (node, _), candidate, is_wanted in zip(pairs, candidates, wanted, strict=True):
+                if is_wanted and candidate.gain > -np.inf:
+                    heapq.heappush(queue, (-candidate.gain, next(arrival), node, candidate))
 
     spare = max_leaves - len(leaves(root))
     for pair in list(routed_leaves(root, obs, problem.rows)) if spare > 0 else ():
         consider([pair], None)
     while queue and spare > 0:
-        *_, node, offer = heapq.heappop(queue)
-        node.become(Node(None, split := offer.split(), (Node(), Node())))
-        sides = list(zip(node.children, split.divide(obs, offer.rows), strict=True))
+        *_, node, candidate = heapq.heappop(queue)
+        node.become(Node(None, split := candidate.split(), (Node(), Node())))
+        sides = list(zip(node.children, split.divide(obs, candidate.rows), strict=True))
         fresh.pop(node, None)
         fresh.update(sides)
         if spare := spare - 1:
-            consider(sides, offer)
+            consider(sides, candidate)
     for node, rows in fresh.items():
-        node.says = goal.best_leaf(obs, rows)
+        node.value = goal.best_leaf(obs, rows)
 
 
 def label(root: Node, problem: Problem) -> None:
-    """Give each leaf the best thing to say."""
+    """Give each leaf the value of least cost on the samples that reach it."""
     for node, rows in routed_leaves(root, problem.obs, problem.rows):
-        node.says = problem.goal.best_leaf(problem.obs, rows)
+        node.value = problem.goal.best_leaf(problem.obs, rows)
 
 
 def total_loss(root: Node, problem: Problem) -> float:
     reached = routed_leaves(root, problem.obs, problem.rows)
-    return float(sum(problem.goal.losses(node.says, problem.obs, rows).sum() for node, rows in reached))
+    return float(sum(problem.goal.losses(node.value, problem.obs, rows).sum() for node, rows in reached))
 
 
 def refit(root: Node, problem: Problem, passes: int) -> None:
     """From the root down, give each node its best split or leaf with the rest of the tree fixed."""
-    scratch = np.empty(len(problem.obs))
     for _ in range(passes):
         changed = False
         for node, rows in routed(root, problem.obs, problem.rows):
-            changed |= _refit_split(node, rows, problem, scratch)
+            changed |= _refit_split(node, rows, problem)
             changed |= node.split is None and _refit_leaf(node, rows, problem)
         if not changed:
             return
 
 
-def _refit_split(node: Node, rows: np.ndarray, problem: Problem, scratch: np.ndarray) -> bool:
+def _refit_split(node: Node, rows: np.ndarray, problem: Problem) -> bool:
     changed = False
     while node.split is not None:
-        saving = _losses(node.children[1], rows, problem, scratch)
-        saving -= _losses(node.children[0], rows, problem, scratch)
+        saving = savings(node.children[0], node.children[1], rows, problem)
         goes_left = term_values(node.split.term, problem.obs, rows) <= node.split.threshold
         if better := problem.better_split(node.split, rows, saving):
             node.split, swapped = better
@@ -88,27 +90,31 @@ def _refit_split(node: Node, rows: np.ndarray, problem: Problem, scratch: np.nda
 
 def _refit_leaf(node: Node, rows: np.ndarray, problem: Problem) -> bool:
     obs, goal = problem.obs, problem.goal
-    says = goal.best_leaf(obs, rows)
-    if says == node.says or goal.losses(says, obs, rows).sum() >= goal.losses(node.says, obs, rows).sum():
+    value = goal.best_leaf(obs, rows)
+    if value == node.value or goal.losses(value, obs, rows).sum() >= goal.losses(node.value, obs, rows).sum():
         return False
-    node.says = says
+    node.value = value
     return True
 
 
-def _losses(root: Node, rows: np.ndarray, problem: Problem, scratch: np.ndarray) -> np.ndarray:
-    """What each of these samples would lose in a subtree."""
-    for node, here in routed_leaves(root, problem.obs, rows):
-        scratch[here] = problem.goal.losses(node.says, problem.obs, here)
-    return scratch[rows]
+def savings(one: Node, other: Node, rows: np.ndarray, problem: Problem) -> np.ndarray:
+    """How much less each of these samples loses in the subtree `one` than in `other`."""
+
+    def losses(root: Node) -> np.ndarray:
+        for node, here in routed_leaves(root, problem.obs, rows):
+            problem.scratch[here] = problem.goal.losses(node.value, problem.obs, here)
+        return problem.scratch.take(rows)
+
+    return np.asarray(losses(other) - losses(one))
 
 
 def prune(root: Node, problem: Problem, max_leaves: int) -> None:
     """Keep the subtree of at most `max_leaves` leaves that costs least; of equals, the smallest."""
     obs, goal = problem.obs, problem.goal
-    says, least = {}, {}  # least[node][k] is the node's least loss with exactly k + 1 leaves
+    value, least = {}, {}  # least[node][k] is the node's least loss with exactly k + 1 leaves
     for node, rows in routed(root, obs, problem.rows):
-        says[node] = node.says if node.split is None else goal.best_leaf(obs, rows)
-        least[node] = np.array([goal.losses(says[node], obs, rows).sum()])
+        value[node] = node.value if node.split is None else goal.best_leaf(obs, rows)
+        least[node] = np.array([goal.losses(value[node], obs, rows).sum()])
     on_left = {}  # on_left[node][k] is the index into the left child's `least` that attains it
     for node in reversed(list(nodes(root))):
         if node.split is not None:
@@ -118,7 +124,7 @@ def prune(root: Node, problem: Problem, max_leaves: int) -> None:
     wanted = {root: int((least[root] <= least[root].min() + 1e-12 * least[root][0]).argmax())}
     for node in nodes(root):
         if wanted[node] == 0:
-            node.become(Node(says[node]))
+            node.become(Node(value[node]))
         else:
             left, right = node.children
             wanted[left] = int(on_left[node][wanted[node] - 1])
@@ -141,14 +147,14 @@ def tidy(root: Node, problem: Problem) -> None:
     """Drop the splits that change no sample's action, and shorten the thresholds of the others."""
     obs = problem.obs
     names: dict[object, int] = {}
-    said = np.empty(len(obs), np.int32)
+    actions = np.empty(len(obs), np.int32)
     for node, rows in routed_leaves(root, obs, problem.rows):
-        said[rows] = names.setdefault(node.says, len(names))
+        actions[rows] = names.setdefault(node.value, len(names))
 
     def stands_in(subtree: Node, rows: np.ndarray) -> bool:
         probes = rows[:: len(rows) // 4 + 1]  # most subtrees fail at once, and cheaply, on these
-        return all(names[_reach(subtree, obs, row).says] == said[row] for row in probes.tolist()) and all(
-            (said[here] == names[leaf.says]).all() for leaf, here in routed_leaves(subtree, obs, rows)
+        return all(names[_reach(subtree, obs, row).value] == actions[row] for row in probes.tolist()) and all(
+            (actions[here] == names[leaf.value]).all() for leaf, here in routed_leaves(subtree, obs, rows)
         )
 
     # A subtree that has lost a split may now stand in for its sibling, so changes call for another pass.

@@ -1,11 +1,15 @@
-"""From observations and a goal to a tree. Every function here is deterministic."""
+"""From observations and a goal to a tree. Every function here is deterministic.
+
+A fit is a few cycles of three steps from `editing`: grow past the leaf budget, prune back to it, and
+optimise each node with the rest fixed.
+"""
 
 import numpy as np
 
 from dpic.base.progress import Progress, quiet
 from dpic.learn.fit import draft, editing
 from dpic.learn.fit.draft import Node
-from dpic.learn.fit.goals import DEFAULT_CRITERION, Body, Goal, what_leaves_say
+from dpic.learn.fit.goals import DEFAULT_CRITERION, Body, Goal, leaf_values
 from dpic.learn.fit.splitting import Problem
 from dpic.policy.tree import Tree
 
@@ -43,7 +47,7 @@ def fit(
     else:
         _cycles(root, problem, criterion, max_leaves, progress)
     editing.tidy(root, problem)
-    return _finished(root, problem)
+    return body_of(root, problem)
 
 
 def _cycles(root: Node, problem: Problem, criterion: str, max_leaves: int, progress: Progress) -> None:
@@ -64,10 +68,10 @@ def _cycle(root: Node, problem: Problem, criterion: str, max_leaves: int, passes
 
 def refit(body: Body, obs: np.ndarray, goal: Goal, max_leaves: int, *, splits: str = "axis") -> Body:
     """One cycle of `fit` that starts from a tree, and so builds on the work that went into it."""
-    root, problem = _draft(body), Problem(obs, goal, splits)
+    root, problem = draft_of(body), Problem(obs, goal, splits)
     _cycle(root, problem, DEFAULT_CRITERION, max_leaves, passes=2)
     editing.tidy(root, problem)
-    return _finished(root, problem)
+    return body_of(root, problem)
 
 
 def grow(
@@ -87,38 +91,40 @@ def grow(
     if spare:
         editing.prune(root, problem, max_leaves)
     editing.tidy(root, problem)
-    return _finished(root, problem)
+    return body_of(root, problem)
 
 
 def label(tree: Tree, obs: np.ndarray, goal: Goal) -> Body:
     """The best leaves for a tree's splits."""
     root, problem = draft.from_tree(tree, [None] * tree.n_leaves), Problem(obs, goal)
     editing.label(root, problem)
-    return _finished(root, problem)
+    return body_of(root, problem)
 
 
 def tidy(body: Body, obs: np.ndarray, goal: Goal) -> Body:
     """The same actions on `obs`, with no idle split, the shortest thresholds, and fresh shares and costs."""
-    root, problem = _draft(body), Problem(obs, goal)
+    root, problem = draft_of(body), Problem(obs, goal)
     editing.tidy(root, problem)
-    return _finished(root, problem)
+    return body_of(root, problem)
 
 
 def mean_cost(body: Body, obs: np.ndarray, goal: Goal) -> float:
     """The weighted mean cost of the tree's actions."""
     problem = Problem(obs, goal)
-    return editing.total_loss(_draft(body), problem) / goal.mass(problem.rows)
+    return editing.total_loss(draft_of(body), problem) / goal.mass(problem.rows)
 
 
-def _draft(body: Body) -> Node:
-    return draft.from_tree(body.tree, what_leaves_say(body))
+def draft_of(body: Body) -> Node:
+    """A body as linked nodes."""
+    return draft.from_tree(body.tree, leaf_values(body))
 
 
 def _single_leaf(problem: Problem) -> Node:
     return Node(problem.goal.best_leaf(problem.obs, problem.rows))
 
 
-def _finished(root: Node, problem: Problem) -> Body:
+def body_of(root: Node, problem: Problem) -> Body:
+    """Linked nodes as a body, with each leaf's share and costs taken from the samples that reach it."""
     ends, parts = zip(*draft.routed_leaves(root, problem.obs, problem.rows), strict=True)
     tree = draft.to_tree(root, [problem.goal.mass(rows) for rows in parts])
-    return problem.goal.body(tree, [leaf.says for leaf in ends], parts)
+    return problem.goal.body(tree, [leaf.value for leaf in ends], parts)

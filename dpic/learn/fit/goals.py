@@ -1,7 +1,7 @@
 """What a tree is fitted to: the costs of discrete actions, or continuous targets.
 
-A goal knows what a leaf should say for some samples, and what saying it costs. Growing, pruning and
-refitting ask no more than that, so they serve both kinds.
+The first is cost-sensitive classification, and the second weighted least squares. Each gives the best leaf
+value for some samples, and the loss of any value. Growing, pruning and refitting need no more than that.
 """
 
 from __future__ import annotations
@@ -67,12 +67,12 @@ class _Weighted:
     def _weighted(self, table: np.ndarray) -> np.ndarray:
         if self.weight is None:
             return table
-        return np.multiply(table, self.weight[:, None], out=np.empty(table.shape, np.float32))
+        return np.asarray(np.multiply(table, self.weight[:, None], out=np.empty(table.shape, np.float32)))
 
 
 @dataclass(frozen=True, eq=False)
 class Costs(_Weighted):
-    """`table[sample, column]` is the cost of an action, with the heads side by side. A leaf says indices."""
+    """`table[sample, column]` is the cost of an action, with the heads side by side. A leaf holds indices."""
 
     table: np.ndarray
     heads: tuple[int, ...]
@@ -117,21 +117,21 @@ class Costs(_Weighted):
         sums = column_sums(self._totals, rows)
         return tuple(int(sums[columns].argmin()) for columns in head_columns(self.heads))
 
-    def losses(self, says: Any, obs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def losses(self, value: Any, obs: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """What a leaf costs on each of these samples, times the sample's weight."""
         total = np.zeros(len(rows))
-        for columns, action in zip(head_columns(self.heads), says, strict=True):
+        for columns, action in zip(head_columns(self.heads), value, strict=True):
             total += self._totals[:, columns.start + action][rows]
         return total
 
-    def body(self, tree: Tree, says: Sequence[Any], parts: Sequence[np.ndarray]) -> DiscreteTree:
+    def body(self, tree: Tree, values: Sequence[Any], parts: Sequence[np.ndarray]) -> DiscreteTree:
         means = [column_sums(self._totals, rows) / (self.mass(rows) or 1) for rows in parts]
-        return DiscreteTree(tree, np.array(says), np.array(means))
+        return DiscreteTree(tree, np.array(values), np.array(means))
 
 
 @dataclass(frozen=True, eq=False)
 class Targets(_Weighted):
-    """An output `a` costs `curvature × (a - actions)²`. A leaf says a (constant, formula) for each output."""
+    """An output `a` costs `curvature × (a - actions)²`. A leaf holds a (constant, formula) an output."""
 
     actions: np.ndarray
     low: np.ndarray
@@ -183,19 +183,19 @@ class Targets(_Weighted):
         return stats
 
     def best_leaf(self, obs: np.ndarray, rows: np.ndarray) -> tuple[tuple[float, Sum | None], ...]:
-        says = []
+        value = []
         for output, (low, high) in enumerate(zip(self.low.tolist(), self.high.tolist(), strict=True)):
             target, stake = self.actions[:, output][rows], self.stakes[:, output][rows].astype(np.float64)
             mean = float((stake * target).sum() / (stake.sum() or 1))
             constant = min(max(float(np.float32(round(mean, self._decimals[output]))), low), high)
             formula = linear_leaves.formula(obs, rows, target, stake, low, high) if self.linear else None
-            says.append((constant, formula))
-        return tuple(says)
+            value.append((constant, formula))
+        return tuple(value)
 
-    def losses(self, says: Any, obs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def losses(self, value: Any, obs: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """What a leaf costs on each of these samples, times the sample's weight."""
         total = np.zeros(len(rows))
-        for output, (constant, formula) in enumerate(says):
+        for output, (constant, formula) in enumerate(value):
             action: Any = np.float64(constant)
             if formula is not None:
                 values = term_values(formula, obs, rows)
@@ -205,17 +205,19 @@ class Targets(_Weighted):
             total += self.stakes[:, output][rows] * (action - self.actions[:, output][rows]) ** 2
         return total
 
-    def body(self, tree: Tree, says: Sequence[Any], parts: Sequence[np.ndarray]) -> ContinuousTree:
-        constants = np.array([[constant for constant, _ in leaf] for leaf in says])
-        return ContinuousTree(tree, constants, tuple(tuple(formula for _, formula in leaf) for leaf in says))
+    def body(self, tree: Tree, values: Sequence[Any], parts: Sequence[np.ndarray]) -> ContinuousTree:
+        constants = np.array([[constant for constant, _ in leaf] for leaf in values])
+        return ContinuousTree(
+            tree, constants, tuple(tuple(formula for _, formula in leaf) for leaf in values)
+        )
 
 
 Goal = Costs | Targets
 Body = DiscreteTree | ContinuousTree
 
 
-def what_leaves_say(body: Body) -> list[tuple[Any, ...]]:
-    """A body's leaves in the form that goals use."""
+def leaf_values(body: Body) -> list[tuple[Any, ...]]:
+    """The value of each of a body's leaves, as `Costs` and `Targets` take them."""
     if isinstance(body, DiscreteTree):
         return [tuple(action) for action in body.action.tolist()]
     rows = zip(body.constant.tolist(), body.formula, strict=True)

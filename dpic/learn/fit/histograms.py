@@ -50,7 +50,7 @@ def _encode(obs: np.ndarray, edges: np.ndarray, codes: np.ndarray) -> None:
                 codes[row, index] = code
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def _add_lanes(context: Any, sums: Any, to: Any, stats: Any, at: Any) -> Any:
     """`sums.flat[to : to + LANES] += stats.flat[at : at + LANES]` as one vector operation.
 
@@ -71,7 +71,7 @@ def _add_lanes(context: Any, sums: Any, to: Any, stats: Any, at: Any) -> Any:
     return types.void(sums, types.intp, stats, types.intp), generate
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def _prefetch(context: Any, values: Any, at: Any) -> Any:
     """Start loading `values.flat[at]` into the cache."""
 
@@ -118,4 +118,4 @@ def column_sums(stats: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The sum of some rows of a float32 table, in double and without copying them."""
     sums = np.zeros((1, stats.shape[1]))
     sum_by(np.zeros(len(rows), np.intp), stats, rows, sums)
-    return sums[0]
+    return sums.ravel()

@@ -1,4 +1,7 @@
-"""Leaves that give a clipped weighted sum of a few inputs, and where to split for them."""
+"""The leaves of a model tree, each a clipped weighted sum of a few inputs, and where to split for them.
+
+A leaf is fitted by weighted least squares with forward selection of inputs.
+"""
 
 import math
 
@@ -104,7 +107,7 @@ def _regressors(design: Design, target: np.ndarray, weight: np.ndarray) -> np.nd
     support = [0]
     while len(support) <= 2 * MAX_TERMS and (column := design.best_addition(support, target, weight)):
         support.append(column)
-    return (np.vstack([design.columns[support], target - target.mean()]) * np.sqrt(weight)).T
+    return np.asarray((np.vstack([design.columns[support], target - target.mean()]) * np.sqrt(weight)).T)
 
 
 def _explained(table: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -113,4 +116,4 @@ def _explained(table: np.ndarray, ends: np.ndarray) -> np.ndarray:
     grams = np.stack([running[:-1], running[-1] - running[:-1]])
     pull = grams[..., :-1, -1:]
     ridge = (RIDGE * grams[..., :1, :1] + 1e-30) * np.eye(table.shape[1] - 1)
-    return (pull * np.linalg.solve(grams[..., :-1, :-1] + ridge, pull)).sum(axis=(0, 2, 3))
+    return np.asarray((pull * np.linalg.solve(grams[..., :-1, :-1] + ridge, pull)).sum(axis=(0, 2, 3)))

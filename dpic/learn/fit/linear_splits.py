@@ -1,4 +1,8 @@
-"""Splits on a weighted sum of a few inputs, with short weights."""
+"""Oblique splits: tests on a weighted sum of a few inputs, with weights of few digits.
+
+The sums come from logistic regression with forward selection of inputs, fitted by iteratively reweighted
+least squares.
+"""
 
 from collections.abc import Iterator
 
@@ -86,7 +90,7 @@ def _newton_step(score: np.ndarray, side: np.ndarray, weight: np.ndarray) -> tup
 
 
 def _sigmoid(score: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-score.clip(-40, 40)))
+    return np.asarray(1 / (1 + np.exp(-score.clip(-40, 40))))
 
 
 def _least_error(values: np.ndarray, preference: np.ndarray) -> float:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from operator import itemgetter
 
 import numpy as np
@@ -14,7 +14,7 @@ from dpic.base.floats import narrowed
 from dpic.expressions.expression import Sum
 from dpic.learn.fit import linear_leaves
 from dpic.learn.fit.criteria import MINIMUM, Statistics
-from dpic.learn.fit.cuts import AxisSearch, Offer, cut_along
+from dpic.learn.fit.cuts import AxisSearch, Candidate, cut_along
 from dpic.learn.fit.draft import Split, term_values
 from dpic.learn.fit.goals import Goal, Targets
 from dpic.learn.fit.histograms import bin_inputs, column_sums
@@ -22,8 +22,8 @@ from dpic.learn.fit.linear_splits import charged, separating_sum
 
 _TURNS, _WORTH_A_TURN = 3, 1.02
 
-Finder = Callable[[Sequence[np.ndarray], Offer | None], list[Offer]]
-"""Gives an offer for each set of rows. It is also told the offer that made them, if one did."""
+Finder = Callable[[Sequence[np.ndarray], Candidate | None], list[Candidate]]
+"""Gives a candidate for each set of rows. It is also told the candidate that made them, if one did."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,21 +51,28 @@ class Problem:
     def codes(self) -> np.ndarray:
         return bin_inputs(self.obs)
 
+    @cached_property
+    def scratch(self) -> np.ndarray:
+        """Room for a number for each sample."""
+        return np.empty(len(self.obs))
+
     def finder(self, criterion: str) -> Finder:
         """How growth finds its splits."""
         axis = AxisSearch(self.obs, self.codes, self.goal.statistics(criterion, self.min_leaf))
         if isinstance(self.goal, Targets) and self.goal.linear:
-            return lambda parts, parent: [self._for_linear_leaves(o) for o in axis.offers(parts, parent)]
-        if self.splits == "linear":
-            return lambda parts, parent: [self._tilted(o, axis.stats) for o in axis.offers(parts, parent)]
-        return axis.offers
+            improve = self._for_linear_leaves
+        elif self.splits == "linear":
+            improve = partial(self._oblique, stats=axis.stats)
+        else:
+            return axis.candidates
+        return lambda parts, parent: list(map(improve, axis.candidates(parts, parent)))
 
-    def _tilted(self, offer: Offer, stats: Statistics) -> Offer:
-        """Improve an offer by turns: see which side suits each sample, then separate the samples by that."""
-        rows, gain = offer.rows, offer.gain
+    def _oblique(self, candidate: Candidate, stats: Statistics) -> Candidate:
+        """Make a split oblique, by turns: find each sample's better side, then a sum that parts them so."""
+        rows, gain = candidate.rows, candidate.gain
         if gain == -np.inf or self.goal.settled(rows):
-            return offer
-        split = offer.split()
+            return candidate
+        split = candidate.split()
         for _ in range(_TURNS):
             left, right = (stats.slope(column_sums(stats.table, s)) for s in split.divide(self.obs, rows))
             term = separating_sum(self.obs, rows, stats.table[rows] @ (right - left).astype(np.float32))
@@ -73,14 +80,14 @@ class Problem:
             if not found or found[0] <= _WORTH_A_TURN * gain:
                 break
             gain, split = found
-        return Offer(rows, gain, lambda: split, offer.histograms)
+        return Candidate(rows, gain, lambda: split, candidate.histograms)
 
-    def _for_linear_leaves(self, offer: Offer) -> Offer:
+    def _for_linear_leaves(self, candidate: Candidate) -> Candidate:
         """From the best of a few guesses, fit the two leaves and the split between them by turns."""
-        goal, obs, rows = self.goal, self.obs, offer.rows
+        goal, obs, rows = self.goal, self.obs, candidate.rows
         assert isinstance(goal, Targets)
-        if offer.gain == -np.inf or goal.settled(rows):
-            return offer
+        if candidate.gain == -np.inf or goal.settled(rows):
+            return candidate
 
         def tried(split: Split) -> tuple[float, Split, np.ndarray]:
             """The loss with the best leaves on either side, and what each row then saves by going left."""
@@ -90,14 +97,14 @@ class Problem:
             return loss if min(map(len, sides)) >= self.min_leaf else np.inf, split, right - left
 
         guesses = linear_leaves.promising_splits(obs, rows, goal.actions[rows], goal.stakes[rows], count=2)
-        loss, split, saving = min(map(tried, dict.fromkeys([offer.split(), *guesses])), key=itemgetter(0))
+        loss, split, saving = min(map(tried, dict.fromkeys([candidate.split(), *guesses])), key=itemgetter(0))
         for _ in range(_TURNS):
             better = self.better_split(split, rows, saving)
             if not better or (trial := tried(better[0]))[0] * _WORTH_A_TURN >= loss:
                 break
             loss, split, saving = trial
         gain = goal.losses(goal.best_leaf(obs, rows), obs, rows).sum() - loss
-        return Offer(rows, gain if gain > 0 else -np.inf, lambda: split, offer.histograms)
+        return Candidate(rows, gain if gain > 0 else -np.inf, lambda: split, candidate.histograms)
 
     @cached_property
     def _sides(self) -> Statistics:
@@ -114,19 +121,17 @@ class Problem:
             return None
         stats, saving = self._sides, saving / np.abs(saving).max()  # so that it fits float32
         stats.table[rows, 0], stats.table[rows, 1] = (-saving).clip(min=0), saving.clip(min=0)
-        offer = AxisSearch(self.obs, self.codes, stats).offers([rows])[0]
-        candidates = [split, offer.split()] if offer.gain > 0 else [split]
+        candidate = AxisSearch(self.obs, self.codes, stats).candidates([rows])[0]
+        options = [split, candidate.split()] if candidate.gain > 0 else [split]
         term = separating_sum(self.obs, rows, saving) if self.splits == "linear" else None
         for line in dict.fromkeys((term, split.term)):
             if isinstance(line, Sum) and (found := cut_along(line, self.obs, stats, rows)):
-                candidates.append(found[1])
+                options.append(found[1])
 
         def regret(choice: tuple[Split, bool]) -> float:
-            candidate, swapped = choice
-            goes_left = (term_values(candidate.term, self.obs, rows) <= candidate.threshold) != swapped
-            return charged(np.abs(saving).compress(goes_left != (saving > 0)).sum(), candidate.term)
+            option, swapped = choice
+            goes_left = (term_values(option.term, self.obs, rows) <= option.threshold) != swapped
+            return charged(np.abs(saving).compress(goes_left != (saving > 0)).sum(), option.term)
 
-        best = min(
-            ((candidate, swapped) for candidate in candidates for swapped in (False, True)), key=regret
-        )
+        best = min(((option, swapped) for option in options for swapped in (False, True)), key=regret)
         return None if best == (split, False) else best

@@ -15,7 +15,7 @@ from dpic.expressions.expression import Input, Sum
 from dpic.learn.fit import draft, editing, fitting
 from dpic.learn.fit.costs import advantage_costs, head_columns
 from dpic.learn.fit.draft import Split
-from dpic.learn.fit.goals import CRITERIA, Costs, Targets, what_leaves_say
+from dpic.learn.fit.goals import CRITERIA, Costs, Targets, leaf_values
 from dpic.learn.fit.splitting import Problem
 from dpic.policy import batch
 from dpic.policy.bodies import DiscreteTree
@@ -46,7 +46,7 @@ def policy_of(body, obs, goal):
 
 
 def draft_of(body):
-    return draft.from_tree(body.tree, what_leaves_say(body))
+    return draft.from_tree(body.tree, leaf_values(body))
 
 
 def impurity(goal, criterion, rows):

@@ -1,1 +1,0 @@
-"""The default method: imitate on the tree's own states, then search on return."""

@@ -1,0 +1,59 @@
+"""The batch evaluator as stages use it: with fresh training seeds, and a count of the steps spent."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from dpic.base.progress import Progress, quiet
+from dpic.learn.fit.goals import Body
+from dpic.learn.search.settings import Plan
+from dpic.rollout.episodes import Episodes
+from dpic.rollout.evaluator import Evaluator, Job
+from dpic.rollout.seeds import training_seeds
+
+
+class BudgetedEvaluator:
+    """One run's plan, random numbers and account of steps. It holds no tree."""
+
+    def __init__(self, inner: Evaluator, plan: Plan, progress: Progress = quiet) -> None:
+        self.inner, self.plan, self.settings = inner, plan, plan.settings
+        self.seeds, self.rng = training_seeds(plan.seed), np.random.default_rng([plan.seed, 1])
+        self.spent = 0
+        self._progress, self._stage = progress, ""
+        self._recent = np.zeros(2)  # steps and episodes, with older batches counting less
+
+    @property
+    def left(self) -> int:
+        return self.plan.steps - self.spent
+
+    @property
+    def episode_steps(self) -> float:
+        """The mean length of recent episodes."""
+        return float(self._recent[0] / self._recent[1])
+
+    def episodes_in(self, steps: float, least: int = 1, most: int = 1 << 30) -> int:
+        return min(max(int(steps / self.episode_steps), least), most)
+
+    def fresh_seeds(self, count: int) -> list[int]:
+        return list(itertools.islice(self.seeds, count))
+
+    def play(self, jobs: Sequence[Job], states: int = 0) -> list[Episodes]:
+        return self.charge(self.inner.play(jobs, states))
+
+    def compare(self, trees: Sequence[Body], episodes: int, states: int = 0) -> list[Episodes]:
+        """Play the trees on the same fresh seeds, and record about `states` states of each."""
+        seeds = self.fresh_seeds(episodes)
+        return self.play([(tree, seeds) for tree in trees], math.ceil(states / episodes))
+
+    def charge(self, played: list[Episodes]) -> list[Episodes]:
+        steps, episodes = sum(part.steps for part in played), sum(len(part.lengths) for part in played)
+        self.spent += steps
+        self._recent = 0.7 * self._recent + (steps, episodes)
+        self.announce(self._stage)
+        return played
+
+    def announce(self, stage: str) -> None:
+        self._stage = stage
+        self._progress(stage, min(self.spent / self.plan.steps, 1.0))

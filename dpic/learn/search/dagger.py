@@ -1,0 +1,68 @@
+"""The stages that imitate a teacher: DAgger (Ross, Gordon and Bagnell, 2011), with costs from its advantages.
+
+Each round fits trees to all states so far, and the teacher labels the states that those trees reach. As in
+VIPER (Bastani, Pu and Solar-Lezama, 2018), the result is the best tree of any round and not the last.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from dpic.learn.fit import fitting
+from dpic.learn.fit.goals import Body
+from dpic.learn.search.budget import BudgetedEvaluator
+from dpic.learn.search.dataset import Dataset, Label
+from dpic.learn.search.racing import race
+from dpic.learn.search.settings import Plan
+from dpic.rollout.episodes import Episodes
+from dpic.rollout.workers import Workers
+
+
+@dataclass
+class Dagger:
+    """The data so far, and each tree's mean return. `round`, `select` and `tidy` are stages."""
+
+    label: Label
+    data: Dataset
+    workers: Workers
+    returns: dict[Body, float] = field(default_factory=dict)
+
+    def round(self, _: Body, steps: float, evaluator: BudgetedEvaluator) -> Body:
+        """Fit a tree for each α, play them, and add their states. Gives the best tree of any round."""
+        plan, settings, count = evaluator.plan, evaluator.settings, len(evaluator.settings.alphas)
+        rows = max(settings.rows_a_leaf * plan.max_leaves, settings.least_rows)
+        rows = min(rows, settings.most_cells // self.data.obs.shape[1])
+        # Each tree gets another sample, so that the race has several structures to pick from.
+        size = min(rows, len(self.data.obs) * 4 // 5 + 1)
+        samples = [self.data.sample(size, evaluator.rng).regularised(alpha) for alpha in settings.alphas]
+        is_warm = plan.max_leaves > settings.warm_start_leaves and len(self.returns) >= 3 * count
+        starts: Sequence[Body | None] = list(self.returns)[-count:] if is_warm else [None] * count
+        trees = self.workers.map(partial(fit, plan), list(zip(samples, starts, strict=True)))
+        episodes = evaluator.episodes_in(steps / count, most=settings.round_episodes)
+        played = evaluator.compare(trees, episodes, rows // count)
+        self.data = Dataset.joined([self.data, self.label(Episodes.joined(played))])
+        self.returns |= {tree: part.returns.mean() for tree, part in zip(trees, played, strict=True)}
+        return self._best_first()[0]
+
+    def select(self, _: Body, steps: float, evaluator: BudgetedEvaluator) -> Body:
+        """The winner of a race among the better half of the trees, or as many as the steps allow."""
+        entrants = evaluator.episodes_in(steps / 3, most=(len(self.returns) + 1) // 2)
+        return race(self._best_first()[:entrants], steps, evaluator)
+
+    def tidy(self, tree: Body, steps: float, evaluator: BudgetedEvaluator) -> Body:
+        """The same actions on its own and earlier trees' states, with no idle split and short thresholds."""
+        settings = evaluator.settings
+        episodes = evaluator.episodes_in(steps, most=settings.sure_episodes)
+        [played] = evaluator.compare([tree], episodes, settings.tidy_rows)
+        data = Dataset.joined([self.data.sample(settings.tidy_rows, evaluator.rng), self.label(played)])
+        return fitting.tidy(tree, data.obs, data.goal)
+
+    def _best_first(self) -> list[Body]:
+        return sorted(self.returns, key=self.returns.__getitem__)[::-1]  # of equals, the latest first
+
+
+def fit(plan: Plan, job: tuple[Dataset, Body | None]) -> Body:
+    """A tree for some data: afresh, or from an earlier tree."""
+    data, start = job
+    method = fitting.fit if start is None else partial(fitting.refit, start)
+    return method(data.obs, data.goal, plan.max_leaves, splits=plan.splits)

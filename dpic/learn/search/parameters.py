@@ -1,0 +1,152 @@
+"""A tree's thresholds and weights as one vector, scaled by the states that reach each node."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dpic.expressions.expression import Input, Number, Sum, value_of
+from dpic.learn.fit.draft import Split, term_values
+from dpic.learn.fit.goals import Body
+from dpic.learn.search.settings import Plan
+from dpic.policy.bodies import ContinuousTree
+from dpic.policy.policy import Policy
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    """A split's test (left where it is not positive) or a leaf's output, as a function of some inputs:
+
+    `scale × (numbers[0] + numbers[1:] · (inputs - centre) / spread)`
+    """
+
+    node: int  # a split's index, or ~leaf
+    output: int
+    inputs: np.ndarray
+    centre: np.ndarray
+    spread: np.ndarray
+    scale: float
+    start: np.ndarray  # the numbers of the tree as it is
+    free_weights: bool  # if not, only `numbers[0]` may move
+
+    def unscaled(self, numbers: np.ndarray, resolution: float) -> tuple[list[tuple[float, Any]], float]:
+        """Each (weight, input), and the offset, rounded to `resolution`. A test's main weight is ±1."""
+        scale, weights = self.scale, numbers[1:] / self.spread
+        if self.node >= 0:
+            scale = 1 / abs(weights[np.abs(numbers[1:]).argmax()])
+        weights = weights * scale
+        if resolution:
+            weights = np.array(list(map(_rounded, weights, 2 * resolution * scale / self.spread)))
+        offset = _rounded(numbers[0] * scale - (weights * self.centre).sum(), resolution * scale)
+        pairs = zip(weights.astype(np.float32).tolist(), self.inputs.tolist(), strict=True)
+        return [(weight, Input(index)) for weight, index in pairs if weight], offset
+
+
+class Parameters:
+    """The affine functions of a policy's tree, or of a random part of a large one, given its own states."""
+
+    def __init__(self, policy: Policy, obs: np.ndarray, plan: Plan, rng: np.random.Generator) -> None:
+        assert isinstance(policy.body, Body)
+        self._base, self._outputs, self._plan, self._rng = policy.body, policy.outputs, plan, rng
+        tree = policy.body.tree
+        self._terms = [tree.term_of(index) for index in range(tree.n_splits)]
+        rows = {tree.root: np.arange(len(obs))}
+        for index, (_, threshold, _, left, right) in enumerate(tree.splits):
+            rows[left], rows[right] = Split(self._terms[index], threshold).divide(obs, rows[index])
+        scales = policy.decisions(obs).std(axis=0, dtype=np.float64).tolist()
+        found = [
+            affine
+            for node, here in rows.items()
+            if len(here) >= 4 and np.isfinite(states := obs[here].astype(np.float64)).all()
+            for affine in (self._of_split(node, states) if node >= 0 else self._of_leaf(node, states, scales))
+        ]
+        # Nodes that more states reach are likelier to be among those that are tuned.
+        found.sort(key=lambda affine: rng.exponential() / math.sqrt(len(rows[affine.node])))
+        counts = np.cumsum([len(affine.start) if affine.free_weights else 1 for affine in found])
+        self.affines = found[: counts.searchsorted(plan.settings.most_parameters, side="right")]
+        ends = np.cumsum([len(affine.start) for affine in self.affines])
+        self.slices = [slice(end - len(a.start), end) for a, end in zip(self.affines, ends, strict=True)]
+
+    def tree(self, vector: np.ndarray, resolution: float = 0.0) -> Body:
+        """The tree for a vector, which holds the numbers of each affine function in turn."""
+        base, flat = self._base, self._base.tree
+        terms, thresholds = list(self._terms), flat.threshold.copy()
+        children = np.column_stack([flat.left, flat.right])
+        if isinstance(base, ContinuousTree):
+            constants, formulas = base.constant.copy(), list(map(list, base.formula))
+        for affine, numbers in zip(self.affines, self.slices, strict=True):
+            node, (parts, offset) = affine.node, affine.unscaled(vector[numbers], resolution)
+            if node < 0:
+                bounds = self._outputs[affine.output]
+                total = (
+                    Sum(*zip(*parts, *[(1.0, Number(offset))] * bool(offset), strict=True)) if parts else None
+                )
+                formulas[~node][affine.output] = total
+                if total is None:
+                    constants[~node, affine.output] = np.float32(offset).clip(bounds.low, bounds.high)
+            elif len(parts) > 1:
+                terms[node], thresholds[node] = Sum(*zip(*parts, strict=True)), -offset
+            elif parts:
+                [(sign, terms[node])] = parts
+                thresholds[node] = np.float32(-offset / sign)
+                children[node] = children[node] if sign > 0 else children[node, ::-1]
+        sums = tuple(dict.fromkeys(term for term in terms if isinstance(term, Sum)))
+        codes: Any = [term.index if isinstance(term, Input) else ~sums.index(term) for term in terms]
+        flat = replace(
+            flat, term=codes, threshold=thresholds, left=children[:, 0], right=children[:, 1], sums=sums
+        )
+        if isinstance(base, ContinuousTree):
+            return ContinuousTree(flat, constants, tuple(map(tuple, formulas)))
+        return replace(base, tree=flat)
+
+    def _of_split(self, node: int, states: np.ndarray) -> list[Affine]:
+        term, threshold = self._terms[node], self._base.tree.threshold[node]
+        values = term_values(term, states, np.arange(len(states))) - threshold
+        if len(np.unique(values)) <= 2:  # a flag has one threshold worth having
+            return []
+        # A change of weights turns the boundary about the states that lie near it.
+        centre = states[np.abs(values) <= np.quantile(np.abs(values), 0.3)].mean(axis=0)
+        return [self._affine(node, 0, term, -threshold, np.abs(values).mean(), centre, states.std(axis=0))]
+
+    def _of_leaf(self, node: int, states: np.ndarray, scales: list[float]) -> list[Affine]:
+        if not isinstance(self._base, ContinuousTree):
+            return []
+        found, centre, spread = [], states.mean(axis=0), states.std(axis=0)
+        for index, (output, formula) in enumerate(zip(self._outputs, self._base.formula[~node], strict=True)):
+            offset = 0.0 if formula else self._base.constant[~node, index]
+            if scale := scales[index] or min(output.high / 4 - output.low / 4, 1.0):
+                found.append(self._affine(node, index, formula, offset, scale, centre, spread))
+        return found
+
+    def _affine(
+        self,
+        node: int,
+        output: int,
+        term: Any,
+        offset: float,
+        scale: float,
+        centre: np.ndarray,
+        spread: np.ndarray,
+    ) -> Affine:
+        """Where weights are free, the function also gets some further inputs, at weight zero."""
+        weights = np.zeros(len(centre))
+        total = Sum((1.0,), (term,)) if isinstance(term, Input) else term
+        for weight, part in zip(total.weights, total.parts, strict=True) if total else ():
+            if isinstance(part, Input):
+                weights[part.index] += weight
+            else:
+                offset += weight * value_of(part, ())
+        inputs = np.flatnonzero(weights)
+        if free := self._plan.splits == "linear" if node >= 0 else self._plan.linear_leaves:
+            others = self._rng.permutation(np.flatnonzero((spread > 0) & (weights == 0)))
+            inputs = np.sort(
+                np.append(inputs, others[: max(self._plan.settings.inputs_tried - len(inputs), 0)])
+            )
+        spread = np.where(spread > 0, spread, 1.0)[inputs]
+        start = np.append(offset + (weights * centre).sum(), weights[inputs] * spread) / scale
+        return Affine(node, output, inputs, centre[inputs], spread, scale, start, free)
+
+
+def _rounded(value: float, tolerance: float) -> float:
+    return round(float(value), -math.floor(math.log10(tolerance))) if tolerance else float(value)

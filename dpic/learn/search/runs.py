@@ -1,0 +1,177 @@
+"""One run of a method at one size, and runs at several sizes."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dpic.base.progress import Progress, quiet
+from dpic.learn import paper
+from dpic.learn.fit.goals import Body
+from dpic.learn.search.budget import BudgetedEvaluator
+from dpic.learn.search.cegis import Verifier, search_until_proved
+from dpic.learn.search.dagger import Dagger, fit
+from dpic.learn.search.dataset import Dataset
+from dpic.learn.search.racing import is_good_enough, race
+from dpic.learn.search.settings import Plan
+from dpic.learn.search.stages import default_stages, run_stages
+from dpic.learn.teaching import Tutor
+from dpic.rollout.actor import actor
+from dpic.rollout.episodes import Episodes, play, visit
+from dpic.rollout.evaluator import Evaluator
+from dpic.rollout.seeds import training_seeds
+from dpic.rollout.workers import Workers
+
+BUDGETS = ((1e-4, 6_000_000), (4e-4, 2_500_000), (1e-3, 1_000_000), (1e-2, 100_000), (math.inf, 20_000))
+"""The default steps, by the most seconds that one takes. Wide tiers keep a busy machine from moving it."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    tree: Body
+    steps: int
+    enough: bool = False  # it reaches the target, or the top return in every episode
+    proved: bool = False
+    settings: dict[str, Any] = field(default_factory=dict)  # those that a method of the paper chose
+
+
+@dataclass(frozen=True)
+class Learner:
+    """What stays the same from run to run. `checkpoint` is told of each run's best tree so far."""
+
+    teacher: Tutor
+    evaluator: Evaluator
+    workers: Workers = field(default_factory=Workers)  # for fits; the evaluator has its own for episodes
+    verifier: Verifier | None = None
+    checkpoint: Callable[[Outcome], object] = lambda _: None
+
+    def run(self, plan: Plan, progress: Progress = quiet) -> Outcome:
+        """Learn one tree."""
+        evaluator = BudgetedEvaluator(self.evaluator, plan, progress)
+
+        def checkpoint(tree: Body) -> None:
+            self.checkpoint(Outcome(tree, evaluator.spent))
+
+        return (self._by_the_paper if plan.method else self._by_stages)(evaluator, checkpoint)
+
+    def sweep(self, plan: Plan, progress: Progress) -> Iterator[Outcome]:
+        """A run at 2, 4, 8... leaves, up to the most that are allowed."""
+        sizes = _doubling(plan.max_leaves)
+        for index, leaves in enumerate(sizes):
+            yield self._run_at(leaves, plan, progress, index / len(sizes), 1 / len(sizes))
+
+    def smallest(self, plan: Plan, progress: Progress) -> Iterator[Outcome]:
+        """Runs at doubling sizes until one reaches the target, then at the sizes between, by bisection."""
+        sizes, fails, reaches, done = iter(_doubling(plan.max_leaves)), 0, None, 0.0
+        while fails + 1 < (reaches or plan.max_leaves + 1):
+            leaves = (fails + reaches) // 2 if reaches else next(sizes)
+            yield (outcome := self._run_at(leaves, plan, progress, done, (1 - done) / 4))
+            done += (1 - done) / 4
+            fails, reaches = (fails, outcome.tree.tree.n_leaves) if outcome.enough else (leaves, reaches)
+
+    def choose(self, outcomes: list[Outcome], plan: Plan) -> Outcome:
+        """The winner of a race among the finalists."""
+        rivals = {outcome.tree: outcome for outcome in finalists(outcomes)}
+        evaluator = BudgetedEvaluator(self.evaluator, replace(plan, seed=plan.seed + 1))
+        if len(rivals) > 1:
+            evaluator.compare([outcomes[-1].tree], 1)  # to know how long an episode is
+        return rivals[race(list(rivals), plan.steps / 20, evaluator)]
+
+    def _run_at(self, leaves: int, plan: Plan, progress: Progress, done: float, share: float) -> Outcome:
+        sized = replace(plan, max_leaves=leaves)
+        return self.run(sized, lambda stage, part: progress(f"{leaves} leaves: {stage}", done + share * part))
+
+    def _demonstration(self, steps: float, evaluator: BudgetedEvaluator) -> Episodes:
+        return evaluator.charge([visit(self.teacher.task, self.teacher.act, int(steps), evaluator.seeds)])[0]
+
+    def _by_stages(self, evaluator: BudgetedEvaluator, checkpoint: Callable[[Body], None]) -> Outcome:
+        plan, settings, teacher = evaluator.plan, evaluator.settings, self.teacher
+        evaluator.announce("watching the teacher")
+        wanted = max(settings.demonstration_steps, settings.demonstration_steps_a_leaf * plan.max_leaves)
+        shown = self._demonstration(min(wanted, settings.demonstration_share * plan.steps), evaluator)
+        label = partial(Dataset.labelled, teacher, plan.linear_leaves)
+        data, top_return = [label(shown)], shown.returns.max()
+        checkpoint(clone := fit(plan, (data[0], None)))
+
+        def search(steps: float, start: Body | None, obs: np.ndarray | None) -> tuple[Body, bool]:
+            if obs is not None and len(obs) and not (teacher.sees_more or teacher.task.mask_source):
+                data.append(label(replace(shown, observations=obs[: settings.states])))
+            # A tree to build on counts as the best until the race among imitation's trees.
+            dagger = Dagger(label, Dataset.joined(data), self.workers, {start: math.inf} if start else {})
+            stages = default_stages(dagger, max(steps, 1), evaluator)
+            return run_stages(stages, start or clone, steps, evaluator, top_return, checkpoint)
+
+        if self.verifier is None:
+            tree, reached = search(evaluator.left, None, None)
+            return Outcome(tree, evaluator.spent, reached)
+        tree, enough, proved = search_until_proved(
+            search, self.verifier, evaluator, shown.returns, self.workers
+        )
+        enough = is_good_enough(tree, evaluator, top_return) if enough is None else enough
+        return Outcome(tree, evaluator.spent, enough, proved)
+
+    def _by_the_paper(self, evaluator: BudgetedEvaluator, checkpoint: Callable[[Body], None]) -> Outcome:
+        """Up to half of the budget goes to states, and the rest to choosing among trees on common seeds."""
+        plan, settings, teacher = evaluator.plan, evaluator.settings, self.teacher
+        assert plan.method is not None
+        rounds = min(max(plan.steps // settings.viper_round_steps, 10), 40)
+        samples, scorings = paper.calls(plan.method, rounds)
+        rows = min(plan.steps // 2, settings.paper_rows)
+        seeds, means = list[int](), list[float]()
+
+        def sample(tree: Body | None) -> tuple[np.ndarray, np.ndarray]:
+            act = actor(replace(self.evaluator.template, body=tree)) if tree else teacher.act
+            [played] = evaluator.charge([visit(teacher.task, act, rows // samples, evaluator.seeds)])
+            return played.observations, teacher.scores(played)
+
+        def score(tree: Body) -> float:
+            if not seeds:
+                episodes = evaluator.episodes_in((plan.steps - rows) / scorings, most=settings.paper_episodes)
+                seeds.extend(evaluator.fresh_seeds(episodes))
+            means.append(evaluator.play([(tree, seeds)])[0].returns.mean())
+            if means[-1] == max(means):
+                checkpoint(tree)
+            return means[-1]
+
+        evaluator.announce(f"learning by {plan.method}")
+        tree, chosen = paper.paper_tree(
+            plan.method,
+            plan.max_leaves,
+            sample=sample,
+            score=score,
+            heads=teacher.heads,
+            rounds=rounds,
+            seed=plan.seed,
+        )
+        return Outcome(tree, evaluator.spent, settings=chosen)
+
+
+def finalists(outcomes: list[Outcome]) -> list[Outcome]:
+    """The smallest tree that is good enough, else all of them. A proof comes before either."""
+    rivals = [outcome for outcome in outcomes if outcome.proved] or outcomes
+    good = [outcome for outcome in rivals if outcome.enough]
+    return [min(good, key=lambda outcome: outcome.tree.tree.n_leaves)] if good else rivals
+
+
+def default_steps(teacher: Tutor) -> int:
+    """The budget for an environment of this speed, from about a hundred timed steps."""
+    marks = []
+
+    def timed(row: np.ndarray) -> Any:
+        marks.append(time.perf_counter())
+        action = teacher.act(row)
+        marks.append(time.perf_counter())
+        return action
+
+    task = replace(teacher.task, max_episode_steps=min(100, teacher.task.max_episode_steps))
+    play(task, timed, training_seeds(0), enough=lambda _, lengths: sum(lengths) >= 100)
+    seconds = np.quantile(np.diff(marks)[1::2], 0.25)
+    return next(steps for slowest, steps in BUDGETS if seconds <= slowest)
+
+
+def _doubling(most: int) -> list[int]:
+    return [*(1 << power for power in range(1, (most - 1).bit_length())), most]

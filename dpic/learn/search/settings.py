@@ -1,0 +1,87 @@
+"""What a search is asked to do, and every constant that steers it."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A share is of the budget of steps, unless said. `python -m benchmarks ablation` varies these."""
+
+    # The teacher's own episodes only start imitation off, and a larger tree needs more of them.
+    demonstration_steps: int = 10_000
+    demonstration_steps_a_leaf: int = 400
+    demonstration_share: float = 0.15
+
+    imitation_shares: tuple[float, float] = (0.1, 0.35)  # at 16 and 64 leaves: search does less for more
+    imitation_episodes: int = 300  # imitation gains most from an episode, so a small budget goes to it first
+    selection_share: float = 0.3  # of imitation's steps, for the race among its trees
+    rounds: int = 24  # each gives new structures for that race
+    rounds_with_weights: int = 4  # such trees are slow to fit, and tuning does more for them
+    round_episodes: int = 100  # enough to rank trees roughly; the race does the rest
+    alphas: tuple[float, ...] = (0.0, 0.2, 2.0)  # from the advantage alone to little more than cloning
+    rows_a_leaf: int = 400  # in one fit; more take longer, and give no better return
+    least_rows: int = 2500
+    most_cells: int = 12_000_000  # rows times inputs, which bounds a fit's memory
+    warm_start_leaves: int = 8  # a larger tree is fitted from the last round's, since that is quicker
+
+    cycle_episodes: int = 2500  # in the first cycle of search on return: enough for tuning to settle
+    patience: int = 6  # stages of search that may change nothing before the search ends
+    states: int = 2500  # of the tree's own, which place and scale its changes
+
+    pairs: int = 24  # of mirrored samples in a generation of tuning
+    pairs_a_seed: int = 4  # common seeds cancel luck, and several sets of them avoid fitting to one
+    generations: int = 20  # at least, if the steps allow an episode for each sample
+    sample_steps: int = 1000  # at most; beyond that, more generations do more than longer ones
+    sigma: float = 0.2  # at first, in units of the states' spread about a threshold
+    mean_rate: float = 1.5  # above the usual 1, since a stage has few generations
+    sigma_rate: float = 0.25  # lets each number find its own scale
+    inputs_tried: int = 8  # in a sum, before it is cut to the few that matter
+    most_parameters: int = 100  # at once: more would drown each one's effect in the others'
+    faint_weight: float = 0.15  # a smaller one, in those units, is dropped to keep sums short
+    resolution: float = 0.02  # tuned numbers are rounded to this, in those units, to keep them short
+    match_share: float = 0.15  # of a tuning stage's steps, for its result against the tree that it was given
+
+    mutants: int = 96  # in a generation: most are harmful, and cost an episode or two
+    screening_episodes: int = 150  # the most that a mutant must lead through
+    ties: int = 6  # episodes that a mutant may tie in, since many change only rare states
+    guided_share: float = 0.6  # of new splits, those that the teacher's costs place; the rest are random
+    # The odds of each mutation: shift, relabel, resplit, insert, remove, rotate. Only an insertion grows.
+    mutation_odds: tuple[float, ...] = (0.22, 0.08, 0.15, 0.4, 0.05, 0.1)
+
+    race_episodes: int = 2000  # for a tree in one round: beyond that, no gap that matters is in doubt
+    lead: float = 0.7  # in standard errors, to replace a tree: a wrong change costs little
+    sure_episodes: int = 1200  # without a failure, they put its rate below 1 in 400 with 95% confidence
+    target_episodes: int = 400  # at least, before a mean counts as above a target
+    sure_share: float = 0.12  # the most for one such test
+    tidy_share: float = 0.015
+    tidy_rows: int = 50_000  # enough that a split which none of them needs is rarely needed
+
+    # A proof's work is counted in seconds of a usual machine. While steps remain, a new tree is a better bet.
+    proof_attempts: int = 6
+    quick_proof_work: float = 0.7
+    proof_work: float = 4.0
+    last_proof_work: float = 30.0
+    stabilising_episodes: int = 200  # about the shortest stage of tuning
+
+    # The paper's methods fit to all of their states, so these bound the time that a large budget takes.
+    paper_rows: int = 400_000
+    paper_episodes: int = 300
+    viper_round_steps: int = 100_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The trees that may be tried, the budget of environment steps, and when to stop."""
+
+    max_leaves: int
+    steps: int
+    splits: str = "axis"
+    linear_leaves: bool = False
+    seed: int = 0
+    method: str | None = None  # one of the paper's, in place of the stages
+    target: float | None = None  # a mean return to stop at
+    settings: Settings = field(default_factory=Settings)
+
+    @property
+    def has_weights(self) -> bool:
+        return self.splits == "linear" or self.linear_leaves

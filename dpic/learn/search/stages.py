@@ -1,0 +1,80 @@
+"""The default method as a list of stages, and the loop that runs such a list.
+
+| Stage | Needs | Module |
+|---|---|---|
+| Rounds of imitation, a race among their trees, and the last tidying | A teacher | `dagger` |
+| Mutation of the structure | Returns, and costs to guide it | `local_search` |
+| Tuning of thresholds and weights | Returns | `tuning` |
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from dpic.learn.fit.goals import Body
+from dpic.learn.search.budget import BudgetedEvaluator
+from dpic.learn.search.dagger import Dagger
+from dpic.learn.search.local_search import mutate
+from dpic.learn.search.racing import is_good_enough
+from dpic.learn.search.tuning import tune
+
+Improve = Callable[[Body, float, BudgetedEvaluator], Body]
+"""Takes a tree, a budget of environment steps and the evaluator. Returns that same tree, or a better one."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    run: Improve
+    share: float  # of the steps, against the shares of the stages after it
+    optional: bool = False  # skipped once such stages have stopped changing the tree
+    fallback: Improve | None = None  # runs instead, if the stage before changed nothing
+
+
+def default_stages(dagger: Dagger, steps: float, evaluator: BudgetedEvaluator) -> list[Stage]:
+    """Imitate; then tune, and mutate whenever tuning gains nothing; then tidy."""
+    plan, settings = evaluator.plan, evaluator.settings
+    share = float(np.interp(plan.max_leaves, (16, 64), settings.imitation_shares))
+    share = max(share, min(0.9, settings.imitation_episodes * evaluator.episode_steps / steps))
+    in_rounds = (1 - settings.selection_share) * share
+    rounds = settings.rounds_with_weights if plan.has_weights else settings.rounds
+    rounds = evaluator.episodes_in(in_rounds * steps / (2 * len(settings.alphas)), most=rounds)
+    stages = [Stage("imitating the teacher", dagger.round, in_rounds / rounds)] * rounds
+    stages.append(Stage("imitating the teacher", dagger.select, share - in_rounds))
+    cycles = max(math.isqrt(2 * evaluator.episodes_in((1 - share) * steps) // settings.cycle_episodes), 1)
+    for number in range(1, cycles + 1):  # each is longer: the gains that are left are more like luck
+        part = (1 - share) * number / (cycles * (cycles + 1))
+        tuning = Stage("searching on return", tune, part, optional=True)
+        stages += tuning, replace(tuning, fallback=partial(mutate, dagger.label))
+    return [*stages, Stage("tidying the tree", dagger.tidy, settings.tidy_share)]
+
+
+def run_stages(
+    stages: Sequence[Stage],
+    tree: Body,
+    steps: float,
+    evaluator: BudgetedEvaluator,
+    top_return: float,
+    checkpoint: Callable[[Body], None],
+) -> tuple[Body, bool]:
+    """The last stage's tree, or the first that is good enough; and whether it is good enough.
+
+    Steps that a stage leaves go to those after it. `checkpoint` is told of each new tree.
+    """
+    end, idle = evaluator.spent + steps, 0
+    for place, stage in enumerate(stages):
+        if stage.optional and idle >= evaluator.settings.patience:
+            continue
+        evaluator.announce(stage.name)
+        share = stage.share / sum(later.share for later in stages[place:])
+        run = stage.fallback if stage.fallback and idle else stage.run
+        before, tree = tree, run(tree, max(end - evaluator.spent, 0) * share, evaluator)
+        idle = idle + stage.optional if tree is before else 0
+        if tree is not before:
+            checkpoint(tree)
+            if is_good_enough(tree, evaluator, top_return):
+                return tree, True
+    return tree, False

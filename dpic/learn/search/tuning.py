@@ -1,0 +1,75 @@
+"""The stage that searches on return over thresholds and weights. It needs no teacher.
+
+The method is the separable natural evolution strategy (Schaul, Glasmachers and Schmidhuber, 2011), with
+mirrored pairs on common seeds. One episode says little about one tree, but a generation says which way to
+move every number at once.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dpic.learn.fit.goals import Body
+from dpic.learn.fit.regression import MAX_TERMS
+from dpic.learn.search.budget import BudgetedEvaluator
+from dpic.learn.search.parameters import Parameters
+from dpic.learn.search.racing import beats
+
+
+def tune(tree: Body, steps: float, evaluator: BudgetedEvaluator) -> Body:
+    """The tree with better numbers, or as it was if they prove no better on fresh seeds."""
+    settings, begin = evaluator.settings, evaluator.spent
+    if evaluator.episodes_in(steps) < 8 * settings.pairs:  # four generations
+        return tree
+    [played] = evaluator.compare([tree], 16, settings.states)
+    policy = replace(evaluator.inner.template, body=tree)
+    parameters = Parameters(policy, played.observations, evaluator.plan, evaluator.rng)
+    if not parameters.affines:
+        return tree
+    mean = np.concatenate([affine.start for affine in parameters.affines])
+    free = [[True] + [affine.free_weights] * len(affine.inputs) for affine in parameters.affines]
+    sigma = settings.sigma * np.concatenate(free)
+    late, done = [], 0.0
+    while done < 1:
+        mean, sigma = _generation(parameters, mean, sigma, steps / settings.generations, evaluator)
+        done = (evaluator.spent - begin) / (steps * (1 - settings.match_share))
+        _sparsify(parameters, mean, sigma, float(np.interp(done, (0.35, 0.7), (0, 1))), settings.faint_weight)
+        if done >= 0.7:
+            late.append(mean)
+    # The mean jitters about the optimum, so the average of the late means is usually nearer to it.
+    tuned = parameters.tree(np.mean(late, axis=0) * (mean != 0), settings.resolution)
+    return tuned if beats(tuned, tree, steps * settings.match_share, evaluator) else tree
+
+
+def _generation(
+    parameters: Parameters, mean: np.ndarray, sigma: np.ndarray, steps: float, evaluator: BudgetedEvaluator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The next mean and standard deviations, from one batch."""
+    settings = evaluator.settings
+    noise = evaluator.rng.standard_normal((settings.pairs, len(mean)))
+    episodes = evaluator.episodes_in(min(steps / (2 * settings.pairs), settings.sample_steps))
+    groups = [evaluator.fresh_seeds(episodes) for _ in range(settings.pairs // settings.pairs_a_seed)]
+    jobs = [
+        (parameters.tree(mean + sign * sigma * row), groups[pair // settings.pairs_a_seed])
+        for pair, row in enumerate(noise)
+        for sign in (1, -1)
+    ]
+    returns = np.reshape([part.returns.mean() for part in evaluator.play(jobs)], (len(groups), -1))
+    advantage = returns - returns.mean(axis=1, keepdims=True)
+    if not advantage.any():
+        return mean, np.minimum(sigma * 1.3, 1.0)  # a plateau: look further afield
+    plus, minus = (advantage / advantage.std()).clip(-3, 3).reshape(-1, 2).T[:, :, None]
+    slope = ((plus - minus) / 2 * noise).mean(axis=0)
+    widening = ((plus + minus) / 2 * (noise**2 - 1)).mean(axis=0)
+    return mean + settings.mean_rate * sigma * slope, sigma * np.exp(settings.sigma_rate * widening)
+
+
+def _sparsify(parameters: Parameters, mean: np.ndarray, sigma: np.ndarray, done: float, faint: float) -> None:
+    """Fix each sum's least weights at zero as `done` goes from 0 to 1, so that the others can make up."""
+    for affine, numbers in zip(parameters.affines, parameters.slices, strict=True):
+        if affine.free_weights and done > 0:
+            weights, spreads = mean[numbers][1:], sigma[numbers][1:]
+            rank = np.argsort(np.argsort(-np.abs(weights), kind="stable"))
+            is_faint = (np.abs(weights) < faint * done) & ((rank > 0) | (affine.node < 0)) & (done < 1)
+            dropped = is_faint | (rank >= int(len(weights) + done * (MAX_TERMS - len(weights))))
+            weights[dropped], spreads[dropped] = 0, 0
