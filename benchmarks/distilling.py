@@ -16,6 +16,7 @@ from typing import Any
 from benchmarks.harness import remembered, table, zoo
 from dpic.learn.search.runs import Learner
 from dpic.learn.search.settings import Plan, Settings
+from dpic.learn.search.stages import default_stages
 from dpic.learn.teaching import Tutor
 from dpic.learn.template import template_policy
 from dpic.rollout.evaluator import GymnasiumEvaluator
@@ -96,12 +97,14 @@ def learner_of(case: Case, workers: Workers) -> Learner:
     return Learner(teacher, GymnasiumEvaluator(task, template_policy(task), workers), workers)
 
 
-def result_of(case: Case, seed: int, **settings: Any) -> dict[str, Any] | None:
-    """A run's return on unseen seeds, its size and its cost."""
+def result_of(case: Case, seed: int, stages: Any = None, **settings: Any) -> dict[str, Any] | None:
+    """A run's return on unseen seeds, its size and its cost. `stages` changes the list of stages."""
 
     def run() -> dict[str, Any]:
         start = time.process_time()
         learner = learner_of(case, Workers())
+        if stages:
+            learner = replace(learner, stages=lambda *arguments: stages(default_stages(*arguments)))
         outcome = learner.run(case.plan(seed, **settings))
         seconds = time.process_time() - start
         [played] = learner.evaluator.play([(outcome.tree, evaluation_seeds(200 if case.is_lander else 1000))])
@@ -113,6 +116,7 @@ def result_of(case: Case, seed: int, **settings: Any) -> dict[str, Any] | None:
         }
 
     changes = [f"{zlib.crc32(repr(settings).encode()):x}"] if settings else []
+    changes += [stages.__name__] if stages else []
     return remembered(" ".join(map(str, ("distilling", *vars(case).values(), seed, *changes))), run)
 
 

@@ -18,7 +18,7 @@ from dpic.learn.search.dagger import Dagger, fit
 from dpic.learn.search.dataset import Dataset
 from dpic.learn.search.racing import is_good_enough, race
 from dpic.learn.search.settings import Plan
-from dpic.learn.search.stages import default_stages, run_stages
+from dpic.learn.search.stages import Stage, default_stages, run_stages
 from dpic.learn.teaching import Tutor
 from dpic.rollout.actor import actor
 from dpic.rollout.episodes import Episodes, play, visit
@@ -48,6 +48,7 @@ class Learner:
     workers: Workers = field(default_factory=Workers)  # for fits; the evaluator has its own for episodes
     verifier: Verifier | None = None
     checkpoint: Callable[[Outcome], object] = lambda _: None
+    stages: Callable[[Dagger, float, BudgetedEvaluator], list[Stage]] = default_stages
 
     def run(self, plan: Plan, progress: Progress = quiet) -> Outcome:
         """Learn one tree."""
@@ -102,7 +103,7 @@ class Learner:
                 data.append(label(replace(shown, observations=obs[: settings.states])))
             # A tree to build on counts as the best until the race among imitation's trees.
             dagger = Dagger(label, Dataset.joined(data), self.workers, {start: math.inf} if start else {})
-            stages = default_stages(dagger, max(steps, 1), evaluator)
+            stages = self.stages(dagger, max(steps, 1), evaluator)
             return run_stages(stages, start or clone, steps, evaluator, top_return, checkpoint)
 
         if self.verifier is None:

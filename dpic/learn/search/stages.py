@@ -64,9 +64,11 @@ def run_stages(
 
     Steps that a stage leaves go to those after it. `checkpoint` is told of each new tree.
     """
-    end, idle = evaluator.spent + steps, 0
+    settings, end, idle = evaluator.settings, evaluator.spent + steps, 0
+    if evaluator.plan.target is not None:  # keep back what the last tree's test needs
+        end -= min(1.3 * settings.target_episodes * evaluator.episode_steps, settings.sure_share * steps)
     for place, stage in enumerate(stages):
-        if stage.optional and idle >= evaluator.settings.patience:
+        if stage.optional and idle >= settings.patience:
             continue
         evaluator.announce(stage.name)
         share = stage.share / sum(later.share for later in stages[place:])

@@ -154,7 +154,7 @@ def test_stages_pass_on_their_tree_and_their_spare_steps_until_one_is_good_enoug
 
     stages = [giving(start), giving(poor), giving(good), giving(start)]
     assert run_stages(stages, start, 12_000, evaluator, 0, kept.append) == (good, True)
-    assert calls[:2] == [(start, 3000), (start, 4000)]
+    assert calls[:2] == [(start, 2640), (start, 3520)]  # 12% is kept back to test the target
     assert ([tree for tree, _ in calls[2:]], kept) == ([poor], [poor, good])
 
 
