@@ -26,21 +26,22 @@ def match_names(
     """For each name that `taker` wants, its place among those that `source` offers.
 
     1. If every name is offered, letter case aside: by name, and further ones are left.
-    2. If one side has only numbered names, such as `x[0]` or `obs_0`: by position, if the counts agree.
-    3. If the names that the inputs had before a user renamed them, `learnt_as`, are offered: by those.
+    2. If the names that the inputs had where they were learnt, `learnt_as`, are offered: by those.
+    3. If one side has only numbered names, such as `x[0]` or `obs_0`: by position, if the counts agree and no
+       name that both sides have would move.
 
     Anything else is an error, which shows both lists and ends with `remedy`.
     """
     if list(offered) == list(wanted):
         return list(range(len(wanted)))
     is_nameless = all(name == f"x[{place}]" for place, name in enumerate(offered))
-    for places in (
-        None if is_nameless and len(offered) != len(wanted) else _by_name(wanted, offered, source),
-        _by_position(wanted, offered),
-        _by_name(learnt_as, offered, source) if learnt_as and not is_nameless else None,
-    ):
-        if places is not None:
+    for names in filter(None, (wanted, learnt_as)) if len(offered) == len(wanted) or not is_nameless else ():
+        if (places := _by_name(names, offered, source)) is not None:
             return places
+    # Inputs that were only numbered by a user still have the names that they were learnt under.
+    own = learnt_as if learnt_as and are_numbered(wanted) else wanted
+    if (places := _by_position(own, offered)) is not None:
+        return places
     lists = f"{taker} takes {listed(wanted)}, but {source} has {listed(offered)}"
     if len(wanted) != len(offered):
         lists += f" ({len(offered)} for {len(wanted)} inputs)"
@@ -96,7 +97,12 @@ def _by_position(wanted: Sequence[str], offered: Sequence[str]) -> list[int] | N
         own, other = _counted_order(wanted[:count]), _counted_order(offered[:count])
         if own is not None or other is not None:
             pairs = dict(zip(own or range(count), other or range(count), strict=True))
-            return [pairs.get(place, place) for place in range(len(wanted))]
+            places = [pairs.get(place, place) for place in range(len(wanted))]
+            facing = {
+                offered[at].casefold(): name.casefold() for name, at in zip(wanted, places, strict=True)
+            }
+            moves = any(facing.get(name, name) != name for name in map(str.casefold, wanted))
+            return None if moves else places
     return None
 
 

@@ -104,6 +104,6 @@ def _rows(record: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for size in record.get("sizes", ()):
         yield f"at {size['leaves']} leaves", mean_with_interval(size["mean_return"], size["interval"])
     if record.get("claims_proved"):
-        yield "claims", "proved"
+        yield "claims", "proved, of the equations in the rule file"
     for name, value in record.get("held_out", {}).items():
         yield f"held-out {name.replace('_', ' ')}", f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -98,6 +98,8 @@ class Printer:
                 return f"{array}[{name!r}]"
             if not name.startswith(("x[", "action[")):  # those are read by position
                 return name
+            if name != f"{array}[{value.index}]":
+                return f"{array}[{name!r}]"
         return f"{array}[{value.index}]"
 
     def _sum(self, value: ex.Sum) -> str:

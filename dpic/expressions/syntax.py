@@ -27,6 +27,8 @@ class PlacedError(DpicError):
 
 
 class Reader:
+    refuses_clashes = True  # as between `x[1]`, the second input, and a first one that is named `x[1]`
+
     def __init__(self, names: Names, most_parts: float = math.inf) -> None:
         """`most_parts` is a limit on all texts together."""
         self.names, self._most_parts, self._total_parts = names, most_parts, 0
@@ -109,6 +111,14 @@ class Reader:
             return items[start:stop:step]
         if not 0 <= (position := self._integer(index)) < len(items):
             raise DpicError(f"there is no {owner}[{position}]; the indices run from 0 to {len(items) - 1}")
+        name = f"{owner}[{position}]"
+        if (
+            by_position
+            and self.refuses_clashes
+            and self.names.is_unique(name)
+            and self.names[name] != items[position]
+        ):
+            raise DpicError(f"{name} counts from 0, and is not the one of that name; write {owner}[{name!r}]")
         return items[position]
 
     def _spelled(self, node: ast.expr) -> str:

@@ -24,7 +24,7 @@ _VALUES_A_LEAF = 2000
 _REMEDY = "rename its columns, or pass an array"
 
 
-class DpicTree(ClassifierMixin, BaseEstimator):
+class DpicTree(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """A decision tree that chooses actions so as to lose little value.
 
     `fit(X, Q)` takes a column of Q-values or logits for each action, with minus infinity for a masked action.
@@ -143,8 +143,12 @@ class DpicTree(ClassifierMixin, BaseEstimator):
             raise DpicError("DpicTree requires y to be passed, but the target y is None")
         targets = check_array(y, dtype=None, ensure_2d=False, ensure_all_finite=False, input_name="y")
         if targets.ndim == 1 or targets.shape[1] == 1:
-            return check_array(column_or_1d(targets, warn=True), dtype=None, ensure_2d=False, input_name="y")
-        return check_array(targets, dtype=(np.float64, np.float32), ensure_all_finite=False, input_name="y")
+            return np.asarray(
+                check_array(column_or_1d(targets, warn=True), dtype=None, ensure_2d=False, input_name="y")
+            )
+        return np.asarray(
+            check_array(targets, dtype=(np.float64, np.float32), ensure_all_finite=False, input_name="y")
+        )
 
     def _sizes(self, scores: np.ndarray) -> tuple[int, ...]:
         sizes = scores.shape[1:] if self.heads is None else tuple(self.heads)

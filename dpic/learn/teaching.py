@@ -106,7 +106,7 @@ class Tutor:
 
     def _actions(self, rows: np.ndarray, seen: np.ndarray) -> np.ndarray:
         if self.task.masks is not None:
-            return self.teacher.best(self._scores(rows, seen)) + self._first_values
+            return np.asarray(self.teacher.best(self._scores(rows, seen)) + self._first_values)
         actions = self.teacher.act(seen[:, : self.teacher.n_inputs])
         return actions.clip(*self.bounds) if self.task.outputs else actions + self._first_values
 

@@ -47,7 +47,8 @@ class Policy(Function):
     ) -> list[int]:
         """For each input, its place among the names that `source` offers: see `match_names`.
 
-        `origin` is the environment's id or the log's file name, by which a provenance may know the source.
+        A provenance has the `source_names` that the inputs were learnt under. In format version 1 it has
+        only the environment's id or the log's file name, which is compared with `origin`.
         """
         recorded = self.provenance.get("source_names")
         learnt_as: Sequence[str] | None = None

@@ -9,6 +9,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 from dpic.base.errors import DpicError, suggestion
@@ -19,6 +20,18 @@ MAX_VARIABLES = 64
 
 _TABLES = ("start", "define", "step", "flow", "observe", "outputs", "disturbance", "noise")
 _KEYS = ("ends", "fails", "actions", "period", "reward", *_TABLES)
+_MISPLACED = (
+    "ends",
+    "fails",
+    "actions",
+    "period",
+    "reward",
+    "model",
+    "within",
+    "from",
+    "always",
+    "eventually",
+)
 _NAME_OR_NOT = re.compile(r"""'[^']*'|"[^"]*"|#.*|\b([^\W\d]\w*)""")  # only a name is captured
 
 
@@ -97,15 +110,28 @@ class Entries:
                     hint = self.hint(name, taken, "the observations that it takes are")
                     raise DpicError(f"{key}.{name}: the policy does not take this observation{hint}")
 
+        rules = [[rule.get(key) for key in ("for", "when", "require")] for rule in file.rules]
+        in_rules = set(_names([rules, list(file.assume)]))
         ranges = [list(table[key].values()) for key in ("start", "disturbance", "noise")]
         claims = [[claim.get("always"), claim.get("eventually")] for claim in file.claims]
         read = self._reached(
             [self._dynamics(taken.values()), ranges, claims, table.get("reward"), table.get("period")]
         )
+        spare = {
+            "define": table["define"],
+            "constants": file.constants,
+            "observe": table["observe"].keys() - taken,
+        }
+        for key, names in spare.items():  # TOML puts a key into the table above it
+            for name in names:
+                meant = get_close_matches(str(name).lower(), _MISPLACED, 1, 0.8)
+                if meant and _spelling(name) not in read | in_rules:
+                    raise DpicError(
+                        f"{key}.{name}: nothing reads this; if it is meant as {meant[0]!r}, "
+                        "move it up to just below its own table's heading"
+                    )
         added = {"disturbance": table["disturbance"]}
         if file.model:
-            rules = [[rule.get(key) for key in ("for", "when", "require")] for rule in file.rules]
-            in_rules = set(_names([rules, list(file.assume)]))
             constants = [name for name in file.constants if _spelling(name) not in in_rules]
             added |= {"start": own["start"], "define": own["define"], "constants": constants}
         for key, names in added.items():

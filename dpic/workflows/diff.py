@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal
 
+from dpic.base.action_matching import check_labels
 from dpic.base.errors import DpicError
 from dpic.base.floats import Precision
 from dpic.base.matching import match_names
@@ -118,8 +119,10 @@ def _check_fit(first: Policy, second: Policy, limit: int) -> None:
         if len(getattr(first, part)) != len(getattr(second, part)):
             counts = " and ".join(str(len(getattr(policy, part))) for policy in (first, second))
             raise DpicError(f"the policies cannot be compared: they have {counts} {what}")
+    for head, other in zip(second.heads, first.heads, strict=True):
+        check_labels(head, other, "the first policy")
     ours, theirs = ([name.casefold() for name in policy.action_names] for policy in (first, second))
-    in_place = {name for name, other in zip(ours, theirs, strict=True) if name == other}
+    in_place = {name for name, facing in zip(ours, theirs, strict=True) if name == facing}
     if moved := sorted((set(ours) & set(theirs)) - in_place):
         raise DpicError(
             f"the policies cannot be compared: they have the action {moved[0]!r} in different places"

@@ -99,10 +99,10 @@ def distill(
         with closing(
             open_task(env, env_kwargs, max_episode_steps=max_episode_steps, masks=action_masks)
         ) as task:
-            tutor = Tutor.hired(teacher, task.renamed(input_names, action_names), teacher_options)
+            renamed = task.renamed(input_names, action_names)
+            tutor = Tutor.hired(teacher, renamed, teacher_options, task.input_names if input_names else ())
             linear_leaves = leaf_model == "linear" and not task.heads
             plan = Plan(max_leaves, steps or 0, splits, linear_leaves, seed, method, target_return)
-            own = None if input_names is None else task.input_names
             return distill_online(
                 tutor,
                 plan,
@@ -113,7 +113,7 @@ def distill(
                 notify,
                 progress,
                 output=output,
-                source_names=own,
+                source_names=task.input_names,
             )
     if output is not None:
         policy.save(output)

@@ -18,6 +18,7 @@ from dpic.base.progress import Progress, quiet
 from dpic.base.signature import Head
 from dpic.base.storage import PathLike
 from dpic.learn import offline
+from dpic.learn.template import template_policy
 from dpic.logs import logged
 from dpic.logs.columns import MASK, listed
 from dpic.logs.log import Log
@@ -26,6 +27,7 @@ from dpic.logs.options import LogOptions
 from dpic.logs.reading import read_log
 from dpic.policy.policy import Policy
 from dpic.rollout.statistics import state_summary
+from dpic.spec.claims import read_claims
 from dpic.spec.rules import RuleFile
 from dpic.teachers.gaussians import UnknownGroups, groups_shown
 from dpic.teachers.loading import load_teacher
@@ -34,6 +36,7 @@ from dpic.teachers.options import TeacherOptions
 from dpic.teachers.teacher import Teacher
 from dpic.teachers.wiring import InputMisfit, actions_in_words
 from dpic.workflows.distill_online import shielded
+from dpic_verify.subject import DEFAULT_SECONDS
 
 _SUMMARY_ROWS = 20_000
 _USUAL_AGREEMENT = 0.95
@@ -57,24 +60,34 @@ def distill_data(
     progress: Progress = quiet,
 ) -> Policy:
     """The tree of least cost on the log. Its provenance has the cost and agreement on held-out rows."""
-    if file is not None and file.claims:
-        notify("a log has no episodes, so the claims play no part in learning; dpic verify decides them")
     progress("reading the log", 0.0)
     log = read_log(path, log_options, labelled=teacher is None)
     columns = _columns(log, path, input_names)
     if teacher is not None:
         log = _taught(log, columns, teacher, teacher_options or TeacherOptions(), progress)
     log = log.named(input_names, action_names)
-    if columns.own_names:
-        log = replace(log, origin=log.origin | {"source_names": list(columns.own_names)})
+    log = replace(log, origin=log.origin | {"source_names": list(columns.own_names or columns.names)})
     for remark in _remarks(log, teacher is not None):
         notify(remark)
     settings = offline.Settings(max_leaves, splits, "linear" if linear_leaves else "constant", method, seed)
+    if file is not None and file.claims:  # a mistake in them shows before the work
+        read_claims(file, replace(template_policy(log), provenance=log.origin))
+        notify("a log has no episodes, so the claims play no part in learning, and are decided afterwards")
     policy = offline.learn(log, settings, partial(shielded, file=file), progress)
     states = state_summary(log.obs[:: len(log.obs) // _SUMMARY_ROWS + 1])
-    return replace(
-        policy, provenance={**log.origin, "log": os.path.basename(path), **policy.provenance, **states}
-    )
+    record = {**log.origin, "log": os.path.basename(path), **policy.provenance, **states}
+    if file is not None and file.claims:
+        record["claims_proved"] = _claims_proved(replace(policy, provenance=record), file, progress)
+    return replace(policy, provenance=record)
+
+
+def _claims_proved(policy: Policy, file: RuleFile, progress: Progress) -> bool:
+    from dpic_verify.closed_loop.deciding import decide_claims
+
+    with suppress(KeyboardInterrupt):  # the tree is worth more than its verdict
+        results = decide_claims(read_claims(file, policy), DEFAULT_SECONDS, progress)
+        return all(result.verdict == "proved" for result in results)
+    return False
 
 
 def _columns(log: Log, path: PathLike, input_names: Sequence[str] | None) -> Columns:

@@ -49,12 +49,13 @@ def distill_online(
     progress: Progress,
     *,
     output: PathLike | None = None,
-    source_names: Sequence[str] | None = None,
+    source_names: Sequence[str] = (),
 ) -> Policy:
     """A plan of no steps gets the default budget. `output` gets the best tree, however the work ends."""
     if plan.method and not tutor.heads:
         raise DpicError(f"the paper's methods are for discrete actions; drop --method {plan.method}")
-    template = shielded(template_policy(tutor.task), file)
+    origin = {"source_names": source_names or tutor.task.input_names}
+    template = shielded(replace(template_policy(tutor.task), provenance=origin), file)
     verifier = _verifier(template, file, plan)
     plan = replace(plan, steps=plan.steps or _default_steps(tutor, plan, notify))
     shown = _try_teacher(tutor, plan.steps, notify, progress)
@@ -63,8 +64,7 @@ def distill_online(
     chosen: Outcome | None = None
 
     def saved(outcome: Outcome, figures: dict[str, Any]) -> Policy:
-        record = _origin(tutor, plan, outcome, file) | figures
-        record |= {} if source_names is None else {"source_names": source_names}
+        record = _origin(tutor, plan, outcome, file) | origin | figures
         record |= {} if plan.target is None else {"target_reached": outcome.enough}
         record |= {} if verifier is None else {"claims_proved": outcome.proved}
         policy = replace(template, body=outcome.tree, provenance=record)

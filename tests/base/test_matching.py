@@ -43,6 +43,8 @@ def test_names_are_matched_by_name_and_numbered_ones_by_position(wanted, offered
         ("speed gap", "x1 y1"),
         ("speed gap", "obs_3 obs_7"),
         ("v V", "v w"),
+        ("x1 x2", "v x1"),
+        ("x1 x2", "x0 x1"),
     ],
 )
 def test_other_names_are_refused_with_both_lists(wanted, offered):
@@ -51,6 +53,13 @@ def test_other_names_are_refused_with_both_lists(wanted, offered):
     assert f"takes {', '.join(wanted.split())}, but the log has {', '.join(offered.split())}" in str(
         refusal.value
     )
+
+
+def test_numbers_that_a_user_gave_do_not_override_the_names_of_learning():
+    assert match("x1 x2", "gap speed", learnt_as=["speed", "gap"]) == [1, 0]
+    assert match("x2 x1", "x[0] x[1]", learnt_as=["speed", "gap"]) == [0, 1]
+    with pytest.raises(dpic.DpicError, match="but the log has d, v"):
+        match("x1 x2", "d v", learnt_as=["speed", "gap"])
 
 
 def test_a_name_that_is_offered_twice_is_refused():

@@ -204,3 +204,10 @@ def test_a_value_is_what_python_computes(text, obs):
     expected = eval(text, dict(zip("abc", obs, strict=True)))
     np.testing.assert_equal(ex.value_of(value, obs) + 0.0, expected + 0.0)
     np.testing.assert_equal(arrays.value_of(value, np.array([obs]))[0] + 0.0, expected + 0.0)
+
+
+def test_a_position_that_is_the_name_of_another_input_is_refused():
+    names = Names(Inputs(("x[1]", "x[2]")))
+    with pytest.raises(DpicError, match=r"write x\['x\[1\]'\]"):
+        Parser(names).value("x[1]")
+    assert [Parser(names).value(Printer(names).value(ex.Input(i))).index for i in (0, 1)] == [0, 1]

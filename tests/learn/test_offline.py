@@ -198,3 +198,13 @@ def test_held_out_figures_are_of_the_shielded_tree(tmp_path):
     plain, safe = (dpic.distill(tmp_path / "log.npz", max_leaves=2, rules=each) for each in (None, rules))
     assert plain.provenance["held_out"]["agreement"] > 0.98
     assert safe.provenance["held_out"]["agreement"] == pytest.approx(np.mean(OBS[:, 0] < 0.25), abs=0.1)
+
+
+@pytest.mark.parametrize(("limit", "status"), [(100, 0), (0, 1)])
+def test_claims_are_decided_on_a_tree_from_a_log(cli, tmp_path, limit, status):
+    (tmp_path / "log.csv").write_text("level,action\n" + "".join(f"{n},{int(n < 5)}\n" for n in range(10)))
+    system = '[system]\nstart.level = 0\nstep.level = "level + action"\n'
+    (tmp_path / "rules.toml").write_text(f'{system}[[claim]]\nalways = "level <= {limit}"\nwithin = 20')
+    options = "--rules", tmp_path / "rules.toml", "--input-names", "height", "-o", tmp_path / "tree.pkl"
+    assert cli("distill", tmp_path / "log.csv", *options).status == status
+    assert cli("verify", tmp_path / "tree.pkl", tmp_path / "rules.toml").status == status

@@ -71,7 +71,7 @@ def named_env(*names):
 def test_a_dict_checkpoint_reads_a_logs_columns_by_name(header, names, driver, distil):
     tree = distil(driver[0], header, ROWS[:, ::-1], input_names=names)
     assert np.mean(tree.predict(ROWS[:, ::-1]) == driver[1]) > 0.9
-    assert tree.provenance.get("source_names") == (names and header.split(","))
+    assert tree.provenance["source_names"] == header.split(",")
 
 
 @pytest.mark.parametrize(

@@ -124,6 +124,8 @@ class _Float32Weights(Parser):
 class _Version1(_Float32Weights):
     """Text headed `format: 1`, in which to divide is to multiply by the reciprocal."""
 
+    refuses_clashes = False
+
     def divide(self, left: Any, right: Any) -> ex.Sum:
         return self.multiply(ex.Number(1 / super().divide(left, right).divisor), left)
 

@@ -265,3 +265,19 @@ def test_the_digest_covers_a_model_file_whose_constants_are_not_passed_over(tmp_
     (tmp_path / "tank.toml").write_text(text + "[constants]\nrate = 2\n")
     with pytest.raises(DpicError, match="move 'constants' to this file"):
         read_rules(rules)
+
+
+@pytest.mark.parametrize(
+    ("table", "entry", "meant"),
+    [
+        ("system.define", 'fails = "a <= 0"', "fails"),
+        ("system.define", 'Fail = "a <= 0"', "fails"),
+        ("constants", 'ends = "a <= 0"', "ends"),
+        ("system.observe", 'a = "a"\nreward = "-a"', "reward"),
+    ],
+)
+def test_a_key_that_has_slipped_into_another_table_is_refused(cli, tmp_path, table, entry, meant):
+    system = '[system]\nstart.a = 1\nstep.a = "a - action"\n'
+    (tmp_path / "rules.toml").write_text(f'{system}[{table}]\n{entry}\n[[claim]]\nalways = "a <= 1"')
+    (tmp_path / "tree.txt").write_text("inputs: a\naction: 0, 1\naction = 1")
+    assert f"meant as {meant!r}" in cli("verify", tmp_path / "tree.txt", tmp_path / "rules.toml").refusal
