@@ -24,6 +24,7 @@ _EXPORTS = {
     "info": "dpic.workflows.info",
     "load": "dpic.workflows.sources",
     "load_teacher": "dpic.teachers.loading",
+    "recheck": "dpic.workflows.verify",
     "report": "dpic.workflows.report",
     "robustness": "dpic.workflows.robustness",
     "shield": "dpic.workflows.shield",

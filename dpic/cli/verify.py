@@ -4,9 +4,11 @@ from typing import Any
 
 import click
 
+from dpic.base.errors import DpicError
 from dpic.cli.data_option import data_option
 from dpic.cli.output import json_option, print_json, progress_shown, say
 from dpic.cli.policy_argument import policy_argument
+from dpic.workflows.sources import PolicyFile
 from dpic_verify.subject import DEFAULT_SECONDS
 
 
@@ -18,7 +20,7 @@ def timeout_option(what: str) -> Callable[[Any], Any]:
 
 @click.command()
 @policy_argument("policy")
-@click.argument("rules")
+@click.argument("rules", required=False)
 @data_option("Count how often these real states break each rule.")
 @timeout_option("each rule and claim")
 @click.option(
@@ -30,13 +32,25 @@ def timeout_option(what: str) -> Callable[[Any], Any]:
 @click.option("--emit-smt", metavar="FILE", help="Write the policy and the rules as SMT-LIB.")
 @click.option("--junit", metavar="FILE", help="Write the results as JUnit XML.")
 @click.option("--draw", metavar="FILE", help="Draw the claims' reachable sets: .png, .svg or .pdf.")
+@click.option("--certificate", metavar="FILE", help="Write the sets that prove the claims, for --recheck.")
+@click.option(
+    "--recheck", metavar="FILE", help="Check a certificate: alone, or against POLICY and RULES if given."
+)
 @json_option
-def command(policy: os.PathLike[str], rules: str, as_json: bool, **options: Any) -> int:
+def command(policy: PolicyFile, rules: str | None, recheck: str | None, as_json: bool, **options: Any) -> int:
     """Prove the rules and claims in RULES, or show an input that breaks them."""
-    from dpic.workflows.verify import verify
+    from dpic.workflows import verify
 
-    with progress_shown() as progress:
-        verification = verify(policy, rules, progress=progress, **options)
+    if recheck is not None:
+        kept = {name: options.pop(name) for name in ("timeout", "junit")}
+        if given := [name for name, value in options.items() if value not in (None, "boxes")]:
+            raise DpicError(f"--recheck does not take --{given[0].replace('_', '-')}")
+        verification = verify.recheck(recheck, policy if policy.path else None, rules, **kept)
+    elif rules is None:
+        raise click.UsageError(f"Missing argument '{'RULES' if policy.path else 'POLICY'}'.")
+    else:
+        with progress_shown() as progress:
+            verification = verify.verify(policy, rules, progress=progress, **options)
     if as_json:
         print_json(verification)
     else:
@@ -45,3 +59,6 @@ def command(policy: os.PathLike[str], rules: str, as_json: bool, **options: Any)
         for annotation in verification.annotations():
             say(annotation)
     return verification.status
+
+
+next(parameter for parameter in command.params if parameter.name == "policy").required = False

@@ -1,12 +1,16 @@
-"""`dpic verify`: a verdict on each rule and claim of a file."""
+"""`dpic verify`: a verdict on each rule and claim of a file, by proof or from a certificate."""
 
-from dataclasses import replace
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dpic.base import storage
+from dpic.base.deadline import time_limit
 from dpic.base.errors import DpicError
 from dpic.base.progress import Progress, quiet
-from dpic.spec.rules import RuleSource, bind, read_rules
+from dpic.policy.policy import Policy
+from dpic.spec.rules import RuleFile, RuleSource, bind, read_rules
 from dpic.workflows.sources import load
 from dpic.workflows.states import read_states
 from dpic_verify.reports import Verification
@@ -14,6 +18,20 @@ from dpic_verify.results import Result
 from dpic_verify.step.provers import ENGINES
 from dpic_verify.step.verdicts import RuleChecker
 from dpic_verify.subject import DEFAULT_SECONDS, Clock
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Uncertified(Verification):
+    """The verdicts of a run that was asked for a certificate and has none."""
+
+    no_certificate: str
+
+    @property
+    def status(self) -> int:
+        return super().status or 3
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}\n{self.no_certificate}"
 
 
 def verify(
@@ -26,21 +44,24 @@ def verify(
     emit_smt: storage.PathLike | None = None,
     junit: storage.PathLike | None = None,
     draw: storage.PathLike | None = None,
+    certificate: storage.PathLike | None = None,
     progress: Progress = quiet,
 ) -> Verification:
     """Prove a rule file, or the same tables as a dictionary, of a policy.
 
     `data` is a log or an array of real states. Each rule and claim has `timeout` seconds. `emit_smt`, `junit`
     and `draw` name files for the rules as SMT-LIB, the results as JUnit XML and a picture of the claims.
+    `certificate` names one for `recheck`. If it cannot be written, the result is false and says why.
     """
     if engine not in ENGINES:
         raise DpicError(f"the engine is {engine!r}, not one of {', '.join(ENGINES)}")
-    for output in filter(None, (emit_smt, junit, draw)):
+    for output in filter(None, (emit_smt, junit, draw, certificate)):
         storage.check_output(output, policy, rules, data)
     loaded, file = load(policy), read_rules(rules)
-    if (draw and not file.claims) or (emit_smt and not file.rules):
-        wanted = "[[claim]] to draw" if draw and not file.claims else "[[rule]] to write as SMT-LIB"
-        raise DpicError(f"{file.path} has no {wanted}")
+    if (draw or certificate) and not file.claims:
+        raise DpicError(f"{file.path} has no [[claim]] to {'draw' if draw else 'certify'}")
+    if emit_smt and not file.rules:
+        raise DpicError(f"{file.path} has no [[rule]] to write as SMT-LIB")
     bound, states = bind(file, loaded), None if data is None else read_states(loaded, data)
     if has_system := bool(file.claims or file.system is not None):
         from dpic.spec.claims import read_claims
@@ -66,11 +87,88 @@ def verify(
         results += (decided := deciding.decide_claims(claims, timeout, progress))
         if draw:
             drawing.draw(claims, decided, draw)
+    verification = _verification(loaded, file, results, junit)
+    if certificate and (why := _certify(certificate, loaded, rules, file, results, timeout)):
+        return _Uncertified(**vars(verification), no_certificate=f"{certificate} is not written: {why}")
+    return verification
 
-    digests: dict[str, Any] = {"policy_digest": loaded.digest, "rules_digest": file.digest}
+
+def recheck(
+    certificate: storage.PathLike,
+    policy: object = None,
+    rules: RuleSource | None = None,
+    *,
+    timeout: float = DEFAULT_SECONDS,
+    junit: storage.PathLike | None = None,
+) -> Verification:
+    """Prove each claim again from a certificate's sets, with none of the engines that found them.
+
+    The sets are held to `policy` and `rules` if those are given, else to the certificate's own copies. Rules
+    about one decision have no certificate, and are proved again directly.
+    """
+    from dpic.spec.claims import read_claims
+    from dpic_verify.closed_loop.certificate.checking import recheck_claims
+    from dpic_verify.closed_loop.certificate.container import read_certificate
+
+    if (policy is None) != (rules is None):
+        raise DpicError("give both a policy and its rules to check a certificate against, or neither")
+    if junit:
+        storage.check_output(junit, certificate, policy, rules)
+    held = read_certificate(certificate)
+    loaded, file = (held.policy, held.rules) if rules is None else (load(policy), read_rules(rules))
+    if not file.claims:
+        raise DpicError(f"{file.path} has no [[claim]] to recheck")
+    bound, claims = bind(file, loaded), read_claims(file, loaded)
+    checker = RuleChecker(ENGINES["boxes"](loaded, bound.assume, Clock(timeout)), None)
+    note = "a certificate does not cover a rule, so this was decided again directly"
+    results: list[Result] = [
+        replace(result, assume=file.assume, details=(*result.details, note))
+        for result in map(checker.result, bound.rules)
+    ]
+    return _verification(loaded, file, [*results, *recheck_claims(claims, held.proofs, timeout)], junit)
+
+
+def _verification(
+    policy: Policy, file: RuleFile, results: Iterable[Result], junit: storage.PathLike | None
+) -> Verification:
+    digests: dict[str, Any] = {"policy_digest": policy.digest, "rules_digest": file.digest}
     stamped = tuple(replace(result, **digests) for result in results)
     assume = file.assume if file.rules else ()
     verification = Verification(results=stamped, assume=assume, rules_file=file.path, **digests)
     if junit:
         storage.write(junit, verification.junit())
     return verification
+
+
+def _certify(
+    path: storage.PathLike,
+    policy: Policy,
+    source: RuleSource,
+    file: RuleFile,
+    results: Sequence[Result],
+    seconds: float,
+) -> str | None:
+    """Write a certificate whose very bytes have passed the checker, or say why there is none."""
+    from dpic.spec.claims import read_claims
+    from dpic_verify.closed_loop.certificate import container
+    from dpic_verify.closed_loop.certificate.checking import recheck_claims
+
+    if unproved := [result.name for result in results if result.verdict != "proved"]:
+        return f"{unproved[0]!r} is not proved"
+    proofs = {}
+    for result in results[-len(file.claims) :]:
+        certify, proof = vars(result)["certify"], None
+        with time_limit(seconds):
+            proof = certify and certify()
+        if proof is None:
+            return f"no sets that the checker accepts were found for {result.name!r} within {seconds:g} s"
+        proofs[result.name] = proof
+    content = container.certificate_text(policy, source, file, proofs).encode()
+    if len(content) > container.MAX_BYTES:
+        return f"it would be larger than the limit of {container.MAX_BYTES >> 20} MiB"
+    held = container.parse_certificate(content, os.fspath(path))
+    for result in recheck_claims(read_claims(held.rules, held.policy), held.proofs, seconds):
+        if result.verdict != "proved":
+            return f"for {result.name!r}, {result.details[0]}"
+    storage.write(path, content)
+    return None

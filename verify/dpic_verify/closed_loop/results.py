@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import InitVar, dataclass
 
 from dpic.base.signature import ActionValue
+from dpic_verify.closed_loop.certificate.container import Proof
 from dpic_verify.closed_loop.engines.findings import Reach
 from dpic_verify.results import Counterexample, Result
 
@@ -38,6 +40,8 @@ class ClaimResult(Result):
     trusts: tuple[str, ...] = ()
     changes: tuple[str, ...] = ()
     reach: InitVar[Reach | None] = None  # for drawing; it is no field, so that JSON leaves it out
+    certify: InitVar[Callable[[], Proof | None] | None] = None  # gives the proof for a certificate, if it can
 
-    def __post_init__(self, reach: Reach | None) -> None:
+    def __post_init__(self, reach: Reach | None, certify: Callable[[], Proof | None] | None) -> None:
         object.__setattr__(self, "reach", reach)
+        object.__setattr__(self, "certify", certify)

@@ -1,0 +1,51 @@
+"""The verdict on each claim from a certificate's proofs alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from dpic.base.deadline import time_limit
+from dpic.base.errors import DpicError
+from dpic.policy.policy import Policy
+from dpic.spec.claims import Claim, Claims
+from dpic.spec.rules import place
+from dpic.spec.systems import System
+from dpic_verify.closed_loop.certificate.container import NotShownError, Proof
+from dpic_verify.results import Result
+
+# A checker gives lines that say what it has shown. It raises NotShownError if the proof falls short, and
+# DpicError if the proof is malformed.
+Checker = Callable[[Policy, System, Claim, Proof], list[str]]
+
+_STEP_CHECKERS: dict[str, Checker] = {}
+_FLOW_CHECKERS: dict[str, Checker] = {}
+
+
+def recheck_claims(claims: Claims, proofs: Mapping[str, Proof], seconds: float) -> list[Result]:
+    """A claim is proved or unknown: a proof that falls short does not show it to be false."""
+    return [_rechecked(claims, claim, proofs.get(claim.name), seconds) for claim in claims.claims]
+
+
+def _rechecked(claims: Claims, claim: Claim, proof: Proof | None, seconds: float) -> Result:
+    system, proved, details = claims.system, False, [f"the check did not end in {seconds:g} s"]
+    with time_limit(seconds), place(f"the proof of {claim.name!r}"):
+        try:
+            details, proved = _checker(system, proof)(claims.policy, system, claim, proof or {}), True
+        except NotShownError as error:
+            details = [f"the certificate does not prove this: {error}"]
+    return Result(
+        name=claim.name, verdict="proved" if proved else "unknown", details=tuple(details), line=claim.line
+    )
+
+
+def _checker(system: System, proof: Proof | None) -> Checker:
+    if proof is None:
+        raise NotShownError("it has no proof under this name")
+    if system.is_empty:
+        raise NotShownError("there is no start")
+    kind, checkers = str(proof.get("kind")), _FLOW_CHECKERS if system.flow else _STEP_CHECKERS
+    if kind not in _STEP_CHECKERS | _FLOW_CHECKERS:
+        raise DpicError(f"there is no kind of proof {kind!r:.40}")
+    if kind not in checkers:
+        raise NotShownError(f"its proof is for a system {'without' if system.flow else 'with'} flow")
+    return checkers[kind]
