@@ -1,6 +1,6 @@
 """Expressions and policies written onto a tape, with the meaning of their reference evaluators."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import assert_never, cast
 
@@ -93,20 +93,36 @@ class _Arithmetic:
 
 def decision(tape: Tape, policy: Policy, obs: Sequence[int]) -> list[int]:
     """An index for each head, or a number for each output. `obs` is already in the inputs' precision."""
+    return decided(tape, policy, obs, _leaf_columns(tape, policy, obs))
+
+
+def decided(tape: Tape, policy: Policy, obs: Sequence[int], columns: Iterable[int]) -> list[int]:
+    """`decision`, given what the leaves that are reached hold.
+
+    That is a continuous tree's values, or each member's scores, or a discrete tree's actions and then,
+    under a shield, its merits.
+    """
     body, ops = policy.body, cast("Arithmetic[int, int]", _Arithmetic(tape, obs))
+    merit = _scores(tape, body, iter(columns)) if isinstance(body, Ensemble) else list(columns)
+    if policy.outputs:
+        return outputs(ops, policy, merit)
     if isinstance(body, DiscreteTree):
-        own = [_looked_up(tape, body.tree, obs, column) for column in body.action.T]
-        merit = (
-            [_looked_up(tape, body.tree, obs, row) for row in policy.leaf_merit.T] if policy.guards else []
-        )
+        own, merit = merit[: len(policy.heads)], merit[len(policy.heads) :]
     else:
-        merit = (
-            _leaf_values(tape, body, obs) if isinstance(body, ContinuousTree) else _scores(tape, body, obs)
-        )
-        if policy.outputs:
-            return outputs(ops, policy, merit)
-        own = [first_best(ops, merit[columns]) for columns in policy.columns]
+        own = [first_best(ops, merit[head]) for head in policy.columns]
     return guarded(ops, policy, own, merit) if policy.guards else own
+
+
+def _leaf_columns(tape: Tape, policy: Policy, obs: Sequence[int]) -> Iterator[int]:
+    body = policy.body
+    if isinstance(body, ContinuousTree):
+        yield from _leaf_values(tape, body, obs)
+    elif isinstance(body, DiscreteTree):
+        for column in (*body.action.T, *(policy.leaf_merit.T if policy.guards else ())):
+            yield _looked_up(tape, body.tree, obs, column)
+    else:
+        for member in body.members:
+            yield from (_looked_up(tape, member.tree, obs, column, JOIN) for column in member.score.T)
 
 
 def _reached(tape: Tape, tree: Tree, obs: Sequence[int], leaves: Sequence[int], how: int = CHOOSE) -> int:
@@ -138,7 +154,7 @@ def _leaf_values(tape: Tape, body: ContinuousTree, obs: Sequence[int]) -> list[i
     return [_reached(tape, body.tree, obs, list(map(leaf_value, *column))) for column in columns]
 
 
-def _scores(tape: Tape, ensemble: Ensemble, obs: Sequence[int]) -> list[int]:
+def _scores(tape: Tape, ensemble: Ensemble, columns: Iterator[int]) -> list[int]:
     # A double holds over twice a float32's digits, so rounding a sum or quotient twice equals rounding once.
     def rounded(operation: int, left: int, right: int) -> int:
         value = tape.apply(operation, left, right)
@@ -146,8 +162,8 @@ def _scores(tape: Tape, ensemble: Ensemble, obs: Sequence[int]) -> list[int]:
 
     totals = [tape.number(base) for base in ensemble.base]
     for member in ensemble.members:
-        for column, scores in enumerate(member.score.T, member.column):
-            totals[column] = rounded(op.ADD, totals[column], _looked_up(tape, member.tree, obs, scores, JOIN))
+        for column in range(member.columns.start, member.columns.stop):
+            totals[column] = rounded(op.ADD, totals[column], next(columns))
     return [
         rounded(op.DIVIDE, *pair) for pair in zip(totals, map(tape.number, ensemble.divisor), strict=True)
     ]

@@ -1,0 +1,145 @@
+"""One step of a closed loop as block code: observe, decide, move, and judge."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from functools import partial, reduce
+
+from dpic.expressions import expression as ex
+from dpic.expressions import operators as op
+from dpic.policy.policy import Policy
+from dpic.spec.claims import Claim
+from dpic.spec.systems import System
+from dpic.tape.assembler import Assembler, Value, registers
+from dpic.tape.integration import Integrator
+from dpic.tape.lowering import decided, written
+from dpic.tape.monitors import Monitor, conjuncts, least_within_step
+from dpic.tape.plant import Plant
+from dpic.tape.trees import Shape
+
+# The first rows of a block. A lane is DUE when it has finished a step, and OVER when that was its last.
+STEP, DUE, OVER, STATE = range(4)
+
+# Values of `fault`. From NOT_FINITE on they count the state variables, the reward, and the observations.
+NEEDS_IMPLICIT, STUCK, NOT_FINITE = range(1, 4)
+
+
+class Stepper:
+    """Three pieces of code, and the variables that they share.
+
+    `start` runs once the state is set. `observe` runs once the disturbances are, and gives `inputs`. `move`
+    runs once `leaves` holds what the trees reach there, or without a `shape` the decision itself. With a
+    flow, one run of `move` tries one step of integration, and a lane is DUE again only at the period's end.
+    """
+
+    def __init__(
+        self,
+        system: System,
+        policy: Policy,
+        shape: Shape | None,
+        claims: Sequence[Claim] = (),
+        *,
+        until_decided: bool = False,
+        implicit: bool = False,
+    ) -> None:
+        self.code = code = Assembler()
+        self._system, self._until_decided, self._implicit = system, until_decided, implicit
+        self.step, self.due, self.over = code.variable(), code.variable(1), code.variable()
+        self.state = code.variables(len(system.states))
+        self.total, self.ended, self.failed, self.fault = code.variables(4)
+        self.monitors = [Monitor(code, claim) for claim in claims]
+        self.n_kept = len(code.initial())  # the rows that tell how an episode went
+        self.disturbances, self.reward = code.variables(len(system.disturbances)), code.variable()
+        code.variable(1)  # the input that `trees.ONE` names
+        self.inputs = code.variables(len(policy.inputs) + len(shape.nested if shape else ()))
+        self.leaves = code.variables(shape.n_columns if shape else len(policy.action_names))
+        self.decision = code.variables(len(policy.action_names)) if shape else self.leaves
+        self._now = Plant(system, self.state, self.disturbances, self.decision)
+        self._flow = Integrator(code, self._now, implicit) if system.flow else None
+        self.n_variables = len(code.initial())  # the rows that a lane carries from one run to the next
+
+        code.assign({self.failed: self._now.value(system.fails), **self._judged(code.constant(0))})
+        self.start = code.take_code()
+        self._observe(policy, shape)
+        self.observe = code.take_code()
+        if shape:
+            obs = registers(self.inputs[: len(policy.inputs)])
+            decision = code.values(decided(code, policy, obs, registers(self.leaves)))
+            code.assign(dict(zip(self.decision, decision, strict=True)))
+        self._move(self._flowed(self._flow) if self._flow else self.state)
+        self.move = code.take_code()
+        self.initial = code.initial()
+
+    def _observe(self, policy: Policy, shape: Shape | None) -> None:
+        seen = self._now.observations()
+        if policy.inputs.precision == "float32":
+            seen = [value.apply(op.FLOAT32) for value in seen]
+        seen += self.code.values(
+            [written(self.code, sum_, registers(seen)) for sum_ in shape.nested] if shape else []
+        )
+        self.code.assign(dict(zip(self.inputs, seen, strict=True)))
+
+    def _judged(self, ends: Value) -> dict[Value, Value]:
+        changes = [monitor.at_step(self._now, self.step, ends) for monitor in self.monitors]
+        return reduce(operator.or_, changes, {})
+
+    def _flowed(self, flow: Integrator) -> list[Value]:
+        """Try a step of integration, and watch it. A lane that fails stops at an instant where it does."""
+        code = self.code
+
+        def margin_at(condition: ex.Condition, share: Value | float) -> Value:
+            return self._now.at(flow.state(flow.within_step(share))).margin(condition)
+
+        flow.attempt(self.due)
+        for monitor in self.monitors:
+            counts = flow.accepted & monitor.covers_period(self.step)
+            for part in conjuncts(monitor.claim.condition) if monitor.claim.always else ():
+                least, _ = least_within_step(code, partial(margin_at, part), counts)
+                code.assign(monitor.between(least, counts))
+        stop, parts = code.constant(math.inf), conjuncts(ex.Not(self._system.fails))
+        for part in parts:
+            least, where = least_within_step(code, partial(margin_at, part), flow.accepted)
+            stop = (least < 0).select(stop.min(where), stop)
+            for monitor in self.monitors:
+                code.assign(monitor.safe_between(least, self.step))
+        changes, fails = flow.advance(), stop <= 1
+        if parts:
+            for variable, value in zip(flow.values, flow.within_step(stop), strict=True):
+                changes[variable] = (stop < 1).select(value, changes[variable])
+        is_done = fails | (changes[flow.left] <= 0)
+        fault = flow.is_stuck().select(STUCK, 0 if self._implicit else flow.stiff * NEEDS_IMPLICIT)
+        changes |= {self.failed: self.failed | fails, self.fault: is_done.select(0, fault)}
+        code.assign(changes | {self.due: is_done | (fault > 0)})
+        return flow.state(flow.values)
+
+    def _move(self, flowed: Sequence[Value]) -> None:
+        """Finish the step in the lanes that are due. One with a fault keeps the state that led to it."""
+        code, system = self.code, self._system
+        due = self.due if self._flow else code.constant(1)
+        state = [
+            flowed[k] if k in system.flow else self._now.value(term) for k, term in enumerate(system.step)
+        ]
+        then = self._now.at(state)
+        reward = code.constant(1) if system.reward is None else then.value(system.reward)
+        checks = [*(abs(value) < math.inf for value in (*state, reward))]
+        checks += [value <= math.inf for value in self.inputs[: len(system.observations)]]
+        fault = code.constant(0)
+        for number in (len(state), *reversed(range(len(state))), *range(len(state) + 1, len(checks))):
+            fault = checks[number].select(fault, NOT_FINITE + number)
+        fault = (self.fault > 0).select(self.fault, fault) if self._flow else fault
+        ended, failed = then.value(system.ends), self.failed | then.value(system.fails)
+        moved = dict(zip(self.state, state, strict=True))
+        moved |= {self.total: self.total + reward, self.reward: reward}
+        moved |= {self.ended: ended & ~failed, self.failed: failed}
+        moves = due & (fault <= 0)
+        changes = {old: moves.select(new, old) for old, new in moved.items()}
+        code.assign(changes | {self.fault: due.select(fault, 0), self.step: self.step + due})
+
+        code.assign({old: due.select(new, old) for old, new in self._judged(self.ended).items()})
+        over = self.ended | self.failed | (self.fault > 0)
+        if self._until_decided:
+            known = [monitor.is_decided(self.step, system.fails != ex.FALSE) for monitor in self.monitors]
+            over |= reduce(operator.and_, known, code.constant(1))
+        code.assign({self.over: over})

@@ -1,0 +1,216 @@
+"""Trees as the arrays that compiled episodes walk. They are data, so another tree needs no other code."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from dpic.base.floats import narrowed
+from dpic.base.kernels import inner
+from dpic.expressions.expression import Input, Number, Sum
+from dpic.policy.bodies import Body, ContinuousTree, DiscreteTree, Ensemble
+from dpic.policy.policy import Policy
+from dpic.policy.tree import Tree
+from dpic.tape.program import Floats, Integers
+
+ONE = -1
+"""In place of an input: a number that multiplies nothing."""
+
+
+class Forest(NamedTuple):
+    """Bodies side by side. `bodies[k]` has the places at which one starts in `nodes`, `reads` and `numbers`.
+
+    A node is (first, end, input, nan_left, left, right), and a body's first nodes are its roots. `first` is
+    the place of a split's threshold or of a leaf's constant. A sum's weights follow up to `end`, and `reads`
+    has the input of each. A split without a sum reads `input`. A child `~k` is a leaf, whose columns are the
+    nodes from k on. A root is (0, 0, columns of each leaf, 0, first split or leaf, 0).
+    """
+
+    bodies: Integers
+    nodes: Integers
+    reads: Integers
+    numbers: Floats
+
+
+@inner
+def _total(forest: Forest, body: int, node: int, values: Floats, inputs: int, lane: int) -> float:
+    total, reads, numbers = -0.0, forest.bodies[body, 1], forest.bodies[body, 2]
+    for place in range(forest.nodes[node, 0] + 1, forest.nodes[node, 1]):
+        row = np.uint64(inputs + forest.reads[np.uint64(reads + place)])
+        total += forest.numbers[np.uint64(numbers + place)] * values[row, np.uint64(lane)]
+    return total
+
+
+@inner
+def walk(forest: Forest, body: int, trees: int, values: Floats, inputs: int, out: int, lane: int) -> None:
+    """Write the columns of the leaves that a lane reaches from row `out` on. Row `inputs + ONE` holds 1."""
+    nodes, base, numbers = forest.nodes, forest.bodies[body, 0], forest.bodies[body, 2]
+    for root in range(base, base + trees):
+        child = nodes[root, 4]
+        while child >= 0:
+            node = np.uint64(base + child)
+            if nodes[node, 2] >= 0:
+                value = values[np.uint64(inputs + nodes[node, 2]), np.uint64(lane)]
+            else:
+                value = _total(forest, body, base + child, values, inputs, lane)
+            threshold = forest.numbers[np.uint64(numbers + nodes[node, 0])]
+            goes_left = (value <= threshold) | ((value != value) & (nodes[node, 3] != 0))
+            child = nodes[node, np.uint64(5 - goes_left)]
+        for leaf in range(base + ~child, base + ~child + nodes[root, 2]):
+            value = forest.numbers[np.uint64(numbers + nodes[np.uint64(leaf), 0])]
+            if nodes[np.uint64(leaf), 2] < 0:
+                total = _total(forest, body, leaf, values, inputs, lane)
+                value = total if total == total else value
+            values[np.uint64(out), np.uint64(lane)] = value
+            out += 1
+
+
+class Shape:
+    """A body for a policy, split into its structure and the `numbers` that a search may change.
+
+    Those are, split by split, the threshold and then its sum's weights; and then, for each output of each
+    leaf, the weights of its formula or else its constant. For each of them, `inputs` has the input that it
+    multiplies, or ONE, and `owners` has its split, or `~leaf`. Sums within sums are `nested`, and fixed.
+    """
+
+    def __init__(self, policy: Policy, body: Body | None = None) -> None:
+        self._policy, self._body = policy, body or policy.body
+        self.nested: dict[Sum, int] = {}  # each is read as one more input
+        self._reads: list[int] = []
+        self._numbers: list[float] = []
+        tables = _leaf_tables(policy, self._body)
+        self.n_trees, self.n_columns = len(tables), sum(table.shape[1] for _, table in tables)
+        self._nodes = [0] * 6 * len(tables)
+        for root, (tree, table) in enumerate(tables):
+            self._add(root, tree, table)
+
+    def _add(self, root: int, tree: Tree, table: NDArray[Any]) -> None:
+        splits, columns = len(self._nodes) // 6, table.shape[1]
+        leaves = splits + tree.n_splits
+        child = [*range(splits, leaves), *(~(leaves + columns * k) for k in reversed(range(len(table))))]
+        self._nodes[6 * root : 6 * root + 6] = 0, 0, columns, 0, child[tree.root], 0
+        for term, threshold, nan_left, left, right in tree.splits:
+            span = self._entry(threshold, tree.sums[~term] if term < 0 else None)
+            self._nodes += (*span, term, nan_left, child[left], child[right])
+        formulas = self._body.formula if isinstance(self._body, ContinuousTree) else None
+        for leaf, row in enumerate(table.tolist()):
+            for column, constant in enumerate(row):
+                formula = formulas[leaf][column] if formulas else None
+                self._nodes += (*self._entry(constant, formula), -1 if formula else 0, 0, 0, 0)
+
+    def _entry(self, number: float, total: Sum | None) -> tuple[int, int]:
+        first = len(self._numbers)
+        self._numbers.append(number)
+        self._reads.append(ONE)
+        if total and all(isinstance(part, Input | Number) for part in total.parts):
+            for weight, part in zip(total.weights, total.parts, strict=True):
+                self._numbers.append(weight * part.value if isinstance(part, Number) else weight)
+                self._reads.append(part.index if isinstance(part, Input) else ONE)
+        elif total:
+            self._numbers.append(1.0)
+            self._reads.append(len(self._policy.inputs) + self.nested.setdefault(total, len(self.nested)))
+        return first, len(self._numbers)
+
+    @cached_property
+    def _free(self) -> Integers:
+        """For each number that may change: its place, its owner, and for a leaf's constant its output."""
+        body, free = self._body, list[tuple[int, int, int]]()
+        assert not isinstance(body, Ensemble)
+        splits = body.tree.n_splits
+        for node in range(splits + (body.constant.size if isinstance(body, ContinuousTree) else 0)):
+            first, end = self._nodes[6 * node + 6 : 6 * node + 8]
+            leaf, output = divmod(node - splits, self.n_columns)
+            weights = [p for p in range(first + 1, end) if self._reads[p] < len(self._policy.inputs)]
+            if node < splits:
+                free += [(place, node, -1) for place in (first, *weights)]
+            else:
+                free += [(p, ~leaf, -1) for p in weights] if end > first + 1 else [(first, ~leaf, output)]
+        return np.array(free, np.int64).reshape(-1, 3).T
+
+    @property
+    def numbers(self) -> Floats:
+        return np.array(self._numbers)[self._free[0]]
+
+    @property
+    def inputs(self) -> Integers:
+        return np.array(self._reads)[self._free[0]]
+
+    @property
+    def owners(self) -> Integers:
+        return np.array(self._free[1])
+
+    def _filled(self, numbers: ArrayLike) -> Floats:
+        """All numbers for each row of free ones. Each that differs is rounded to what a policy can hold."""
+        own, (places, _, outputs) = self.numbers, self._free
+        given = np.array(numbers, np.float64, ndmin=2)
+        if given.shape[1:] != own.shape or np.isnan(given).any():
+            raise ValueError(f"a candidate must be {len(own)} numbers, none of them NaN")
+        most = float(np.finfo(np.float32).max)
+        ranges = np.array([*((output.low, output.high) for output in self._policy.outputs), (-most, most)])
+        rounded = narrowed(given.clip(*ranges[outputs].T), "float32")
+        filled = np.tile(self._numbers, (len(given), 1))
+        filled[:, places] = np.where(given == own, own, rounded)
+        return filled
+
+    def body(self, numbers: ArrayLike) -> DiscreteTree | ContinuousTree:
+        """The tree that plays exactly as a candidate with these numbers does."""
+        body, filled = self._body, self._filled(numbers)[0].tolist()
+        assert not isinstance(body, Ensemble)
+        spans = list(zip(self._nodes[6::6], self._nodes[7::6], strict=True))
+        parts = [*map(Input, range(len(self._policy.inputs))), Number(1)]
+
+        def total(first: int, end: int) -> Sum | None:
+            reads = self._reads[first + 1 : end]
+            if reads and reads[0] >= len(parts) - 1:
+                return list(self.nested)[reads[0] - len(parts) + 1]
+            return Sum(tuple(filled[first + 1 : end]), tuple(parts[k] for k in reads)) if reads else None
+
+        count, sums = body.tree.n_splits, dict[Sum, int]()
+        firsts, totals = np.array([filled[first] for first, _ in spans]), [total(*span) for span in spans]
+        terms = [
+            term if own is None else ~sums.setdefault(own, len(sums))
+            for term, own in zip(body.tree.term, totals, strict=False)
+        ]
+        tree = replace(body.tree, term=np.array(terms), threshold=firsts[:count], sums=tuple(sums))
+        if isinstance(body, DiscreteTree):
+            return replace(body, tree=tree)
+        formula = [tuple(totals[k : k + self.n_columns]) for k in range(count, len(spans), self.n_columns)]
+        return ContinuousTree(tree, firsts[count:].reshape(body.constant.shape), tuple(formula))
+
+    def candidates(self, numbers: ArrayLike) -> Forest:
+        """A body for each row of numbers. They share the structure."""
+        filled, own = self._filled(numbers), Shape.joined([self])
+        bodies = np.zeros((len(filled), 3), np.int64)
+        bodies[:, 2] = np.arange(len(filled)) * filled.shape[1]
+        return own._replace(bodies=bodies, numbers=filled.ravel())
+
+    @staticmethod
+    def joined(shapes: Sequence[Shape]) -> Forest:
+        bodies, nodes, reads, numbers = [], list[int](), list[int](), list[float]()
+        for shape in shapes:
+            bodies.append((len(nodes) // 6, len(reads), len(numbers)))
+            nodes += shape._nodes
+            reads += shape._reads
+            numbers += shape._numbers
+        return Forest(
+            np.array(bodies, np.int64).reshape(-1, 3),
+            np.array(nodes, np.int64).reshape(-1, 6),
+            np.array(reads, np.int64),
+            np.array(numbers, np.float64),
+        )
+
+
+def _leaf_tables(policy: Policy, body: Body) -> list[tuple[Tree, NDArray[Any]]]:
+    """Each tree, with the columns of its leaves that `lowering.decided` takes."""
+    if isinstance(body, Ensemble):
+        return [(member.tree, member.score) for member in body.members]
+    if isinstance(body, ContinuousTree):
+        return [(body.tree, body.constant)]
+    if not policy.guards:
+        return [(body.tree, body.action)]
+    return [(body.tree, np.hstack([body.action, replace(policy, body=body).leaf_merit]))]
