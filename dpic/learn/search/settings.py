@@ -16,7 +16,7 @@ class Settings:
     imitation_episodes: int = 300  # imitation gains most from an episode, so a small budget goes to it first
     selection_share: float = 0.3  # of imitation's steps, for the race among its trees
     rounds: int = 24  # each gives new structures for that race
-    rounds_with_weights: int = 4  # such trees are slow to fit, and tuning does more for them
+    rounds_with_weights: int = 8  # such trees are slow to fit, and tuning does more for them
     round_episodes: int = 100  # enough to rank trees roughly; the race does the rest
     alphas: tuple[float, ...] = (0.0, 0.2, 2.0)  # from the advantage alone to little more than cloning
     rows_a_leaf: int = 400  # in one fit; more take longer, and give no better return
@@ -30,7 +30,7 @@ class Settings:
 
     pairs: int = 24  # of mirrored samples in a generation of tuning
     pairs_a_seed: int = 4  # common seeds cancel luck, and several sets of them avoid fitting to one
-    generations: int = 20  # at least, if the steps allow an episode for each sample
+    generations: int = 30  # at least, if the steps allow an episode for each sample
     sample_steps: int = 1000  # at most; beyond that, more generations do more than longer ones
     sigma: float = 0.2  # at first, in units of the states' spread about a threshold
     mean_rate: float = 1.5  # above the usual 1, since a stage has few generations
@@ -49,7 +49,7 @@ class Settings:
     mutation_odds: tuple[float, ...] = (0.22, 0.08, 0.15, 0.4, 0.05, 0.1)
 
     race_episodes: int = 2000  # for a tree in one round: beyond that, no gap that matters is in doubt
-    lead: float = 0.7  # in standard errors, to replace a tree: a wrong change costs little
+    lead: float = 0.7  # standard errors to replace a tree; with less, luck hides that tuning has stalled
     sure_episodes: int = 1200  # without a failure, they put its rate below 1 in 400 with 95% confidence
     target_episodes: int = 400  # at least, before a mean counts as above a target
     sure_share: float = 0.12  # the most for one such test
