@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dpic.base import floats
 from dpic.expressions import expression as ex
-from dpic_codegen.graph import upper_edges
+from dpic.policy.thresholds import upper_edges
 from dpic_codegen.writer import Writer
 
 # Parsers limit nesting, and some recurse along a chain of operators. What is larger becomes a function.

@@ -5,22 +5,17 @@ Leaves that act alike get the same number, their code, and splits that cannot ch
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
-from dpic.base import floats
 from dpic.expressions import expression as ex
 from dpic.expressions.expression import Sum
-from dpic.policy.bodies import ContinuousTree, DiscreteTree
 from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree
-
-T = TypeVar("T", bound=Hashable)
 
 
 class Split(NamedTuple):
@@ -83,14 +78,10 @@ class Graph:
 
 def graph_of(tree: Tree, codes: Sequence[int]) -> Graph:
     """A tree's graph, given a code for each leaf."""
-    # What each node comes to, and its share. `~leaf` indexes the leaves at the end.
-    same = [*range(tree.n_splits), *(~code for code in reversed(codes))]
-    share = [0.0] * tree.n_splits + tree.share[::-1].tolist()
-    for index in reversed(range(tree.n_splits)):
-        _, threshold, nan_left, left, right = tree.splits[index]
-        share[index] = min(1.0, share[left] + share[right])
-        if same[left] == same[right] or (nan_left and threshold == np.inf):
-            same[index] = same[left]
+    all_left = (tree.nan_left & (tree.threshold == np.inf)).tolist()
+    # For each node, the first split at or under it that matters, or else `~code`.
+    same = tree.fold((~code for code in codes), lambda at, a, b: a if a == b or all_left[at] else at)
+    share = tree.fold(tree.share.tolist(), lambda _, left, right: min(1.0, left + right))
 
     reached, kept = {same[tree.root]}, []
     for index, (*_, left, right) in enumerate(tree.splits):
@@ -107,27 +98,10 @@ def graph_of(tree: Tree, codes: Sequence[int]) -> Graph:
     return Graph(splits, 0 if splits else same[tree.root])
 
 
-def leaf_codes(body: DiscreteTree | ContinuousTree) -> tuple[list[int], list[Any]]:
-    """A code for each leaf, and for each code its action, or its constants and formulas."""
-    if isinstance(body, DiscreteTree):
-        return numbered(map(tuple, body.action.tolist()))
-    return numbered(zip(map(tuple, body.constant.tolist()), body.formula, strict=True))
-
-
-def shield_conditions(policy: Policy) -> list[ex.Condition]:
-    return [guard.when for guard in policy.guards] + [clamp.when for clamp in policy.clamps]
-
-
 def shield_tests(policy: Policy) -> list[ex.Compare | ex.IsNan]:
     """Each comparison and each test for NaN in a policy's shield."""
-    nodes = (node for when in shield_conditions(policy) for node in ex.walk(when))
+    nodes = (node for part in policy.shield for node in ex.walk(part.when))
     return [node for node in nodes if isinstance(node, ex.Compare | ex.IsNan)]
-
-
-def numbered(items: Iterable[T]) -> tuple[list[int], list[T]]:
-    """A code for each item, equal items sharing one, and the item of each code."""
-    known: dict[T, int] = {}
-    return [known.setdefault(item, len(known)) for item in items], list(known)
 
 
 def joined(graphs: Sequence[Graph]) -> tuple[list[Split], list[int]]:
@@ -155,11 +129,3 @@ def by_levels(graph: Graph) -> tuple[list[Split], list[int]]:
                 order += [child] * (child >= 0)
             splits.append(split._replace(left=children[0], right=children[1]))
     return splits, levels
-
-
-def upper_edges(values: ArrayLike) -> NDArray[np.float64]:
-    """For float32 values, the greatest doubles that round to them or below."""
-    exact = np.asarray(values, dtype=np.float64)
-    low, high = np.clip((exact, floats.above(exact, "float32")), -(2.0**128), 2.0**128)
-    middle = np.where(exact == np.inf, np.inf, (low + high) / 2)
-    return np.where(floats.narrowed(middle, "float32") == exact, middle, np.nextafter(middle, -np.inf))

@@ -6,7 +6,6 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,7 @@ from dpic.policy.bodies import DiscreteTree, Ensemble
 from dpic.policy.policy import Policy
 from dpic.policy.shield import Guard
 from dpic.policy.text.words import VERSION
-from dpic.policy.wording import Wording, branches, decimal, word
+from dpic.policy.wording import Wording, branches, decimal, runs, word
 from dpic_codegen.rendering import render
 
 Tags = dict[tuple[int, int], int]  # for each (tree, leaf), its number in the order of the text
@@ -83,14 +82,9 @@ def tree_lines(wording: Wording, member: int = 0, tags: Tags | None = None) -> I
 
 def _input_words(names: Sequence[str]) -> Iterator[str]:
     """The names, with a run such as `radar[0]`, `radar[1]`, `radar[2]` as `radar[0..2]`."""
-
-    def run_of(place: int) -> tuple[str, int]:
-        match = _ELEMENT.fullmatch(names[place])
-        return (match[1], int(match[2]) - place) if match else ("", place)
-
-    for (array, offset), places in groupby(range(len(names)), run_of):
-        first, *others = places
-        yield f"{array}[{first + offset}..{others[-1] + offset}]" if others else word(names[first])
+    for run in runs(names, _ELEMENT):
+        first, last = names[run[0]], names[run[-1]]
+        yield f"{first[:-1]}..{last.partition('[')[2]}" if run[1:] else word(first)
 
 
 def _wrapped(words: Iterator[str]) -> list[str]:

@@ -1,3 +1,5 @@
+"""`dpic check`."""
+
 import click
 
 from dpic.base.errors import DpicError

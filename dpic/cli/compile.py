@@ -1,3 +1,5 @@
+"""`dpic compile`."""
+
 import click
 
 from dpic.base.storage import PathLike
@@ -12,11 +14,7 @@ template_option = click.option(
 
 @click.command("compile")
 @policy_argument("policy")
-@click.option(
-    "-t",
-    "--target",
-    help=f"One of {', '.join(TARGETS)}. By default, what -o implies.",
-)
+@click.option("-t", "--target", help=f"One of {', '.join(TARGETS)}. By default, what -o implies.")
 @click.option("-o", "--output", metavar="FILE", help="Write here, not to standard output. x.c also gets x.h.")
 @click.option("--name", default="policy", help="The prefix of C's symbols, and C#'s class.")
 @click.option(

@@ -1,3 +1,5 @@
+"""`dpic diff`."""
+
 import os
 from typing import Any
 

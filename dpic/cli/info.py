@@ -30,19 +30,15 @@ def _rows(result: Info) -> Iterator[tuple[str, object]]:
     yield "inputs", f"{len(result.inputs)} {result.precision}: {_listed(result.inputs)}"
     for head in result.heads:
         pairs = zip(head.labels, map(str, head.values), strict=True)
-        yield (
-            head.name,
-            _listed([label if label == value else f"{label} = {value}" for label, value in pairs]),
-        )
+        choices = [label if label == value else f"{label} = {value}" for label, value in pairs]
+        yield head.name, _listed(choices)
     for output in result.outputs:
         yield output.name, f"{shortest(output.low, 'float32')} to {shortest(output.high, 'float32')}"
     if result.trees > 1:
         yield "trees", result.trees
     yield "leaves", result.leaves
-    yield (
-        "splits",
-        f"{result.splits} ({result.linear_splits} linear)" if result.linear_splits else result.splits,
-    )
+    linear = f" ({result.linear_splits} linear)" if result.linear_splits else ""
+    yield "splits", f"{result.splits}{linear}"
     yield "depth", result.depth
     yield "comparisons", f"at most {result.comparisons} a call"
     yield "table", f"{result.table_bytes:,} bytes of C with --optimize size"

@@ -1,3 +1,5 @@
+"""`dpic robustness`."""
+
 import os
 from collections.abc import Sequence
 from statistics import median
@@ -61,13 +63,8 @@ def _one(policy: Policy, state: list[float], result: "Radius") -> list[tuple[str
     radius = f"{result.radius:.7g}" if result.exact else f"from {result.at_least:.7g} to {result.radius:.7g}"
     rows = [("action", phrases.action(start)), ("radius", radius)]
     if point := result.nearest_input:
-        moves = (
-            f"{phrases.name(index)} from {old} to {new}"
-            for index, (old, new) in enumerate(
-                zip(map(phrases.number, start), map(phrases.number, point), strict=True)
-            )
-            if old != new
-        )
+        pairs = enumerate(zip(map(phrases.number, start), map(phrases.number, point), strict=True))
+        moves = (f"{phrases.name(index)} from {old} to {new}" for index, (old, new) in pairs if old != new)
         rows += ("nearest change", ", ".join(moves)), ("action there", phrases.action(point))
     return rows
 
@@ -75,11 +72,9 @@ def _one(policy: Policy, state: list[float], result: "Radius") -> list[tuple[str
 def _many(results: Sequence["Radius"]) -> list[tuple[str, str]]:
     radii = sorted(result.at_least for result in results)
     weakest = min(range(len(results)), key=lambda row: results[row].at_least)
+    exact = sum(result.exact for result in results)
     return [
-        (
-            "states",
-            f"{len(results):,}, of which {sum(result.exact for result in results):,} measured exactly",
-        ),
+        ("states", f"{len(results):,}, of which {exact:,} measured exactly"),
         ("least radius", f"{radii[0]:.7g}, at state {weakest}"),
         ("5th percentile", f"{radii[len(radii) // 20]:.7g}"),
         ("median", f"{median(radii):.7g}"),

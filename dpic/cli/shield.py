@@ -1,3 +1,5 @@
+"""`dpic shield`."""
+
 import os
 from typing import Any
 

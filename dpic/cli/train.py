@@ -36,10 +36,5 @@ def command(as_json: bool, **arguments: Any) -> None:
         print_json(result)
     else:
         mean = mean_with_interval(result.mean_return, result.interval)
-        rows = (
-            ("teacher", result.output),
-            ("steps", result.steps),
-            ("return", mean),
-            ("episodes", result.episodes),
-        )
-        print_rows(rows)
+        rows = {"teacher": result.output, "steps": result.steps, "return": mean, "episodes": result.episodes}
+        print_rows(list(rows.items()))

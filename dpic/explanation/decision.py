@@ -11,7 +11,7 @@ import numpy as np
 from dpic.base.signature import Head
 from dpic.expressions import expression as ex
 from dpic.policy import evaluate
-from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble
+from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble, leaf_codes
 from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree
 from dpic.policy.wording import Wording, decimal
@@ -37,12 +37,9 @@ def by_formula(policy: Policy) -> Policy | None:
     body = policy.body
     if not isinstance(body, ContinuousTree) or not body.sums:
         return None
-    kinds: dict[object, int] = {}
-    said = zip(map(tuple, body.constant.tolist()), body.formula, strict=True)
-    action = np.array([[kinds.setdefault(leaf, len(kinds))] for leaf in said])
-    return Policy(
-        inputs=policy.inputs, heads=(Head.numbered(len(kinds)),), body=DiscreteTree(body.tree, action)
-    )
+    codes, kinds = leaf_codes(body)
+    coded = DiscreteTree(body.tree, np.array(codes)[:, None])
+    return Policy(inputs=policy.inputs, heads=(Head.numbered(len(kinds)),), body=coded)
 
 
 def _step(wording: Wording, tree: Tree, split: int, went_left: bool, obs: Sequence[float]) -> str:
@@ -56,7 +53,7 @@ def _step(wording: Wording, tree: Tree, split: int, went_left: bool, obs: Sequen
 
 def _shield(wording: Wording, obs: Sequence[float]) -> list[str]:
     policy = wording.policy
-    rules = dict.fromkeys(repr(p.rule) for p in wording.shield if ex.holds(p.when, obs))
+    rules = list(map(repr, wording.rules_acting(obs)))
     if not rules:
         return []
     own = evaluate.decide(replace(policy, guards=(), clamps=()), obs)

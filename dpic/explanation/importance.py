@@ -64,7 +64,7 @@ def decision_importance(policy: Policy, observations: ArrayLike) -> Table:
     totals = np.zeros(rows.shape)
     for gains in _gains(policy):
         tree, each = gains.tree, gains.each.tolist()
-        inputs = [_inputs_of(tree, split) for split in range(tree.n_splits)]
+        inputs = [ex.inputs_read(tree.term_of(split)) for split in range(tree.n_splits)]
         for row, total in zip(rows, totals, strict=True):
             path: list[tuple[int, bool]] = []
             tree.leaf(row.tolist(), path)
@@ -125,16 +125,12 @@ def _divergence(costs: Table, parent: Table) -> Table:
     return np.asarray(np.where(np.isfinite(terms), terms, 0).sum(axis=2).clip(0))
 
 
-def _inputs_of(tree: Tree, split: int) -> list[int]:
-    return [node.index for node in ex.walk(tree.term_of(split)) if isinstance(node, ex.Input)]
-
-
 def _by_input(tree: Tree, by_split: Table, count: int) -> Table:
     """The inputs of a sum share its gain evenly, since their weights depend on their units."""
     plain = tree.term >= 0
     totals = np.bincount(tree.term[plain], by_split[plain], count).astype(float)
     for split in np.flatnonzero(~plain).tolist():
-        inputs = _inputs_of(tree, split)
+        inputs = ex.inputs_read(tree.term_of(split))
         np.add.at(totals, inputs, by_split[split] / len(inputs))
     return totals
 

@@ -51,7 +51,7 @@ def page(policy: Policy, title: str, javascript: str, findings: Findings) -> str
         picture=drawing.svg(policy),
         held_out=_held_out(policy),
         ranking=_ranking([(policy.inputs.names[i], importance[i]) for i in order if importance[i]]),
-        shield=[(part.rule, wording.printer.condition(part.when)) for part in wording.shield],
+        shield=[(part.rule, wording.printer.condition(part.when)) for part in policy.shield],
         data=_script_data(policy, wording, order, javascript),
         return_axis=return_axis,
         size_axis=size_axis,
@@ -109,10 +109,9 @@ def _tree_data(policy: Policy, wording: Wording, member: int) -> dict[str, Any]:
 def _costs(policy: Policy, leaf: int) -> str:
     """Each head's best few actions, with their costs or scores."""
     body = policy.body
-    if (
-        not isinstance(body, DiscreteTree)
-        or (table := body.score if body.cost is None else body.cost) is None
-    ):
+    if not isinstance(body, DiscreteTree):
+        return ""
+    if (table := body.score if body.cost is None else body.cost) is None:
         return ""
     heads = []
     for head, columns in zip(policy.heads, policy.columns, strict=True):

@@ -155,6 +155,11 @@ def walk(expression: Expression) -> Iterator[Expression]:
         pending.extend(children(node))
 
 
+def inputs_read(expression: Expression) -> list[int]:
+    """The index of each input in an expression, as often as it is read."""
+    return [node.index for node in walk(expression) if isinstance(node, Input)]
+
+
 def substituted(expression: Kind, kind: type[Variable], substitute: Callable[[Variable], Value]) -> Kind:
     """The expression with another value in the place of each input, or of each action."""
     node: Any = expression

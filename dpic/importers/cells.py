@@ -1,4 +1,4 @@
-"""Branch and bound over an ensemble's cells: the boxes of inputs on which all of its scores are constant.
+"""Branch and bound (Land and Doig, 1960) over cells: boxes in which an ensemble's scores are constant.
 
 A box is halved at one of the trees' splits until bounds on its scores rule it out, or it is a cell. The
 halvings form a tree of their own, which can be added to the ensemble to change its scores on chosen cells.
@@ -15,10 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dpic.base.floats import Precision, above
+from dpic.expressions.arrays import Rows
 from dpic.policy.bodies import Ensemble, Member
 from dpic.policy.tree import Tree
 
-Rows = NDArray[np.floating[Any]]
 Indices = NDArray[np.intp]
 Wanted = Callable[[Rows, Rows], NDArray[np.bool_]]
 """From the least and greatest scores of some boxes, a row each, whether each may hold a wanted cell."""
@@ -108,12 +108,8 @@ class _Nodes:
 
 def _laid_out(tree: Tree, leaves: Rows, root: int) -> tuple[NDArray[Any], ...]:
     """A tree's splits, then its leaves in reverse, so that `~leaf` counts from the end."""
-    least = [0.0] * tree.n_splits + leaves[::-1].tolist()
-    most = least.copy()
-    for split, left, right in reversed(
-        list(zip(range(tree.n_splits), tree.left.tolist(), tree.right.tolist(), strict=True))
-    ):
-        least[split], most[split] = min(least[left], least[right]), max(most[left], most[right])
+    least = tree.fold(leaves.tolist(), lambda _, left, right: min(left, right))
+    most = tree.fold(leaves.tolist(), lambda _, left, right: max(left, right))
     children = (root + child % len(least) for child in (tree.left, tree.right))
     splits = (tree.term, tree.threshold, tree.nan_left, *children)
     padded = (np.concatenate([array, np.zeros(tree.n_leaves, array.dtype)]) for array in splits)

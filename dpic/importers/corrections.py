@@ -13,11 +13,13 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
-from dpic.base.floats import above, shortest
+from dpic.base.floats import above
+from dpic.expressions.arrays import Rows
 from dpic.importers import cells
-from dpic.importers.links import Link, Rows, Sigmoids, c_math, rounded_exp
+from dpic.importers.links import Link, Sigmoids, c_math, rounded_exp
 from dpic.importers.model import Model, unsupported
 from dpic.policy import batch
+from dpic.policy.wording import decimal
 
 # For `cells.search`. Every load of a large classifier spends all of it.
 _TIES_BUDGET = 3_000_000
@@ -113,7 +115,7 @@ def _probes(model: Model) -> Rows:
 def _shown(model: Model, values: list[float]) -> str:
     """An input. A long one leaves out its zeros."""
     pairs = [
-        f"{name} = {shortest(value, model.inputs.precision).removesuffix('.0')}"
+        f"{name} = {decimal(value, model.inputs.precision)}"
         for name, value in zip(model.inputs.names, values, strict=True)
         if value != 0 or len(values) <= _MOST_SHOWN
     ]

@@ -9,12 +9,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Context, Decimal
 from functools import cache
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-Rows = NDArray[np.floating[Any]]
+from dpic.expressions.arrays import Rows
+
 Exp = Callable[[Rows], Rows]
 
 _SLACK = 4  # in units of the precision's epsilon: more than an exp, a sum and a division round away

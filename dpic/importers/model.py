@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from dpic.base.errors import DpicError, excerpt
 from dpic.base.floats import FLOAT32_MAX, Precision, narrowed
 from dpic.base.limits import MAX_INPUTS, check_size
+from dpic.base.naming import entry_names
 from dpic.base.signature import Head, Inputs, Output, head_columns
 from dpic.policy.bodies import Body, ContinuousTree, DiscreteTree, Ensemble, Member
 from dpic.policy.policy import Policy
@@ -86,11 +87,8 @@ def side_by_side(models: Sequence[Model]) -> Model:
         raise unsupported("a mix of different kinds of estimator")
     if any(model.scores.sorts for model in models):
         raise unsupported("a model of several quantiles inside another estimator")
-    members: list[Member] = []
-    start = 0
-    for model in models:
-        members += (replace(member, column=member.column + start) for member in model.scores.members)
-        start += len(model.scores.base)
+    placed = zip(models, head_columns(len(model.scores.base) for model in models), strict=True)
+    members = [replace(m, column=own.start + m.column) for model, own in placed for m in model.scores.members]
     base = np.concatenate([model.scores.base for model in models])
     divisor = np.concatenate([model.scores.divisor for model in models])
     classes = tuple(target for model in models for target in model.classes)
@@ -126,7 +124,7 @@ def _heads(model: Model, regressor: str | None) -> tuple[Head, ...]:
 
 
 def _action_names(count: int) -> list[str]:
-    return ["action"] if count == 1 else [f"action[{index}]" for index in range(count)]
+    return ["action"] if count == 1 else entry_names("action", count)
 
 
 def _body(scores: Ensemble, heads: tuple[Head, ...]) -> Body:

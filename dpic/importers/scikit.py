@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dpic.base.errors import excerpt
-from dpic.base.floats import Precision, above, below, floor_to, narrowed
+from dpic.base.floats import Precision, floor_to
 from dpic.base.limits import MAX_NODES, check_size
-from dpic.base.signature import Inputs
+from dpic.base.signature import Inputs, head_columns
 from dpic.files.pickles import Record
 from dpic.importers import routing
 from dpic.importers.corrections import with_library_ties
@@ -39,6 +39,7 @@ from dpic.importers.scikit_categories import (
     with_text_noted,
 )
 from dpic.policy.bodies import Member
+from dpic.policy.thresholds import upper_edges
 
 State = dict[str, Any]
 
@@ -149,9 +150,9 @@ def _with_probabilities(model: Model, keep_best: bool) -> Model:
             shares[tied, best[tied]] = np.nextafter(shares[tied, best[tied]], 2)
         return shares
 
-    starts = np.cumsum([len(target) for target in model.classes])[:-1]
+    targets = head_columns(map(len, model.classes))
     members = tuple(
-        replace(member, score=np.hstack([divided(part) for part in np.split(member.score, starts, axis=1)]))
+        replace(member, score=np.hstack([divided(member.score[:, own]) for own in targets]))
         for member in model.scores.members
     )
     return replace(model, scores=replace(model.scores, members=members))
@@ -180,7 +181,7 @@ def _member(tree: Record, score: NDArray[np.float64], codes: dict[int, Codes], c
     threshold = floor_to(nodes["threshold"], "float32")
     return routing.member(
         term=nodes["feature"],
-        threshold=_widened(threshold) if codes else threshold,
+        threshold=upper_edges(threshold) if codes else threshold,
         nan_left=nodes["missing_go_to_left"] if "missing_go_to_left" in fields else np.zeros(len(nodes)),
         left=nodes["left_child"],
         right=nodes["right_child"],
@@ -189,12 +190,6 @@ def _member(tree: Record, score: NDArray[np.float64], codes: dict[int, Codes], c
         column=column,
         routes=routes,
     )
-
-
-def _widened(threshold: NDArray[np.float64]) -> NDArray[np.float64]:
-    """For float32 thresholds, the greatest doubles that round to no more."""
-    middle = (threshold + above(threshold, "float32")) / 2
-    return np.where(narrowed(middle, "float32") <= threshold, middle, below(middle, "float64"))
 
 
 def _initial_scores(state: State, width: int) -> NDArray[np.float64]:

@@ -43,19 +43,13 @@ def write_arrays(path: storage.PathLike, data: Log, score_name: str, **more: np.
     if data.heads and actions is not None:
         values = [np.array(head.values)[chosen] for head, chosen in zip(data.heads, actions.T, strict=True)]
         actions = values[0] if len(values) == 1 else np.column_stack(values)
-    arrays = {
-        "obs": data.obs,
-        score_name: data.scores,
-        "actions": actions,
-        "curvature": data.curvature,
-        **more,
-    }
-    kept: dict[str, Any] = {name: array for name, array in arrays.items() if array is not None}
+    arrays = {"obs": data.obs, score_name: data.scores, "actions": actions, "curvature": data.curvature}
+    kept: dict[str, Any] = {name: array for name, array in (arrays | more).items() if array is not None}
     with storage.replacing(path) as file:
         np.savez(file, dpic=json.dumps(about), input_names=data.input_names, **kept)
 
 
-class _Arrays:
+class Arrays:
     """An open npz file, whose arrays are found by any of their usual names."""
 
     def __init__(self, archive: zipfile.ZipFile, path: storage.PathLike) -> None:
@@ -111,47 +105,45 @@ class _Arrays:
         return lambda row, column: f"{self.path}, {name}[{row}, {column}]"
 
 
-def read_arrays(path: storage.PathLike, options: LogOptions, labelled: bool) -> Log:
+@contextmanager
+def open_arrays(path: storage.PathLike) -> Iterator[Arrays]:
+    with reading(str(path), "npz file"), zipfile.ZipFile(path) as archive:
+        log.check_size(path, sum(member.file_size for member in archive.infolist()), os.path.getsize(path))
+        yield Arrays(archive, path)
+
+
+def read_arrays(arrays: Arrays, options: LogOptions, labelled: bool) -> Log:
     """With `labelled` false, scores are not read, and actions only as `logged`."""
-    with _opened(path) as arrays:
-        data = replace(
-            _observations(arrays, options, log.checked_inputs),
-            heads=tuple(Head(**head) for head in arrays.about.get("heads", ())),
-            outputs=tuple(Output(**output) for output in arrays.about.get("outputs", ())),
-            origin=dict(arrays.about.get("origin", {})),
-        )
-        for name in arrays.find(("sample_weight", "sample_weights")):
-            weight = arrays.table(name, len(data.obs))
-            data = replace(data, weight=log.checked_weights(weight, arrays.place(name))[:, 0])
-        if labelled:
-            return with_masks(_with_labels(data, arrays, options))
-        sources = arrays.find(_ACTIONS[:-1], options.action_columns)
-        return replace(data, logged=tuple(_action_columns(arrays, sources, len(data.obs)).values()))
+    data = replace(
+        _observations(arrays, options.input_columns, log.checked_inputs),
+        heads=tuple(Head(**head) for head in arrays.about.get("heads", ())),
+        outputs=tuple(Output(**output) for output in arrays.about.get("outputs", ())),
+        origin=dict(arrays.about.get("origin", {})),
+    )
+    for name in arrays.find(("sample_weight", "sample_weights")):
+        weight = arrays.table(name, len(data.obs))
+        data = replace(data, weight=log.checked_weights(weight, arrays.place(name))[:, 0])
+    if labelled:
+        return with_masks(_with_labels(data, arrays, options))
+    sources = arrays.find(_ACTIONS[:-1], options.action_columns)
+    return replace(data, logged=tuple(_action_columns(arrays, sources, len(data.obs)).values()))
 
 
 def read_input_arrays(
-    path: storage.PathLike, wanted: Sequence[str], choose: log.Choice, columns: Sequence[str]
+    arrays: Arrays, wanted: Sequence[str], choose: log.Choice, columns: Sequence[str]
 ) -> Log:
     """`columns` name arrays, or else entries of the observations."""
-    with _opened(path) as arrays:
-        if arrays.find(list(map(str.lower, columns))):
-            return _observations(arrays, LogOptions(input_columns=columns), log.unchecked)
-        stems = {name.partition("[")[0].casefold() for name in wanted}
-        own = [] if arrays.find(_INPUTS) else [name for name in arrays.names if name.casefold() in stems]
-        data = _observations(arrays, LogOptions(input_columns=own), log.unchecked)
+    if arrays.find(list(map(str.lower, columns))):
+        return _observations(arrays, columns, log.unchecked)
+    stems = {name.partition("[")[0].casefold() for name in wanted}
+    own = [] if arrays.find(_INPUTS) else [name for name in arrays.names if name.casefold() in stems]
+    data = _observations(arrays, own, log.unchecked)
     places = matching(columns, data.input_names) or choose(data.input_names)
     return Log(obs=data.obs[:, places], input_names=tuple(data.input_names[place] for place in places))
 
 
-@contextmanager
-def _opened(path: storage.PathLike) -> Iterator[_Arrays]:
-    with reading(str(path), "npz file"), zipfile.ZipFile(path) as archive:
-        log.check_size(path, sum(member.file_size for member in archive.infolist()), os.path.getsize(path))
-        yield _Arrays(archive, path)
-
-
-def _observations(arrays: _Arrays, options: LogOptions, check: log.Check) -> Log:
-    sources = arrays.find(_INPUTS, options.input_columns)
+def _observations(arrays: Arrays, given: Sequence[str], check: log.Check) -> Log:
+    sources = arrays.find(_INPUTS, given)
     if not sources:
         raise DpicError(
             f"{arrays.path} has no array 'obs' among {listed(arrays.names) or 'none'}; "
@@ -170,7 +162,7 @@ def _observations(arrays: _Arrays, options: LogOptions, check: log.Check) -> Log
     return Log(obs=parts[0] if len(parts) == 1 else np.hstack(parts), input_names=tuple(chain(*names)))
 
 
-def _with_labels(data: Log, arrays: _Arrays, options: LogOptions) -> Log:
+def _with_labels(data: Log, arrays: Arrays, options: LogOptions) -> Log:
     given = options.q_columns, options.probability_columns, options.action_columns
     usual = ((), (), ()) if any(given) else (_SCORES, _PROBABILITIES, _ACTIONS)
     q, probabilities, actions = map(arrays.find, usual, given)
@@ -188,7 +180,7 @@ def _with_labels(data: Log, arrays: _Arrays, options: LogOptions) -> Log:
     return data
 
 
-def _with_scores(data: Log, arrays: _Arrays, sources: list[str], are_probabilities: bool) -> Log:
+def _with_scores(data: Log, arrays: Arrays, sources: list[str], are_probabilities: bool) -> Log:
     """Several arrays are a head each."""
     parts = []
     for name in sources:
@@ -208,7 +200,7 @@ def _with_scores(data: Log, arrays: _Arrays, sources: list[str], are_probabiliti
     return replace(data, heads=data.heads or heads, scores=parts[0] if len(parts) == 1 else np.hstack(parts))
 
 
-def _action_columns(arrays: _Arrays, sources: list[str], rows: int) -> dict[str, np.ndarray]:
+def _action_columns(arrays: Arrays, sources: list[str], rows: int) -> dict[str, np.ndarray]:
     columns: dict[str, np.ndarray] = {}
     for name in sources:
         part = arrays.table(name, rows, "biufUS")
@@ -222,7 +214,7 @@ def _action_columns(arrays: _Arrays, sources: list[str], rows: int) -> dict[str,
     return columns
 
 
-def _with_actions(data: Log, arrays: _Arrays, sources: list[str], kind: str | None) -> Log:
+def _with_actions(data: Log, arrays: Arrays, sources: list[str], kind: str | None) -> Log:
     named = _action_columns(arrays, sources, len(data.obs))
     names, columns = list(named), list(named.values())
     if [name.lower() for name in sources] == ["y"] and len(columns) > 1 and kind is None:

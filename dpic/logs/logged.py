@@ -1,4 +1,4 @@
-"""Logged actions beside scores or a teacher: the evidence that the log was read as it was meant."""
+"""Comparing a log's actions with its scores or a teacher's, to check that it was read as it was meant."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -90,7 +90,7 @@ def _same_choice(best: np.ndarray, logged: np.ndarray, head: Head) -> np.ndarray
     values, counts = _counts(best, logged, head)
     if set(values.tolist()) <= set(head.values):
         return np.asarray(np.array(head.values)[best] == logged)
-    return np.asarray(values[counts.argmax(axis=1)][best] == logged) if len(counts) else best < 0
+    return values[counts.argmax(axis=1)][best] == logged if len(counts) else best < 0
 
 
 def _same_number(own: np.ndarray, logged: np.ndarray) -> np.ndarray:

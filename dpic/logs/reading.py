@@ -1,14 +1,13 @@
-"""A log from a file of any of the formats."""
+"""A log from a file. A new format is a function that opens it as a `Table`, and an entry in `_FORMATS`."""
 
 import os
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any
 
 from dpic.base.errors import DpicError, excerpt
 from dpic.base.storage import PathLike
-from dpic.logs.arrays import read_arrays, read_input_arrays
+from dpic.logs.arrays import Arrays, open_arrays, read_arrays, read_input_arrays
 from dpic.logs.log import Choice, Log
 from dpic.logs.options import ACTION_TYPES, LogOptions
 from dpic.logs.parquet import open_parquet
@@ -17,8 +16,14 @@ from dpic.logs.text import open_csv, open_json_lines
 from dpic.logs.workbook import open_workbook
 
 _TEXT = {".csv": open_csv, ".tsv": open_csv, ".txt": open_csv, ".jsonl": open_json_lines}
-_TABLES = _TEXT | {".xlsx": open_workbook, ".parquet": open_parquet, ".pq": open_parquet}
-SUFFIXES = (".npz", *_TABLES)
+_FORMATS: dict[str, Callable[[PathLike], AbstractContextManager[Table | Arrays]]] = {
+    ".npz": open_arrays,
+    **_TEXT,
+    ".xlsx": open_workbook,
+    ".parquet": open_parquet,
+    ".pq": open_parquet,
+}
+SUFFIXES = tuple(_FORMATS)
 _UNREAD_SUFFIXES = (".xls", ".ods", ".npy")
 
 
@@ -38,30 +43,30 @@ def read_log(path: PathLike, options: LogOptions | None = None, *, labelled: boo
     options = options or LogOptions()
     if options.action_type not in (None, *ACTION_TYPES):
         raise DpicError(f"actions are 'discrete' or 'continuous', not {options.action_type!r}")
-    return _read(
-        path,
-        partial(read_arrays, options=options, labelled=labelled),
-        partial(read_table, options=options, labelled=labelled),
-    )
+    with _opened(path) as source:
+        if isinstance(source, Table):
+            return read_table(source, options, labelled)
+        return read_arrays(source, options, labelled)
 
 
 def read_observations(path: PathLike, wanted: Sequence[str], choose: Choice, columns: Sequence[str]) -> Log:
     """The inputs alone, as they are written: the `columns` if given, else those that `choose` picks."""
-    given: dict[str, Any] = {"wanted": wanted, "choose": choose, "columns": columns}
-    return _read(path, partial(read_input_arrays, **given), partial(read_inputs, **given))
+    with _opened(path) as source:
+        if isinstance(source, Table):
+            return read_inputs(source, wanted, choose, columns)
+        return read_input_arrays(source, wanted, choose, columns)
 
 
-def _read(path: PathLike, from_arrays: Callable[[PathLike], Log], from_table: Callable[[Table], Log]) -> Log:
+@contextmanager
+def _opened(path: PathLike) -> Iterator[Table | Arrays]:
     suffix = _suffix(path)
     if suffix not in SUFFIXES:
         raise DpicError(f"{path} is not a kind of log that dpic reads; save it as {', '.join(SUFFIXES)}")
     try:
         if os.path.isfile(path) and not os.path.getsize(path):
             raise DpicError(f"{path} is empty")
-        if suffix == ".npz":
-            return from_arrays(path)
-        with _TABLES[suffix](path) as table:
-            return from_table(table)
+        with _FORMATS[suffix](path) as source:
+            yield source
     except OSError as error:
         raise DpicError(f"cannot read {path}: {error.strerror or excerpt(error)}") from error
     except MemoryError:

@@ -27,7 +27,7 @@ def leaves(tree: Tree, rows: Rows) -> NDArray[np.int64]:
         from dpic.policy import walks
 
         return walks.leaves(tree, np.ascontiguousarray(rows))
-    return _sifted(tree, rows)
+    return _leaves_in_numpy(tree, rows)
 
 
 def _worth_compiling(trees: Sequence[Tree], rows: Rows) -> bool:
@@ -40,8 +40,8 @@ def _worth_compiling(trees: Sequence[Tree], rows: Rows) -> bool:
     return _numpy_seconds >= _NUMBA_START_SECONDS
 
 
-def _sifted(tree: Tree, rows: Rows) -> NDArray[np.int64]:
-    """`leaves` in numpy: each split in turn shares out the rows that have arrived at it."""
+def _leaves_in_numpy(tree: Tree, rows: Rows) -> NDArray[np.int64]:
+    """Each split in turn divides the rows that have arrived at it between its children."""
     reached = np.zeros(len(rows), dtype=np.int64)
     arrivals = {0: [np.arange(len(rows))]}
     for split, (term, threshold, nan_left, *children) in enumerate(tree.splits):
@@ -68,7 +68,8 @@ def scores(ensemble: Ensemble, rows: Rows) -> Rows:
     else:
         totals = np.tile(ensemble.base.astype(ensemble.precision), (len(rows), 1))
         for member in ensemble.members:
-            totals[:, member.columns] += member.score.astype(ensemble.precision)[_sifted(member.tree, rows)]
+            reached = _leaves_in_numpy(member.tree, rows)
+            totals[:, member.columns] += member.score.astype(ensemble.precision)[reached]
     return np.asarray(totals / ensemble.divisor.astype(ensemble.precision))
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +13,8 @@ from dpic.base.errors import DpicError
 from dpic.base.floats import PRECISIONS, Precision, representable
 from dpic.expressions.expression import Sum, is_linear
 from dpic.policy.tree import Tree, freeze
+
+T = TypeVar("T", bound=Hashable)
 
 
 def _freeze_rows(owner: object, name: str, tree: Tree, dtype: type) -> None:
@@ -125,3 +129,23 @@ class Ensemble:
 
 
 Body = DiscreteTree | ContinuousTree | Ensemble
+
+
+def with_trees(body: Body, changed: Callable[[Tree], Tree]) -> Body:
+    """The body with `changed(tree)` in the place of each tree."""
+    if isinstance(body, Ensemble):
+        return replace(body, members=tuple(replace(m, tree=changed(m.tree)) for m in body.members))
+    return replace(body, tree=changed(body.tree))
+
+
+def leaf_codes(body: DiscreteTree | ContinuousTree) -> tuple[list[int], list[Any]]:
+    """A code for each leaf, and for each code its action, or its constants and formulas."""
+    if isinstance(body, DiscreteTree):
+        return numbered(map(tuple, body.action.tolist()))
+    return numbered(zip(map(tuple, body.constant.tolist()), body.formula, strict=True))
+
+
+def numbered(items: Iterable[T]) -> tuple[list[int], list[T]]:
+    """A code for each item, equal items sharing one, and the item of each code."""
+    known: dict[T, int] = {}
+    return [known.setdefault(item, len(known)) for item in items], list(known)

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dpic.expressions.expression import Condition
-from dpic.policy.bodies import DiscreteTree, Ensemble
+from dpic.policy.bodies import DiscreteTree, Ensemble, numbered
 from dpic.policy.function import Function
 
 Value = TypeVar("Value")
@@ -51,17 +51,16 @@ def first_best(ops: Arithmetic[Value, Truth], scores: Sequence[Value]) -> Value:
     return index
 
 
-def sorting_swaps(count: int) -> list[int]:
-    """Insertion sort as a network: swap each of these places with the next, if that is less."""
+def sorting_swaps(policy: Function) -> list[int]:
+    """If the outputs are sorted, insertion sort: swap each of these places with the next, if that is less."""
+    count = len(policy.outputs) if isinstance(policy.body, Ensemble) and policy.body.sorts else 0
     return [place for end in range(count - 1) for place in range(end, -1, -1)]
 
 
 def outputs(ops: Arithmetic[Value, Truth], policy: Function, values: Sequence[Value]) -> list[Value]:
     """The continuous outputs, given the body's value or score for each."""
     values = list(values)
-    for place in (
-        sorting_swaps(len(values)) if isinstance(policy.body, Ensemble) and policy.body.sorts else ()
-    ):
+    for place in sorting_swaps(policy):
         first, second = values[place : place + 2]
         values[place : place + 2] = ops.minimum(first, second), ops.maximum(second, first)
     return [clamped(ops, policy, *output) for output in enumerate(values)]
@@ -124,9 +123,7 @@ class Fallbacks:
 
     def __init__(self, policy: Function) -> None:
         self.policy = policy
-        numbers: dict[tuple[int, ...], int] = {}
-        self.class_of = [numbers.setdefault(guards, len(numbers)) for guards in policy.guards_against]
-        self.classes = list(numbers)  # the guards of each
+        self.class_of, self.classes = numbered(policy.guards_against)  # a class is given by its guards
 
     @cached_property
     def by_leaf(self) -> list[tuple[int, ...]]:

@@ -52,7 +52,7 @@ def leaf_colours(policy: Function, member: int = 0) -> list[str]:
 def left_out(policy: Function) -> str:
     """What decides the action besides the first tree."""
     notes = [f"the first of {len(policy.trees)} trees"] if len(policy.trees) > 1 else []
-    return "; ".join(notes + ["a shield may change the action"] * bool(policy.guards or policy.clamps))
+    return "; ".join(notes + ["a shield may change the action"] * bool(policy.shield))
 
 
 def svg(policy: Function) -> str:

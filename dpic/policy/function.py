@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from dpic.base.errors import DpicError
 from dpic.base.floats import representable
 from dpic.base.signature import Head, Inputs, Output, head_columns, joint_actions
-from dpic.expressions.expression import Action, Expression, Input, walk
+from dpic.expressions.expression import Action, Expression, Input, Sum, walk
 from dpic.policy.bodies import Body, ContinuousTree, DiscreteTree, Ensemble
 from dpic.policy.shield import MAX_JOINT_ACTIONS, Clamp, Guard
 from dpic.policy.tree import Tree
@@ -42,6 +41,17 @@ class Function:
         if isinstance(self.body, Ensemble):
             return tuple(member.tree for member in self.body.members)
         return (self.body.tree,)
+
+    @property
+    def sums(self) -> list[Sum]:
+        """The sums in the splits, then those in the leaves."""
+        at_leaves = self.body.sums if isinstance(self.body, ContinuousTree) else []
+        return [total for tree in self.trees for total in tree.sums] + at_leaves
+
+    @property
+    def shield(self) -> tuple[Guard | Clamp, ...]:
+        """The guards or the clamps, whichever it has."""
+        return (*self.guards, *self.clamps)
 
     @property
     def n_leaves(self) -> int:
@@ -91,20 +101,12 @@ class Function:
         return total
 
 
-def _expressions(policy: Function) -> Iterator[Expression]:
-    for tree in policy.trees:
-        yield from tree.sums
-    if isinstance(policy.body, ContinuousTree):
-        yield from policy.body.sums
-    yield from (guard.when for guard in policy.guards)
-    yield from (clamp.when for clamp in policy.clamps)
-
-
 def _check_inputs(policy: Function) -> None:
     count, precision = len(policy.inputs), policy.inputs.precision
     term = np.concatenate([tree.term for tree in policy.trees])
     threshold = np.concatenate([tree.threshold for tree in policy.trees])
-    nodes = [node for expression in _expressions(policy) for node in walk(expression)]
+    expressions: list[Expression] = [*policy.sums, *(part.when for part in policy.shield)]
+    nodes = [node for expression in expressions for node in walk(expression)]
     named = [int(term.max(initial=0)), *(node.index for node in nodes if isinstance(node, Input))]
     for index in (min(named), max(named)):
         if not 0 <= index < count:

@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -87,7 +87,7 @@ class Policy(Function):
         if self.outputs:
             return decision
         if len(self.heads) == 1:
-            return cast("ActionValue | tuple[ActionValue, ...]", self.heads[0].values[decision[0]])
+            return self.heads[0].values[int(decision[0])]
         return tuple(head.values[index] for head, index in zip(self.heads, decision, strict=True))
 
     def act(self, obs: ArrayLike) -> ActionValue | tuple[ActionValue, ...]:

@@ -81,16 +81,10 @@ def _read_body(data: dict[str, Any]) -> Body:
         members = []
         for member in data["members"]:
             tree = _read_tree(member["tree"])
-            members.append(
-                Member(tree, _rows(_floats(member["score"]), tree), _integers([member["column"]])[0])
-            )
-        return Ensemble(
-            tuple(members),
-            _floats(data["base"]),
-            _floats(data["divisor"]),
-            data["precision"],
-            data.get("sorts") is True,
-        )
+            rows = _rows(_floats(member["score"]), tree)
+            members.append(Member(tree, rows, _integers([member["column"]])[0]))
+        base, divisor = _floats(data["base"]), _floats(data["divisor"])
+        return Ensemble(tuple(members), base, divisor, data["precision"], data.get("sorts") is True)
     tree = _read_tree(data["tree"])
     if data["kind"] == "discrete":
         cost, score = (None if data[k] is None else _rows(_floats(data[k]), tree) for k in ("cost", "score"))

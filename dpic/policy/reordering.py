@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dpic.expressions import expression as ex
-from dpic.policy.bodies import ContinuousTree, Ensemble
+from dpic.policy.bodies import ContinuousTree, with_trees
 from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree
 
@@ -21,11 +21,7 @@ def reordered(policy: Policy, names: Sequence[str], places: Sequence[int]) -> Po
         term = np.where(tree.term >= 0, np.take(places, tree.term.clip(0)), tree.term)
         return replace(tree, term=term, sums=tuple(map(moved, tree.sums)))
 
-    body = policy.body
-    if isinstance(body, Ensemble):
-        body = replace(body, members=tuple(replace(m, tree=moved_tree(m.tree)) for m in body.members))
-    else:
-        body = replace(body, tree=moved_tree(body.tree))
+    body = with_trees(policy.body, moved_tree)
     if isinstance(body, ContinuousTree):
         body = replace(body, formula=tuple(tuple(f and moved(f) for f in row) for row in body.formula))
     return replace(

@@ -1,4 +1,4 @@
-"""What lies under each node of a tree."""
+"""For each node of a tree, sums over the leaves under it."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -113,9 +113,9 @@ class Tree:
         A node's number is its place in the list: splits come first, and `~leaf` counts from the end.
         """
         results: list[Any] = [None] * self.n_splits + list(at_leaves)[::-1]
+        left, right = self.left.tolist(), self.right.tolist()
         for split in reversed(range(self.n_splits)):
-            *_, left, right = self.splits[split]
-            results[split] = at_split(split, results[left], results[right])
+            results[split] = at_split(split, results[left[split]], results[right[split]])
         return results
 
     def term_of(self, split: int) -> Input | Sum:

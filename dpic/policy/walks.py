@@ -1,4 +1,4 @@
-"""Compiled walks of many rows through trees: what `batch` turns to once numba is worth its start-up."""
+"""The leaves and scores of many rows, by numba kernels. `batch` uses them once that saves time."""
 
 from __future__ import annotations
 
@@ -79,11 +79,8 @@ def _forest(trees: Sequence[Tree]) -> _Forest:
 def _walk(forest: _Forest, tree: int, rows: Any, node: Any, walking: Any) -> None:
     """Leave in `node[row]` the `~leaf` that each row reaches. `walking` is room for those on their way."""
     splits = forest.splits[forest.first_split[tree] : forest.first_split[tree + 1]]
-    first_product, inputs, weights = (
-        forest.first_product[forest.first_sum[tree] :],
-        forest.input,
-        forest.weight,
-    )
+    first_product = forest.first_product[forest.first_sum[tree] :]
+    inputs, weights = forest.input, forest.weight
     count = len(rows) if len(splits) else 0
     for row in range(len(rows)):
         node[row], walking[row] = (0 if count else ~0), row

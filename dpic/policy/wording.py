@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from dpic.base.floats import Precision, representable, shortest
 from dpic.base.signature import Head, Output
@@ -12,7 +13,6 @@ from dpic.expressions.names import Names
 from dpic.expressions.printer import Printer
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
 from dpic.policy.function import Function
-from dpic.policy.shield import Clamp, Guard
 from dpic.policy.tree import Tree
 
 STATEMENTS = ("if", "elif", "else", "return", "when", "forbid", "keep")
@@ -27,6 +27,19 @@ def word(name: str) -> str:
 
 def decimal(value: float, precision: Precision) -> str:
     return shortest(value, precision).removesuffix(".0")
+
+
+def runs(names: Sequence[str], element: re.Pattern[str]) -> Iterator[list[int]]:
+    """The places of each run such as `radar[0]`, `radar[1]`, and of each other name alone.
+
+    `element` matches the names that can be in a run, with a group for the array and one for the index.
+    """
+
+    def run_of(place: int) -> object:
+        match = element.fullmatch(names[place])
+        return (match[1], int(match[2]) - place) if match else place
+
+    return (list(places) for _, places in groupby(range(len(names)), run_of))
 
 
 def score_names(heads: Sequence[Head], outputs: Sequence[Output]) -> list[str]:
@@ -45,9 +58,7 @@ def branches(tree: Tree, split: int) -> tuple[int, int]:
 
 def _weights_precision(policy: Function) -> Precision:
     """It is float32 if the factors in the trees are all float32 values, and shorter when written as such."""
-    sums = [total for tree in policy.trees for total in tree.sums]
-    sums += policy.body.sums if isinstance(policy.body, ContinuousTree) else []
-    nodes = (node for total in sums for node in ex.walk(total))
+    nodes = (node for total in policy.sums for node in ex.walk(total))
     weights = [weight for node in nodes if isinstance(node, ex.Sum) for weight in node.weights]
     is_shorter = representable(weights, "float32") and any(shortest(w, "float32") != repr(w) for w in weights)
     return "float32" if is_shorter else "float64"
@@ -61,7 +72,6 @@ class Wording:
         self.weights = _weights_precision(policy)
         self.printer = Printer(Names(policy.inputs), self.weights)
         self.actions = [word(name) for name in policy.action_names]
-        self.shield: tuple[Guard | Clamp, ...] = (*policy.guards, *policy.clamps)
         self.scores = [word(name) for name in score_names(policy.heads, policy.outputs)]
 
     def test(self, tree: Tree, split: int) -> str:
@@ -93,6 +103,10 @@ class Wording:
         heads = self.policy.heads
         shown = word(heads[place].labels[int(value)]) if heads else decimal(value, "float32")
         return f"{self.actions[place]} = {shown}"
+
+    def rules_acting(self, point: Sequence[float]) -> list[str]:
+        """The rules for which the shield forbids something at an input."""
+        return list(dict.fromkeys(part.rule for part in self.policy.shield if ex.holds(part.when, point)))
 
     def _output(self, constant: float, formula: ex.Sum | None) -> str:
         text = decimal(constant, "float32")

@@ -87,7 +87,7 @@ def from_module(module: Any, setting: Setting) -> Teacher:
         setting = replace(setting, observations=Layout.flat(sizes[0]) if sizes else None)
     frozen = _Module(copy.deepcopy(module).cpu().eval())  # the caller's module may go on training
     call, probes = _working_call(frozen, name, setting)
-    if setting.actions and not setting.actions.heads and not setting.options.outputs:
+    if setting.continuous_actions and not setting.options.outputs:
         _refuse_open_ending(call, probes, frozen.module, setting)
     return replace(interpreted(name, call, probes, setting, hint="q"), digest=module_digest(module))
 

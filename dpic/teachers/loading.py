@@ -1,4 +1,4 @@
-"""From whatever a user has to a Teacher."""
+"""From a file, a function's name or a live model to a Teacher."""
 
 import inspect
 import os
@@ -116,9 +116,8 @@ def _completed(path: Path) -> Path:
 
 
 def _is_network(start: bytes) -> bool:
-    return start.startswith((archives.MAGIC, tensors.LEGACY_MAGIC, _ONNX_MAGIC)) or tensors.is_safetensors(
-        start
-    )
+    magics = archives.MAGIC, tensors.LEGACY_MAGIC, _ONNX_MAGIC
+    return start.startswith(magics) or tensors.is_safetensors(start)
 
 
 def _from_file(path: Path, setting: Setting) -> Teacher:
@@ -132,9 +131,8 @@ def _from_file(path: Path, setting: Setting) -> Teacher:
         with archives.reading(name, "safetensors file"):
             arrays, metadata = tensors.read_safetensors(data)
             if weights.FORMAT in metadata:
-                return _finished(
-                    _self_described(weights.from_saved(arrays, metadata, name), setting), setting
-                )
+                teacher = _self_described(weights.from_saved(arrays, metadata, name), setting)
+                return _finished(teacher, setting)
             return _finished(from_weights(arrays, name, setting), setting)
     if data.startswith(_ONNX_MAGIC):
         _refuse_activation(name, setting)

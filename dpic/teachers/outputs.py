@@ -39,10 +39,8 @@ def log_probabilities(probabilities: np.ndarray) -> np.ndarray:
 
 def refuse_open_squashing(name: str, setting: Setting) -> None:
     """For a network that ends in a linear layer: PPO clips such outputs, and SAC passes them through tanh."""
-    actions = setting.actions
-    if actions is None or actions.heads or setting.options.outputs:
-        return
-    if np.isfinite([actions.low, actions.high]).all():
+    actions = setting.continuous_actions
+    if actions and not setting.options.outputs and np.isfinite([actions.low, actions.high]).all():
         raise DpicError(
             f"{name} does not say how its outputs become actions; pass --teacher-outputs continuous "
             "if they are clipped to the bounds, as in PPO, or tanh if they are squashed, as in SAC"
@@ -50,11 +48,7 @@ def refuse_open_squashing(name: str, setting: Setting) -> None:
 
 
 def interpreted(
-    name: str,
-    forward: Stage,
-    probes: np.ndarray,
-    setting: Setting,
-    hint: str | None = None,
+    name: str, forward: Stage, probes: np.ndarray, setting: Setting, hint: str | None = None
 ) -> Teacher:
     """A teacher from a function of rows, tried on `probes`. `hint` is what its source takes outputs to be."""
     with np.errstate(all="ignore"):  # made-up observations may overflow where real ones do not
@@ -83,7 +77,7 @@ def _meaning(
     name: str, sample: np.ndarray, heads: tuple[int, ...], hint: str | None, setting: Setting
 ) -> str:
     width = sample.shape[1]
-    if setting.actions and not setting.actions.heads:
+    if setting.continuous_actions:
         return hint if hint is not None and hint in CONTINUOUS else "continuous"
     if width == len(heads) != sum(heads) or (not heads and sample.dtype.kind != "f"):
         return "actions"
@@ -117,8 +111,8 @@ def _continuous(teacher: Teacher, meaning: str, width: int, setting: Setting) ->
         raise DpicError(f"{teacher.name} has {width} outputs, but there are {sum(groups)} continuous actions")
     high = np.full(width, np.inf if meaning == "continuous" else 1, np.float32)
     low = -high
-    if setting.actions and not setting.actions.heads and setting.actions.size == width:
-        low, high = setting.actions.low.astype(np.float32), setting.actions.high.astype(np.float32)
+    if (actions := setting.continuous_actions) and actions.size == width:
+        low, high = actions.low.astype(np.float32), actions.high.astype(np.float32)
     if meaning != "continuous" and not np.isfinite([low, high]).all():
         raise DpicError(f"the outputs of {teacher.name} cannot be scaled to actions that have no bounds")
     squash = (np.tanh,) if meaning == "tanh" else ()

@@ -50,9 +50,8 @@ class _Actions:
 def _decisions(policy: Policy, order: list[int], rows: np.ndarray) -> np.ndarray:
     if not 0 < len(rows) <= _FEW_ROWS:
         return policy.decisions(rows)[:, order]
-    return np.array([policy.decide(row) for row in rows], np.float32 if policy.outputs else np.int64)[
-        :, order
-    ]
+    decisions = np.array([policy.decide(row) for row in rows], np.float32 if policy.outputs else np.int64)
+    return decisions[:, order]
 
 
 def from_policy(policy: Policy, name: str, setting: Setting) -> Teacher:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dpic.base.errors import DpicError
+from dpic.base.signature import head_columns
 from dpic.files.pickles import Record
 
 MAX_COLUMNS = 1 << 20
@@ -35,6 +36,11 @@ class Part:
         """How many values each discrete or binary column has."""
         return tuple(int(count) for count in self.high - self.low + 1)
 
+    @property
+    def one_hot_size(self) -> int:
+        """The size once each discrete column is spread over a column for each of its values."""
+        return sum(self.counts) if self.kind == "discrete" else len(self.low)
+
 
 @dataclass(frozen=True, eq=False)
 class Layout:
@@ -60,8 +66,7 @@ class Layout:
 
     @property
     def one_hot_size(self) -> int:
-        """The size once each discrete column is spread over a column for each of its values."""
-        return sum(sum(part.counts) if part.kind == "discrete" else len(part.low) for part in self.parts)
+        return sum(part.one_hot_size for part in self.parts)
 
     @property
     def heads(self) -> tuple[int, ...]:
@@ -77,9 +82,8 @@ class Layout:
 
     def columns(self) -> list[np.ndarray]:
         """Each part's columns in the row, in the part's shape."""
-        ends = np.cumsum([len(part.low) for part in self.parts])
-        pairs = zip(self.parts, ends, strict=True)
-        return [np.arange(end - len(part.low), end).reshape(part.shape) for part, end in pairs]
+        pairs = zip(self.parts, head_columns(len(part.low) for part in self.parts), strict=True)
+        return [np.arange(own.start, own.stop).reshape(part.shape) for part, own in pairs]
 
     def sample(self, count: int) -> np.ndarray:
         """The same plausible rows each time, for finding out what a function does."""

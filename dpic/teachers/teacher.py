@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dpic.base.errors import DpicError
-from dpic.base.signature import Head
+from dpic.base.signature import Head, head_columns
 
 Kind = Literal["q", "logits", "actions", "continuous"]
 
@@ -57,10 +58,8 @@ class Teacher:
     def best(self, scores: np.ndarray) -> np.ndarray:
         """The index of each head's first best score, (rows, heads)."""
         actions = np.empty((len(scores), len(self.heads)), np.int64)
-        start = 0
-        for head, size in enumerate(self.heads):
-            actions[:, head] = scores[:, start : start + size].argmax(axis=1)
-            start += size
+        for head, columns in enumerate(self._columns):
+            actions[:, head] = scores[:, columns].argmax(axis=1)
         return actions
 
     def values(self, observations: ArrayLike, actions: ArrayLike) -> np.ndarray:
@@ -69,6 +68,10 @@ class Teacher:
             raise DpicError(f"{self.name} has no critic")
         rows = self._rows(observations)
         return self._checked(self.critic(rows, np.asarray(actions, np.float32)), rows)
+
+    @cached_property
+    def _columns(self) -> list[slice]:
+        return head_columns(self.heads)
 
     def _outputs(self, observations: ArrayLike) -> np.ndarray:
         rows = self._rows(observations)

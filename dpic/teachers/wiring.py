@@ -25,7 +25,7 @@ class InputMisfit(DpicError):
 
 @dataclass(frozen=True)
 class Setting:
-    """What is known of the place where a teacher will work."""
+    """The user's options, and the observations and actions that a teacher must fit, where they are known."""
 
     options: TeacherOptions = field(default_factory=TeacherOptions)
     observations: Layout | None = None
@@ -33,6 +33,11 @@ class Setting:
     allows_images: bool = False
     columns: names.Columns | None = None  # of the tree's inputs
     named_actions: Sequence[Head | Output] = ()  # the environment's
+
+    @property
+    def continuous_actions(self) -> Layout | None:
+        """The environment's actions, if there is one and they are continuous."""
+        return self.actions if self.actions and not self.actions.heads else None
 
 
 @dataclass(frozen=True)

@@ -72,16 +72,12 @@ def diff(
         if not BoxProver(one, condition, clock).find(ex.TRUE):
             verdict, reason = "vacuous", "the assumptions contradict each other"
         for point, box in islice(differences(one, other, condition, clock), limit):
-            actions, where = (
-                [policy.act(point) for policy in policies],
-                None if box is None else phrases.box(box),
-            )
-            if actions[0] == actions[1]:
+            ours, theirs = (policy.act(point) for policy in policies)
+            if ours == theirs:
                 raise Undecided(f"the input {point} does not replay, which is a fault in dpic")
+            where = None if box is None else phrases.box(box)
             found.append(
-                Disagreement(
-                    input=tuple(point), first_action=actions[0], second_action=actions[1], where=where
-                )
+                Disagreement(input=tuple(point), first_action=ours, second_action=theirs, where=where)
             )
     except Undecided as error:
         verdict, reason = "unknown", str(error)

@@ -31,7 +31,6 @@ class Info:
 def info(policy: object) -> Info:
     """Describe a policy, or anything that `load` reads."""
     found = load(policy)
-    rules = [guard.rule for guard in found.guards] + [clamp.rule for clamp in found.clamps]
     return Info(
         digest=found.digest,
         inputs=found.inputs.names,
@@ -44,6 +43,6 @@ def info(policy: object) -> Info:
         linear_splits=sum(int((tree.term < 0).sum()) for tree in found.trees),
         depth=max(tree.depth for tree in found.trees),
         **vars(cost(found)),
-        shield_rules=tuple(dict.fromkeys(rules)),
+        shield_rules=tuple(dict.fromkeys(part.rule for part in found.shield)),
         provenance=found.provenance,
     )

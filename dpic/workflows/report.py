@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from dpic.base import storage
@@ -67,13 +67,13 @@ def report(
         raise DpicError("the policies have no recorded returns in one environment to compare; give --env")
     sizes = returns if others else swept(policies[0].provenance)
 
-    findings = Findings(returns, sizes, verdicts=())
+    verdicts: Sequence[Any] = ()
     if file is not None:
         from dpic.workflows.verify import verify
 
-        findings = Findings(returns, sizes, verify(policies[0], file, progress=progress).results)
+        verdicts = verify(policies[0], file, progress=progress).results
 
-    html = page(policies[0], names[0], compile(policies[0], "javascript"), findings)
+    html = page(policies[0], names[0], compile(policies[0], "javascript"), Findings(returns, sizes, verdicts))
     if output is not None:
         storage.write(output, html)
     return html

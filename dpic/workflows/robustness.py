@@ -37,16 +37,9 @@ def robustness(
     A change of an input is measured in its `scale`, by default 1. Each state has `timeout` seconds.
     """
     loaded = load(policy)
-    rows, units = read_states(loaded, states), np.asarray(1.0 if scale is None else scale, dtype=np.float64)
-    if (
-        units.ndim > 1
-        or units.size not in (1, len(loaded.inputs))
-        or not ((units > 0) & (units < np.inf)).all()
-    ):
-        raise DpicError(
-            f"the scale must be one positive number, or one for each of {len(loaded.inputs)} inputs"
-        )
+    rows, count = read_states(loaded, states), len(loaded.inputs)
+    units = np.asarray(1.0 if scale is None else scale, dtype=np.float64)
+    if units.ndim > 1 or units.size not in (1, count) or not ((units > 0) & (units < np.inf)).all():
+        raise DpicError(f"the scale must be one positive number, or one for each of {count} inputs")
     prover = BoxProver(loaded, ex.TRUE, Clock(timeout))
-    return Robustness(
-        tuple(radii(prover, rows, np.resize(units, len(loaded.inputs)), progress)), loaded.digest
-    )
+    return Robustness(tuple(radii(prover, rows, np.resize(units, count), progress)), loaded.digest)

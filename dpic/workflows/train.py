@@ -67,9 +67,12 @@ def train(
         if task.borrowed:
             raise DpicError("training makes several environments, so give an id or a function that makes one")
         if algo == "gbt":
-            trained = _boost(
-                task, output, steps=steps, target_return=target_return, seed=seed, progress=progress
-            )
+            from dpic.teachers.train.fitted_q import fitted_q
+
+            result = fitted_q(task, steps=steps, target_return=target_return, seed=seed, progress=progress)
+            assert result.policy is not None  # only other regressors than the default may give none
+            result.policy.save(output)
+            trained = result.steps
         else:
             selection = list(itertools.islice(training_seeds(seed + 1), episodes))
             keeper = _Keeper(task, output, _folder(checkpoints), selection, target_return)
@@ -154,12 +157,3 @@ class _Keeper:
 def _save_checkpoint(model: Any, path: Path) -> None:
     with storage.replacing(path) as file:
         model.save(file)
-
-
-def _boost(task: Task, output: Path, **arguments: Any) -> int:
-    from dpic.teachers.train.fitted_q import fitted_q
-
-    result = fitted_q(task, **arguments)
-    assert result.policy is not None  # only other regressors than the default may give none
-    result.policy.save(output)
-    return result.steps

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from dpic.base import floats
 from dpic.expressions.expression import Sum, value_of
-from dpic_codegen.graph import Graph, by_levels, graph_of, upper_edges
+from dpic.policy.thresholds import upper_edges
+from dpic_codegen.graph import Graph, by_levels, graph_of
 from tests.strategies import edge_rows, policies
 
 

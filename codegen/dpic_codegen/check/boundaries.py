@@ -1,7 +1,7 @@
 """Inputs on either side of each comparison of a shield, at places where that comparison decides the action.
 
-This is modified condition/decision coverage (MC/DC), with boundary values. Rows are first moved until the
-other parts of a condition leave the decision to one comparison, and then to its boundary by bisection.
+This is modified condition/decision coverage (Chilenski and Miller, 1994), with boundary values. Rows are
+first moved until one comparison decides a condition, and then to its boundary by bisection.
 """
 
 import math
@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 
 from dpic.expressions import arrays
 from dpic.expressions import expression as ex
+from dpic.expressions.arrays import Rows
 from dpic.policy.policy import Policy
-from dpic_codegen.graph import shield_conditions, shield_tests, upper_edges
+from dpic.policy.thresholds import upper_edges
+from dpic_codegen.graph import shield_tests
 
-Rows = NDArray[np.floating]
 Mask = NDArray[np.bool_]
 
 _SPECIAL = [math.nan, math.nan, math.inf, -math.inf, 0.0, -0.0]
@@ -32,7 +33,7 @@ def boundary_rows(policy: Policy, starts: Rows, most: int, wide: bool) -> Iterat
 
     With `wide`, they come with the doubles that only just round to them.
     """
-    conditions = shield_conditions(policy)
+    conditions = [part.when for part in policy.shield]
     count = max(_FEWEST_ROWS, min(len(starts), _CELLS_IN_ALL // max(1, len(shield_tests(policy)))))
     search = _Search(np.random.default_rng(0))
     # One rule can hide another, so half of the rows lie where no rule applies.
@@ -108,7 +109,7 @@ class _Search:
             open_rows = self.forced(condition, isinstance(condition, ex.AllOf), rows)
             for part in condition.parts:
                 yield from self.pairs(part, open_rows)
-        elif inputs := inputs_of(condition):
+        elif inputs := sorted(set(ex.inputs_read(condition))):
             columns = self.rng.choice(inputs, len(rows))
             sides = [rows]
             if isinstance(condition, ex.Compare):
@@ -133,7 +134,7 @@ class _Search:
             for k, part in enumerate(condition.parts):
                 if len(some := wrong if needs_all else wrong[choice == k]):
                     rows[some] = self.forced(part, truth, rows[some])
-        elif len(wrong) and (inputs := inputs_of(condition)):
+        elif len(wrong) and (inputs := sorted(set(ex.inputs_read(condition)))):
             columns, start = self.rng.choice(inputs, len(wrong)), rows[wrong]
             tries = [_with(start, columns, value) for value in (math.nan, 0.0)]
             if isinstance(condition, ex.Compare):
@@ -193,11 +194,6 @@ def _turns(node: ex.Expression) -> list[ex.Compare]:
         return [ex.Compare("<", node.part, ex.Number(0))]
     parts = node.parts if isinstance(node, ex.Min | ex.Max) else ()
     return [ex.Compare("<", *pair) for pair in pairwise(parts)]
-
-
-def inputs_of(condition: ex.Condition) -> list[int]:
-    """The indices of the inputs that a condition reads."""
-    return sorted({node.index for node in ex.walk(condition) if isinstance(node, ex.Input)})
 
 
 def _with(rows: Rows, columns: NDArray[np.int64], values: Rows | float) -> Rows:

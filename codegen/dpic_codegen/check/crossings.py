@@ -30,6 +30,7 @@ def crossings(graph: Graph, precision: floats.Precision) -> Iterator[Crossing]:
     above = floats.above([split.threshold for split in graph.splits], precision).tolist()
 
     def ways(node: int, box: Box) -> list[tuple[int, Box]]:
+        """Each child that some of the box reaches, with that part of it."""
         term, threshold, nan_left, left, right, *_ = graph.splits[node]
         if isinstance(term, Sum):
             return [(left, box), (right, box)]
@@ -37,7 +38,8 @@ def crossings(graph: Graph, precision: floats.Precision) -> Iterator[Crossing]:
         parts = zip((left, right), sides(span, threshold, above[node], nan_left), strict=True)
         return [(child, box if part == span else {**box, term: part}) for child, part in parts if part]
 
-    def parting(*start: int, box: Box) -> Box | None:
+    def differing_box(*start: int, box: Box) -> Box | None:
+        """A part of the box in which two nodes lead to different codes, if one is found."""
         pairs = [(max(start), min(start), box)]
         for _ in range(_STEPS_A_SEARCH):
             if not pairs:
@@ -63,5 +65,5 @@ def crossings(graph: Graph, precision: floats.Precision) -> Iterator[Crossing]:
         for value in (threshold, above[node], math.nan):
             if value in box.get(term, ANYTHING):
                 only = NAN if math.isnan(value) else Span(value, value, False)
-                if found := parting(left, right, box={**box, term: only}):
+                if found := differing_box(left, right, box={**box, term: only}):
                     yield Crossing(found, term, value > threshold)

@@ -13,13 +13,14 @@ from dpic.base.spans import Span
 from dpic.expressions import arrays
 from dpic.expressions import expression as ex
 from dpic.policy import batch
-from dpic.policy.bodies import Ensemble
+from dpic.policy.bodies import Ensemble, leaf_codes
 from dpic.policy.boxes import Box, Region, regions, turn_condition
 from dpic.policy.policy import Policy
+from dpic.policy.thresholds import upper_edges
 from dpic.policy.tree import Tree
-from dpic_codegen.check.boundaries import boundary_rows, inputs_of
+from dpic_codegen.check.boundaries import boundary_rows
 from dpic_codegen.check.crossings import crossings
-from dpic_codegen.graph import Graph, graph_of, leaf_codes, shield_tests, upper_edges
+from dpic_codegen.graph import Graph, graph_of, shield_tests
 from dpic_codegen.layouts.ensembles import addends_of
 
 Rows = NDArray[np.float64]
@@ -104,7 +105,7 @@ def _chosen_rows(policy: Policy, wide: bool, n_random: int, crossed: bool) -> It
     yield ordinary
     at_edges = np.column_stack([rng.choice(values, n_random) for values in edges])
     yield (mixed := np.where(rng.random(ordinary.shape) < rng.random((n_random, 1)), at_edges, ordinary))
-    if policy.guards or policy.clamps:
+    if policy.shield:
         starts = policy.observations(np.concatenate([mixed, _leaf_rows(policy, rng, ordinary)]), 2)
         yield from boundary_rows(policy, starts, max(1, n_random // 32), wide)
     if any(tree.sums for tree in policy.trees):
@@ -128,7 +129,7 @@ def _marks(policy: Policy) -> list[Rows]:
         marks[term].append(threshold)
     for test in shield_tests(policy):
         numbers = {node.value for node in ex.walk(test) if isinstance(node, ex.Number)}
-        for index in inputs_of(test):
+        for index in set(ex.inputs_read(test)):
             marks[index] += sorted(numbers)
     return [np.array(values) for values in marks]
 

@@ -3,10 +3,9 @@
 from dpic.base.floats import FLOAT32_MAX
 from dpic.base.signature import Output
 from dpic.expressions.expression import Number, Sum
-from dpic.policy.bodies import ContinuousTree, Ensemble
+from dpic.policy.bodies import ContinuousTree, leaf_codes
 from dpic.policy.decision import sorting_swaps
 from dpic_codegen import expressions
-from dpic_codegen.graph import leaf_codes
 from dpic_codegen.layouts import tables
 from dpic_codegen.layouts.outcomes import Outcomes
 from dpic_codegen.writer import Lines, Writer, scaled
@@ -38,8 +37,8 @@ def outcomes(w: Writer, body: ContinuousTree) -> Outcomes:
 
 def from_scores(w: Writer, kind: str) -> Lines:
     """The rest of `act`, once `scores` of a kind are known."""
-    lines, values, body = [], [], w.policy.body
-    for place in sorting_swaps(len(w.policy.outputs)) if isinstance(body, Ensemble) and body.sorts else ():
+    lines, values = [], []
+    for place in sorting_swaps(w.policy):
         first, second = w.at("scores", place), w.at("scores", place + 1)
         swap = [w.declare(kind, "greater", first), w.assign(first, second), w.assign(second, "greater")]
         lines += w.when(f"{second} < {first}", swap)

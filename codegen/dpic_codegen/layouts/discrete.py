@@ -6,9 +6,9 @@ import numpy as np
 
 from dpic.base.errors import DpicError
 from dpic.base.signature import Head
-from dpic.policy.bodies import DiscreteTree
+from dpic.policy.bodies import DiscreteTree, numbered
+from dpic.policy.decision import preferences
 from dpic_codegen import expressions, literals
-from dpic_codegen.graph import numbered
 from dpic_codegen.layouts.outcomes import Outcomes
 from dpic_codegen.writer import Lines, Writer, scaled
 
@@ -22,7 +22,7 @@ def outcomes(w: Writer, body: DiscreteTree, told_apart: Sequence[int] | None) ->
     """Leaves share a code if they act alike, unless `told_apart` differs for them."""
     policy = w.policy
     if policy.guards:
-        return _shielded_outcomes(w, body, told_apart)
+        return _shielded_outcomes(w, told_apart)
     choices: list[Choice]
     if len(policy.heads) == 1 and told_apart is None:
         codes, choices = body.action[:, 0].tolist(), [(index,) for index in range(len(policy.heads[0]))]
@@ -41,14 +41,11 @@ def _coded(rows: list[list[int]], told_apart: Sequence[int] | None) -> tuple[lis
     return codes, [row for row, _ in kinds]
 
 
-def _shielded_outcomes(w: Writer, body: DiscreteTree, told_apart: Sequence[int] | None) -> Outcomes:
+def _shielded_outcomes(w: Writer, told_apart: Sequence[int] | None) -> Outcomes:
     policy, count = w.policy, len(w.policy.joint_actions)
     if policy.n_leaves * count > MAX_RANKED:
         raise DpicError(f"a shielded tree's leaves times its joint actions may be at most {MAX_RANKED:,}")
-    merit = policy.joint_merit(policy.leaf_merit).copy()
-    own = np.ravel_multi_index(tuple(body.action.T), [len(head) for head in policy.heads])
-    merit[np.arange(len(own)), own] = np.inf
-    codes, orders = _coded(np.argsort(-merit, axis=1, kind="stable").tolist(), told_apart)
+    codes, orders = _coded(preferences(policy, slice(None)).tolist(), told_apart)
 
     def finish() -> Lines:
         note = f"For each leaf, its {count} actions from the first choice to the last."

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dpic.policy.bodies import Ensemble
-from dpic_codegen.graph import Graph, graph_of, numbered
+from dpic.policy.bodies import Ensemble, numbered
+from dpic_codegen.graph import Graph, graph_of
 from dpic_codegen.layouts.branches import branches, unpacking
 from dpic_codegen.writer import REAL, Lines, Writer, scaled
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from dpic.base.errors import DpicError
 from dpic.expressions import expression as ex
-from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble
-from dpic_codegen.graph import Graph, graph_of, joined, numbered
+from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble, numbered
+from dpic_codegen.graph import Graph, graph_of, joined
 from dpic_codegen.layouts import blocks, continuous, discrete, ensembles, keys, quickscorer, tables
 from dpic_codegen.layouts.branches import MOST_NESTED, branches, unpacking
 from dpic_codegen.writer import BYTES, REAL, Lines, Writer, scaled

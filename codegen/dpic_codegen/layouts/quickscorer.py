@@ -11,8 +11,8 @@ from itertools import zip_longest
 import numpy as np
 from numpy.typing import NDArray
 
-from dpic.policy.bodies import Ensemble
-from dpic_codegen.graph import Graph, numbered
+from dpic.policy.bodies import Ensemble, numbered
+from dpic_codegen.graph import Graph
 from dpic_codegen.layouts import ensembles, keys
 from dpic_codegen.writer import Lines, Writer
 

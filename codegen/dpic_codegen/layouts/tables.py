@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from dpic.base.floats import representable
 from dpic.expressions.expression import Input, Number, Sum
+from dpic.policy.bodies import numbered
 from dpic_codegen import expressions
-from dpic_codegen.graph import Split, numbered
+from dpic_codegen.graph import Split
 from dpic_codegen.writer import Writer
 
 _CASES_A_FUNCTION = 16

@@ -18,7 +18,7 @@ _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
 def generate(policy: Policy, name: str = "policy", own: Path | None = None) -> str:
     wording = Wording(policy)
     trees = [_tree(wording, member) for member in range(len(policy.trees))]
-    rules = dict.fromkeys(repr(part.rule) for part in wording.shield)
+    rules = dict.fromkeys(repr(part.rule) for part in policy.shield)
     shield = rules and _label("A shield may change the action:", *rules)
     return render("dot", "policy.j2", own, name=name, policy=policy, trees=trees, shield=shield)
 

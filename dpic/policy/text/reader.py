@@ -6,7 +6,7 @@ import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -193,10 +193,7 @@ def _choice(item: str, place: int) -> tuple[str, int | float | str]:
 def _bounds(text: str) -> list[float]:
     if not (match := _RANGE.fullmatch(text)):
         raise DpicError(f"write a range such as 'from -1 to 1' for {text[:40]!r}")
-    return cast(
-        "list[float]",
-        narrowed(list(map(number, match.groups())), "float32").clip(-FLOAT32_MAX, FLOAT32_MAX).tolist(),
-    )
+    return [min(max(nearest(number(end), "float32"), -FLOAT32_MAX), FLOAT32_MAX) for end in match.groups()]
 
 
 def _body(outline: _Outline, actions: Actions, parser: Parser) -> Body:
@@ -217,13 +214,9 @@ def _body(outline: _Outline, actions: Actions, parser: Parser) -> Body:
         if (order := outline.only("outputs")) and order.text.lower() != "sorted":
             raise order.error("write 'outputs: sorted', or an 'output NAME:' line for each output")
         return Ensemble(members, base, divisor, precision, sorts=bool(order))
-    extra_trees = [main.heading for main, *_ in outline.trees[1:]]
-    if summing := [
-        *outline.headings["start"],
-        *outline.headings["divide"],
-        *outline.headings["outputs"],
-        *extra_trees,
-    ]:
+    summing = [line for keyword in ("start", "divide", "outputs") for line in outline.headings[keyword]]
+    summing += (main.heading for main, *_ in outline.trees[1:])
+    if summing:
         raise summing[0].error("trees whose scores are summed need a line 'scores: float64'")
     ((tree, leaves),) = trees
     if actions.outputs:

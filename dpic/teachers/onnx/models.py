@@ -118,9 +118,7 @@ def _parse(data: bytes, path: Path) -> Any:
 
 def _policy_output(graph: Any, name: str, setting: Setting) -> tuple[str, str | None]:
     """Beside continuous actions, an output `q` is a critic's."""
-    is_continuous = setting.options.outputs in CONTINUOUS or bool(
-        setting.actions and not setting.actions.heads
-    )
+    is_continuous = setting.options.outputs in CONTINUOUS or setting.continuous_actions
     names = [output.name for output in graph.output]
     if set(names) & set(_UNITY_DISCRETE) and set(names) & set(_UNITY_CONTINUOUS):
         raise DpicError(f"{name} has both discrete and continuous actions; a tree takes one kind")
@@ -185,15 +183,10 @@ def _probes(feeds: tuple[Feed, ...], own: Layout) -> np.ndarray:
 
 def _from_choices(model: _Model, output: str, probes: np.ndarray, setting: Setting) -> Teacher | None:
     """A graph that gives actions still holds the scores that it chose them by, and those teach far more."""
-    choices = model.graph.choices(output)
+    choices, actions = model.graph.choices(output), setting.actions
     if not choices or setting.options.outputs == "actions":
         return None
-    if (
-        setting.actions
-        and setting.actions.heads
-        and setting.actions.low.any()
-        and not setting.options.outputs
-    ):
+    if actions and actions.heads and actions.low.any() and not setting.options.outputs:
         raise DpicError(
             f"{model.name} counts its actions from 0, and the environment does not; pass --teacher-outputs "
             "actions if they were played as they are, or logits if a wrapper shifted them"

@@ -87,9 +87,8 @@ def read_checkpoint(archive: Archive, name: str) -> Checkpoint:
         raise DpicError(f"{name} holds more than the limit of {MAX_VALUES:,} settings")
     data = json.loads(text)
     family, settings = _family(data, name), data["policy_kwargs"] or {}
-    if "features_extractor_class" in settings and not _EXTRACTOR.fullmatch(
-        settings["features_extractor_class"]
-    ):
+    key = "features_extractor_class"
+    if key in settings and not _EXTRACTOR.fullmatch(settings[key]):
         raise custom_code(name, "a features extractor")
     observations = layout_of(_unpickled(data, "observation_space", name))
     check_observations(observations, name)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dpic.base.signature import head_columns
 from dpic.files.archives import Archive
 from dpic.teachers.functions import module_digest
 from dpic.teachers.network import Network, Standardise
@@ -58,13 +59,11 @@ class _ThroughTorch:
         return np.asarray(logits.numpy())
 
     def _unflattened(self, rows: np.ndarray) -> Any:
-        batch, start = {}, 0
-        for part in self.observations.parts:
-            end = start + Layout((part,)).one_hot_size
-            block, start = rows[:, start:end].astype(np.float32), end
+        batch, parts = {}, self.observations.parts
+        for part, columns in zip(parts, head_columns(part.one_hot_size for part in parts), strict=True):
+            block = rows[:, columns].astype(np.float32)
             if part.kind == "discrete":
-                columns = np.split(block, np.cumsum(part.counts)[:-1], axis=1)
-                block = np.column_stack([column.argmax(axis=1) for column in columns])
+                block = np.column_stack([block[:, own].argmax(axis=1) for own in head_columns(part.counts)])
             batch[part.key] = block.reshape(len(rows), *part.shape)
         return batch.get("", batch)
 

@@ -55,7 +55,7 @@ def statistics_of(fields: dict[str, Any], own: Layout) -> Standardise | None:
     by_key = _moments_by_key(fields["obs_rms"], own)
     blocks = []
     for part in own.parts:
-        size = Layout((part,)).one_hot_size
+        size = part.one_hot_size
         moments = by_key.get(part.key)
         if moments is None:
             blocks.append([np.zeros(size), np.ones(size), np.full(size, np.inf)])

@@ -1,4 +1,7 @@
-"""Transitions for Q-learning, from episodes that run side by side so that one prediction serves them all."""
+"""Transitions for Q-learning, from episodes that run side by side so that one prediction serves them all.
+
+Exploration is temporally extended ε-greedy (Dabney, Ostrovski and Barreto, 2020).
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Batched fitted Q-iteration, with boosted trees or any other regressor.
+"""Fitted Q-iteration (Ernst, Geurts and Wehenkel, 2005), on the targets of Watkins's Q(λ).
 
 Q(s, a) is fitted in two parts: a value V(s), then each action's advantage over it. Separate models of Q
 would each spend their splits on V, and the action would be decided by the differences in their errors.

@@ -47,11 +47,8 @@ def from_saved(tensors: dict[str, np.ndarray], metadata: dict[str, str], name: s
         version = description["version"]
         raise DpicError(f"{name} has format version {version!r}, and this dpic reads {VERSION}; upgrade dpic")
     stages = [_stage(index, stage, tensors) for index, stage in enumerate(description["stages"])]
-    kind, n_inputs, heads = (
-        description["kind"],
-        int(description["n_inputs"]),
-        tuple(map(int, description["heads"])),
-    )
+    kind, n_inputs = description["kind"], int(description["n_inputs"])
+    heads = tuple(map(int, description["heads"]))
     bound = stages[-1] if isinstance(stages[-1], Bound) else None
     width = Network(tuple(stages))(np.zeros((0, n_inputs), np.float32)).shape[1]
     if bound:
@@ -80,10 +77,8 @@ def _stage(index: int, described: dict[str, Any], tensors: dict[str, np.ndarray]
     arrays = {
         field.name: tensors[f"{index}.{field.name}"] for field in fields(kind) if field.type is np.ndarray
     }
-    if (
-        kind is not Layer
-        and len({array.shape for array in arrays.values()} | {(a.size,) for a in arrays.values()}) > 1
-    ):
+    shapes = {shape for array in arrays.values() for shape in (array.shape, (array.size,))}
+    if kind is not Layer and len(shapes) > 1:
         raise ValueError("a stage's arrays differ in shape")
     return cast("Stage", kind(**arrays, **{key: value for key, value in described.items() if key != "stage"}))
 

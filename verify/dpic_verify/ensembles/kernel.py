@@ -105,10 +105,8 @@ def search(forest: Forest, contests: Contests, stack: Stack, size: int, visits: 
         elif forced == 0:
             split, side = _most_contested(forest.splits, contests.best, stack.roots[top], work)
             for column in range(inputs):
-                stack.low[size, column], stack.high[size, column] = (
-                    stack.low[top, column],
-                    stack.high[top, column],
-                )
+                stack.low[size, column] = stack.low[top, column]
+                stack.high[size, column] = stack.high[top, column]
                 stack.nan[size, column] = stack.nan[top, column]
             for tree in range(stack.roots.shape[1]):
                 stack.roots[size, tree] = stack.roots[top, tree]
@@ -171,10 +169,8 @@ def _is_open(contests: Contests, roots: Any, undecided: int, work: _Work) -> boo
         if slack < 0:
             return False
         if slack <= 2 * contests.error[contest]:
-            most, least = (
-                _extreme(contests, contest, 0, roots, undecided, work),
-                _extreme(contests, contest, 1, roots, undecided, work),
-            )
+            most = _extreme(contests, contest, 0, roots, undecided, work)
+            least = _extreme(contests, contest, 1, roots, undecided, work)
             if most < least or (most == least and contests.strict[contest]):
                 return False
     return True

@@ -15,7 +15,7 @@ from dpic.policy.bodies import Ensemble
 from dpic.policy.boxes import Box
 from dpic_verify.ensembles import kernel
 from dpic_verify.logic.cubes import Cube, meet
-from dpic_verify.logic.formulas import actions_read, inputs_read
+from dpic_verify.logic.formulas import actions_read
 from dpic_verify.subject import Clock, Point, Score, Subject, Undecided
 
 _SPLITS_BETWEEN_PAUSES = 30_000_000
@@ -41,10 +41,8 @@ class Ensembles:
         self.members = [(body, member) for body in bodies for member in body.members]
         trees = [member.tree for _, member in self.members]
         n_splits, n_leaves = np.array([(tree.n_splits, tree.n_leaves) for tree in trees]).T
-        first_split, self.first_leaf = (
-            n_splits.cumsum() - n_splits,
-            n_splits.sum() + n_leaves.cumsum() - n_leaves,
-        )
+        first_split = n_splits.cumsum() - n_splits
+        self.first_leaf = n_splits.sum() + n_leaves.cumsum() - n_leaves
         self.n_nodes = int(n_splits.sum() + n_leaves.sum())
         self.roots = np.where(n_splits > 0, first_split, self.first_leaf)
 
@@ -81,7 +79,7 @@ class Ensembles:
         if rest and not _may_have_point(find_rest, Cube(cube.box, rest)):
             return None
         goal, roots = self._goal(tuple(contests))
-        unseen = {index for atom in rest for index in inputs_read(atom)}
+        unseen = {index for atom in rest for index in ex.inputs_read(atom)}
         unseen |= {index for index, span in cube.box.items() if span.gaps}
         pending, doubt = [cube.box], None
         while pending:

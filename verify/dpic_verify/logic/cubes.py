@@ -43,9 +43,9 @@ class Cube(NamedTuple):
 def bounds_in(box: Mapping[int, Bounds], variable: ex.Input | ex.Action) -> Bounds:
     if isinstance(variable, ex.Input):
         return box.get(variable.index, ANYTHING)
-    return (
-        (variable.low, variable.high, False) if isinstance(variable, AtLeaf) else (-math.inf, math.inf, False)
-    )
+    if isinstance(variable, AtLeaf):
+        return variable.low, variable.high, False
+    return -math.inf, math.inf, False
 
 
 def cubes(formula: Formula, box: Box) -> Iterator[Cube | None]:

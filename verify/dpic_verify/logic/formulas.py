@@ -120,10 +120,6 @@ def variables(expression: ex.Expression) -> list[ex.Input | ex.Action]:
     return [node for node in ex.walk(expression) if isinstance(node, ex.Input | ex.Action)]
 
 
-def inputs_read(expression: ex.Expression) -> list[int]:
-    return [node.index for node in ex.walk(expression) if isinstance(node, ex.Input)]
-
-
 def actions_read(expression: ex.Expression) -> list[ex.Action]:
     return [node for node in ex.walk(expression) if isinstance(node, ex.Action)]
 
@@ -198,9 +194,8 @@ def _unfolded_order(name: Any, left: ex.Value, right: ex.Value) -> ex.Condition 
     if len(list(ex.walk(ex.Compare(name, left, right)))) > _LARGEST_TO_SPREAD:
         return None
     for side, other, easiest in ((left, right, ex.Min), (right, left, ex.Max)):
-        if (spread := _spread(side)) and not any(
-            isinstance(node, ex.Min | ex.Max) for node in ex.walk(other)
-        ):
+        spread = _spread(side)
+        if spread and not any(isinstance(node, ex.Min | ex.Max) for node in ex.walk(other)):
             kind, parts = spread
             each = tuple(
                 ex.Compare(name, *((part, other) if easiest is ex.Min else (other, part))) for part in parts

@@ -16,7 +16,7 @@ from dpic.base.spans import ANYTHING, Span, finite
 from dpic.expressions import expression as ex
 from dpic.policy.boxes import Box
 from dpic_verify.logic.cubes import Cube, bounds_in
-from dpic_verify.logic.formulas import actions_read, inputs_read
+from dpic_verify.logic.formulas import actions_read
 from dpic_verify.logic.intervals import Atom, outcomes
 from dpic_verify.subject import AtLeaf, Point, Subject
 
@@ -68,9 +68,8 @@ def guess(cube: Cube, subject: Subject, near: Sequence[float] | None = None) -> 
 
 def _projected(cube: Cube, subject: Subject, start: Point) -> Point | None:
     """Step past the plane of the most violated linear test, again and again."""
-    planes = np.zeros(
-        (len(cube.tests), subject.n_inputs + 1)
-    )  # each row, times the point and 1, is to be negative
+    # Each row, times the point and 1, is to be negative.
+    planes = np.zeros((len(cube.tests), subject.n_inputs + 1))
     for plane, (atom, truth) in zip(planes, cube.tests.items(), strict=True):
         if isinstance(atom, ex.Compare) and atom.operator != "==":
             sign = 1 if truth else -1
@@ -119,7 +118,7 @@ def _add_linear(plane: np.ndarray, value: ex.Value, factor: float) -> bool:
 def _one_by_one(cube: Cube, subject: Subject, start: Point, failing: Failing) -> Point | None:
     """Fix an input of a failing test to a value that leaves all tests possible, until none fails."""
     box, point, fixed = dict(cube.box), list(start), set[int]()
-    read = {atom: inputs_read(atom) for atom in cube.tests}
+    read = {atom: ex.inputs_read(atom) for atom in cube.tests}
     while atom := failing(point):
         if not (free := [index for index in read[atom] if index not in fixed]):
             return None

@@ -1,4 +1,4 @@
-"""Conditions, and the whole of any policy whose action they read, in a script's theory."""
+"""Writing conditions as SMT-LIB terms, with the whole of any policy whose action they read."""
 
 from __future__ import annotations
 
@@ -96,9 +96,8 @@ class Encoder:
             case ex.Abs(part):
                 term = self.value(part)
                 return self.maximum(term, script.multiply(-1, term))
-        return reduce(
-            self.minimum if isinstance(value, ex.Min) else self.maximum, map(self.value, value.parts)
-        )
+        extreme = self.minimum if isinstance(value, ex.Min) else self.maximum
+        return reduce(extreme, map(self.value, value.parts))
 
     def minimum(self, first: Any, second: Any) -> Any:
         return self.select(self.less(second, first), second, first)

@@ -102,10 +102,8 @@ class Reals(Script[Real]):
         for rounded, other in ((left, right), (right, left)):
             if rounded.exact and (other.is_float32 or not rounded.is_float32):
                 for order in ("<=", ">="):  # rounding never passes a number that it could round to
-                    before, after = (
-                        f"({order} {side} {other.value})" for side in (rounded.exact, rounded.value)
-                    )
-                    self.require(f"(=> {before} {after})")
+                    before = f"({order} {rounded.exact} {other.value})"
+                    self.require(f"(=> {before} ({order} {rounded.value} {other.value}))")
         comparison = f"({operator.replace('==', '=')} {left.value} {right.value})"
         return all_of([negated(left.nan), negated(right.nan), comparison])
 
@@ -177,10 +175,8 @@ class Reals(Script[Real]):
         self, exact: str, result: str, bound: float, precision: Precision, may_underflow: bool
     ) -> str:
         limits = np.finfo(precision)
-        unit, tiny = (
-            Fraction(float(limits.eps)) / 2,
-            Fraction(float(limits.smallest_subnormal)) * may_underflow,
-        )
+        unit = Fraction(float(limits.eps)) / 2
+        tiny = Fraction(float(limits.smallest_subnormal)) * may_underflow
         error = f"(- {result} {exact})"
         up, down = (f"(+ (* {exactly(sign * unit)} {exact}) {self._constant(tiny)})" for sign in (1, -1))
         positive = f"(and (>= {result} 0.0) {self._within(error, up)})"

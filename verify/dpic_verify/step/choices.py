@@ -28,8 +28,8 @@ class Case(NamedTuple):
     formula: Formula
 
 
-class TooEntangled(Exception):
-    """The condition and the policy must go to Z3 whole."""
+class TooComplex(Exception):
+    """The question has too many cases to list, so the caller must settle it in another way."""
 
 
 def grouped(keys: Iterable[object]) -> dict[Any, NDArray[np.int64]]:
@@ -49,7 +49,7 @@ class Choices:
         self.precision = self.policy.inputs.precision
 
     def cases(self, condition: ex.Condition) -> Iterator[Case]:
-        """Cases with no leaf in common. Other leaves never meet the condition. May raise `TooEntangled`."""
+        """Cases with no leaf in common. Other leaves never meet the condition. May raise `TooComplex`."""
         raise NotImplementedError
 
     def score(self, column: int) -> Score:
@@ -59,8 +59,11 @@ class Choices:
 class _Discrete(Choices):
     def __init__(self, solver: Solver, assume: Formula, which: int = 0) -> None:
         super().__init__(solver, assume, which)
-        self.guards = Guards(self.policy) if self.policy.guards else None
         self._joint_residues = cache(lambda acting: self._residues(acting, self.policy.joint_actions))
+
+    @cached_property
+    def guards(self) -> Guards:
+        return Guards(self.policy)
 
     def _residues(
         self, acting: ex.Condition, actions: Sequence[Sequence[int]]
@@ -70,15 +73,12 @@ class _Discrete(Choices):
 
     @cached_property
     def _dead_end(self) -> Formula:
-        assert self.guards
-        return (
-            NO if self.solver.excludes(every([self.assume, self.guards.dead_end])) else self.guards.dead_end
-        )
+        dead_end = self.guards.dead_end
+        return NO if self.solver.excludes(every([self.assume, dead_end])) else dead_end
 
     def _unguarded(self, shared: Formula, acting: ex.Condition) -> dict[int, Formula]:
         """The residue of each joint action that may meet the condition at an input where it is allowed."""
         guards, kept = self.guards, dict[int, Formula]()
-        assert guards
         for left, joints in self._joint_residues(acting):
             met = every([shared, left])
             stopped = guards.forbidden_where(met)
@@ -107,7 +107,8 @@ class TreeChoices(_Discrete):
     def cases(self, condition: ex.Condition) -> Iterator[Case]:
         on_inputs, acting = separated(condition)
         shared = lowered(on_inputs, self.precision)
-        for leaves, formula in self._shielded(shared, acting) if self.guards else self._plain_cases(acting):
+        cases = self._shielded(shared, acting) if self.policy.guards else self._plain_cases(acting)
+        for leaves, formula in cases:
             yield Case(leaves, every([shared, formula]))
 
     @cached_property
@@ -125,12 +126,10 @@ class TreeChoices(_Discrete):
 
     @cached_property
     def _leaves_by_ranking(self) -> dict[tuple[int, ...], NDArray[np.int64]]:
-        assert self.guards
         return grouped(self.guards.by_leaf)
 
     def _shielded(self, shared: Formula, acting: ex.Condition) -> Iterator[Case]:
         guards, unguarded, stuck = self.guards, self._unguarded(shared, acting), self._in_dead_end(acting)
-        assert guards
         if not unguarded and not stuck:
             return
         rankings, leaves = list(self._leaves_by_ranking), list(self._leaves_by_ranking.values())
@@ -151,15 +150,14 @@ class EnsembleChoices(_Discrete):
     def cases(self, condition: ex.Condition) -> Iterator[Case]:
         on_inputs, acting = separated(condition)
         shared = lowered(on_inputs, self.precision)
-        yield Case(
-            None, every([shared, self._shielded(shared, acting) if self.guards else self._unshielded(acting)])
-        )
+        formula = self._shielded(shared, acting) if self.policy.guards else self._unshielded(acting)
+        yield Case(None, every([shared, formula]))
 
     def _unshielded(self, acting: ex.Condition) -> Formula:
         heads = sorted({action.index - self.first_slot for action in actions_read(acting)})
         ranges = [range(len(head) if index in heads else 1) for index, head in enumerate(self.policy.heads)]
         if math.prod(map(len, ranges)) > MAX_JOINT_ACTIONS:
-            raise TooEntangled
+            raise TooComplex
         actions = list(product(*ranges))
         return some(
             every([left, *(self._wins(head, actions[place][head]) for head in heads)])
@@ -169,19 +167,18 @@ class EnsembleChoices(_Discrete):
 
     def _shielded(self, shared: Formula, acting: ex.Condition) -> Formula:
         guards, unguarded, stuck = self.guards, self._unguarded(shared, acting), self._in_dead_end(acting)
-        assert guards
         taken = (
-            every([left, guards.allowed[guards.class_of[joint]], self._is_taken(joint, guards)])
+            every([left, guards.allowed[guards.class_of[joint]], self._is_taken(joint)])
             for joint, left in unguarded.items()
         )
         return some([*taken, *(every([formula, self._is_own(joint)]) for joint, formula in stuck.items())])
 
-    def _is_taken(self, joint: int, guards: Guards) -> Formula:
+    def _is_taken(self, joint: int) -> Formula:
         """Where the shield takes a joint action, if it allows it."""
         self.solver.clock.left()
         beats_allowed = every(
-            some([_beats(self._merits, joint, rival), guards.forbidden[number]])
-            for rival, number in enumerate(guards.class_of)
+            some([_beats(self._merits, joint, rival), self.guards.forbidden[number]])
+            for rival, number in enumerate(self.guards.class_of)
             if rival != joint
         )
         if len(self.policy.heads) == 1:
@@ -191,10 +188,8 @@ class EnsembleChoices(_Discrete):
 
     @cached_property
     def _own_is_forbidden(self) -> Formula:
-        guards = self.guards
-        assert guards
-        classes = enumerate(guards.class_of)
-        return some(every([guards.forbidden[number], self._is_own(joint)]) for joint, number in classes)
+        classes = enumerate(self.guards.class_of)
+        return some(every([self.guards.forbidden[number], self._is_own(joint)]) for joint, number in classes)
 
     @cached_property
     def _scores(self) -> list[list[ex.Value]]:

@@ -12,15 +12,16 @@ import numpy as np
 from dpic.base.floats import Precision, floor_to
 from dpic.base.spans import step
 from dpic.expressions import expression as ex
-from dpic.policy.bodies import ContinuousTree, Ensemble
+from dpic.policy.bodies import Ensemble, with_trees
 from dpic.policy.boxes import Box, Region, regions
 from dpic.policy.policy import Policy
+from dpic.policy.thresholds import upper_edges
 from dpic.policy.tree import Tree
 from dpic_verify.logic.cubes import box_and_rest, cubes, meet
 from dpic_verify.logic.formulas import NO, Formula, Test, every, lowered, negation, some
-from dpic_verify.step.choices import Choices, TooEntangled
+from dpic_verify.step.choices import Choices, TooComplex
 from dpic_verify.step.leaves import turns_of
-from dpic_verify.step.outputs import OutputChoices, last_rounding_to
+from dpic_verify.step.outputs import OutputChoices
 from dpic_verify.step.provers import choices_for
 from dpic_verify.step.solver import Solver
 from dpic_verify.subject import AtLeaf, Clock, Point, Subject, Undecided
@@ -90,7 +91,7 @@ def _questions(solver: Solver, assumed: Formula) -> Iterator[tuple[Formula, Box]
     first, second = subject.policies
     try:
         at_leaves = _outputs_differ(solver, assumed) if first.outputs else _heads_differ(solver, assumed)
-    except TooEntangled:
+    except TooComplex:
         yield every([rest, some(_differs(*pair) for pair in _actions(subject))]), within
         return
     is_one_tree = not isinstance(first.body, Ensemble) and not isinstance(second.body, Ensemble)
@@ -153,27 +154,20 @@ def _by_leaf(choices: Choices, condition: ex.Condition) -> dict[int, Formula]:
 def _outputs_differ(solver: Solver, assumed: Formula) -> AtLeaves:
     sides = [OutputChoices(solver, assumed, which) for which in (0, 1)]
     policies = solver.subject.policies
-    shields = [
-        [
-            (
-                output.low,
-                output.high,
-                {replace(clamp, rule="") for clamp in each.clamps if clamp.output == index},
-            )
-            for index, output in enumerate(each.outputs)
-        ]
-        for each in policies
-    ]
+    bounds = [[(output.low, output.high) for output in each.outputs] for each in policies]
+    clamps = [{replace(clamp, rule="") for clamp in each.clamps} for each in policies]
+    clamped_differently = {clamp.output for clamp in clamps[0] ^ clamps[1]}
 
     def differs(index: int, *leaves: int) -> Formula:
         one, other = outputs = [side.at_leaf(leaf, index) for side, leaf in zip(sides, leaves, strict=True)]
         is_alike = policies[0].body is policies[1].body
         if isinstance(one, AtLeaf) and isinstance(other, AtLeaf):
             is_alike = (one.constant, one.formula) == (other.constant, other.formula)
-        if is_alike and shields[0][index] == shields[1][index]:
+        is_alike = is_alike and bounds[0][index] == bounds[1][index]
+        if is_alike and index not in clamped_differently:
             return NO
         constants = {each.constant for each in outputs if isinstance(each, AtLeaf) and not each.formula}
-        if not constants and not (is_alike and shields[0][index][:2] == shields[1][index][:2]):
+        if not constants and not is_alike:
             return _differs(one, other)
         # Where they differ, one of them is a known number, and the other is above or below that.
         known = constants.union(*(side.clamps[index].ends for side in sides))
@@ -195,19 +189,13 @@ def in_precision(policy: Policy, precision: Precision) -> Policy:
 
     def moved(tree: Tree) -> Tree:
         own = tree.threshold
-        new = floor_to(own, precision) if precision == "float32" else [*map(last_rounding_to, own.tolist())]
+        new = floor_to(own, precision) if precision == "float32" else upper_edges(own)
         return replace(tree, threshold=np.where(tree.term >= 0, new, own))
 
-    body = policy.body
-    if isinstance(body, Ensemble):
-        body = replace(
-            body, members=tuple(replace(member, tree=moved(member.tree)) for member in body.members)
-        )
-    else:
-        body = replace(body, tree=moved(body.tree))
+    body = with_trees(policy.body, moved)
     return replace(policy, inputs=replace(policy.inputs, precision=precision), body=body)
 
 
 def can_widen(policy: Policy) -> bool:
-    has_formulas = isinstance(policy.body, ContinuousTree) and policy.body.sums
-    return not (policy.guards or policy.clamps or has_formulas or any(tree.sums for tree in policy.trees))
+    """Whether `in_precision` to float64 keeps the policy's function."""
+    return not (policy.shield or policy.sums)

@@ -16,9 +16,9 @@ from dpic.expressions import expression as ex
 from dpic.policy.boxes import Box, Region, branching, turn_condition
 from dpic.policy.tree import Tree
 from dpic_verify.logic.cubes import bounds_in
-from dpic_verify.logic.formulas import Every, Formula, Test, Within, actions_read, every, inputs_read, lowered
+from dpic_verify.logic.formulas import Every, Formula, Test, Within, actions_read, every, lowered
 from dpic_verify.logic.intervals import Bounds, outcomes
-from dpic_verify.step.choices import TooEntangled
+from dpic_verify.step.choices import TooComplex
 
 Rows = NDArray[np.int64]
 
@@ -36,7 +36,7 @@ def turns_of(region: Region, tree: Tree, precision: Precision) -> Formula:
 class Table:
     """A row for each region, depth first, and, made when first needed, a column of bounds for each input.
 
-    Raises `TooEntangled` if the regions are too many.
+    Raises `TooComplex` if the regions are too many.
     """
 
     def __init__(self, tree: Tree, precision: Precision) -> None:
@@ -48,7 +48,7 @@ class Table:
         self.is_plain = not tree.sums  # whether bounds say all that the regions ask of the inputs read so far
 
     def _descend(self, tree: Tree, precision: Precision) -> list[int]:
-        """Gives each row's leaf. One box is changed and changed back, so a deep path costs nothing extra."""
+        """Each row's leaf. Unlike `regions`, it copies no box: it changes one and changes it back."""
         splits, ways_on, most = tree.splits, branching(tree, precision), tree.n_leaves + _SPARE_REGIONS
         paths, changes, leaves, box = self._paths, self._changes, list[int](), dict[int, Span]()
         pending: list[tuple[int | None, _Path]] = [(tree.root, None)]
@@ -62,7 +62,7 @@ class Table:
                 leaves.append(~node)
                 paths.append(path)
                 if len(leaves) > most:
-                    raise TooEntangled
+                    raise TooComplex
             elif (term := splits[node][0]) < 0:
                 pending += (splits[node][4], (path, ~node, False)), (splits[node][3], (path, ~node, True))
             else:
@@ -135,7 +135,7 @@ def _read_once(formula: Formula, box: Box) -> set[int] | None:
     if isinstance(formula, Within):
         return {formula.index}
     if isinstance(formula, Test):
-        read = inputs_read(formula.atom)
+        read = ex.inputs_read(formula.atom)
         is_order = isinstance(formula.atom, ex.Compare) and formula.atom.operator != "=="
         has_abs = any(isinstance(node, ex.Abs) for node in ex.walk(formula.atom))
         has_gaps = any(box.get(index, ANYTHING).gaps for index in read)

@@ -8,11 +8,11 @@ from functools import cache, cached_property, lru_cache
 from itertools import combinations
 from typing import cast
 
-from dpic.base.floats import nearest
-from dpic.base.spans import finite, step
+from dpic.base.spans import step
 from dpic.expressions import expression as ex
 from dpic.policy.bodies import ContinuousTree, Ensemble
 from dpic.policy.policy import Policy
+from dpic.policy.thresholds import upper_edges
 from dpic_verify.logic.formulas import (
     NO,
     YES,
@@ -39,12 +39,8 @@ Limit = tuple[int, float]
 
 
 @lru_cache(maxsize=4096)
-def last_rounding_to(value: float) -> float:
-    """The greatest double whose nearest float32 is no greater than a float32."""
-    if math.isinf(value):
-        return value if value > 0 else -math.nextafter(last_rounding_to(finite("float32").high), math.inf)
-    middle = (value + min(step(value, 1, "float32"), 2.0**128)) / 2
-    return middle if nearest(middle, "float32") == value else math.nextafter(middle, -math.inf)
+def _upper_edge(limit: float) -> ex.Number:
+    return ex.Number(float(upper_edges(limit)))
 
 
 class Clamps:
@@ -138,7 +134,7 @@ class OutputChoices(Choices):
         body, output = self.policy.body, self.policy.outputs[index]
         if not output.low <= limit < output.high:
             return YES if limit >= output.high else NO
-        last = ex.Number(last_rounding_to(limit))
+        last = _upper_edge(limit)
         if not isinstance(body, ContinuousTree):
             assert isinstance(body, Ensemble)
             return self._score_at_most(body, index, last)

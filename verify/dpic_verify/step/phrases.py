@@ -22,9 +22,8 @@ def counted(count: int, singular: str, plural: str) -> str:
 
 
 def listed(words: Sequence[str]) -> str:
-    return ", ".join(
-        words if len(words) <= _FEW else [*words[: _FEW - 1], f"and {len(words) - _FEW + 1} more"]
-    )
+    shown = words if len(words) <= _FEW else [*words[: _FEW - 1], f"and {len(words) - _FEW + 1} more"]
+    return ", ".join(shown)
 
 
 class Phrases(Wording):
@@ -44,10 +43,6 @@ class Phrases(Wording):
     def action(self, point: Sequence[float]) -> str:
         return ", ".join(self.decision(evaluate.decide(self.policy, point)))
 
-    def rules_acting(self, point: Sequence[float]) -> list[str]:
-        """The rules for which the shield forbids something at an input."""
-        return list(dict.fromkeys(part.rule for part in self.shield if ex.holds(part.when, point)))
-
     def path(self, point: Sequence[float]) -> tuple[tuple[str, ...], int | None]:
         """The tests that an input meets on its way, and its leaf. An ensemble has neither."""
         if isinstance(self.policy.body, Ensemble):
@@ -59,11 +54,9 @@ class Phrases(Wording):
 
     def _new_turn(self, split: int, goes_left: bool, is_nan: bool) -> str:
         tree = self.policy.trees[0]
-        return (
-            f"isnan({self.printer.value(tree.term_of(split))})"
-            if is_nan
-            else self.side(tree, split, goes_left)
-        )
+        if is_nan:
+            return f"isnan({self.printer.value(tree.term_of(split))})"
+        return self.side(tree, split, goes_left)
 
     def box(self, box: Box) -> str:
         """A box as a condition."""

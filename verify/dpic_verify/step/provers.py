@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -18,7 +17,7 @@ from dpic.policy.boxes import Box
 from dpic.policy.policy import Policy
 from dpic_verify.logic.cubes import box_and_rest, meet
 from dpic_verify.logic.formulas import YES, Formula, actions_read, every, lowered, some
-from dpic_verify.step.choices import Case, Choices, EnsembleChoices, TooEntangled, TreeChoices
+from dpic_verify.step.choices import Case, Choices, EnsembleChoices, TooComplex, TreeChoices
 from dpic_verify.step.leaves import Rows, Table, bounds_decide, turns_of
 from dpic_verify.step.outputs import OutputChoices
 from dpic_verify.step.solver import Solver
@@ -36,8 +35,8 @@ class Finding:
     all_counted: bool = False
 
 
-class Prover(ABC):
-    """Searches the inputs that `assume` allows."""
+class Prover:
+    """Searches the inputs that `assume` allows, by giving Z3 the whole policy and the condition."""
 
     def __init__(self, policy: Policy, assume: ex.Condition, clock: Clock) -> None:
         self.policy, self.assume, self.clock = policy, assume, clock
@@ -45,7 +44,6 @@ class Prover(ABC):
         self.assumed = lowered(assume, self.subject.precision)
         self.assumed_box, self.assumed_rest = box_and_rest(self.assumed)
 
-    @abstractmethod
     def search(
         self, condition: ex.Condition, box: Box, *, count: bool = False, near: Sequence[float] | None = None
     ) -> Finding | None:
@@ -53,6 +51,16 @@ class Prover(ABC):
 
         With `near`, a point close to it is preferred, and Z3's floating-point theory is not tried.
         """
+        from dpic_verify.smt.search import search
+
+        def check(point: Point) -> bool:
+            return all(point[index] in span for index, span in box.items()) and self.replays(condition, point)
+
+        if (both := meet(self.assumed_box, box)) is None:
+            return None
+        goal = ex.AllOf((self.assume, condition))
+        point = search(self.subject, goal, both, self.clock, check, thorough=near is None)
+        return Finding(point) if point else None
 
     def find(self, condition: ex.Condition, *, count: bool = False) -> Finding | None:
         """As `search` over all inputs; but the point has been replayed, and is finite if one can be."""
@@ -66,43 +74,18 @@ class Prover(ABC):
         return found
 
     def replays(self, condition: ex.Condition, point: Point) -> bool:
-        return ex.holds(self.assume, point) and ex.holds(
-            condition, point, evaluate.decide(self.policy, point)
-        )
-
-
-class WholeProver(Prover):
-    """Gives Z3 the whole policy and the condition as they are written."""
-
-    def search(
-        self, condition: ex.Condition, box: Box, *, count: bool = False, near: Sequence[float] | None = None
-    ) -> Finding | None:
-        from dpic_verify.smt.search import search
-
-        def check(point: Point) -> bool:
-            return all(point[index] in span for index, span in box.items()) and self.replays(condition, point)
-
-        if (both := meet(self.assumed_box, box)) is None:
-            return None
-        point = search(
-            self.subject, ex.AllOf((self.assume, condition)), both, self.clock, check, near is None
-        )
-        return Finding(point) if point else None
+        """Whether the reference evaluator finds `assume` and the condition true at the point."""
+        return ex.holds(ex.AllOf((self.assume, condition)), point, evaluate.decide(self.policy, point))
 
 
 def choices_for(solver: Solver, assume: Formula, which: int = 0) -> Choices:
+    """The kind of `Choices` that suits one of the solver's policies."""
     policy = solver.subject.policies[which]
-    kind = (
-        OutputChoices
-        if policy.outputs
-        else EnsembleChoices
-        if isinstance(policy.body, Ensemble)
-        else TreeChoices
-    )
-    return kind(solver, assume, which)
+    discrete = EnsembleChoices if isinstance(policy.body, Ensemble) else TreeChoices
+    return (OutputChoices if policy.outputs else discrete)(solver, assume, which)
 
 
-class BoxProver(WholeProver):
+class BoxProver(Prover):
     """Rules out leaves by their boxes, all at once, and searches those that remain one by one."""
 
     def __init__(self, policy: Policy, assume: ex.Condition, clock: Clock) -> None:
@@ -122,7 +105,7 @@ class BoxProver(WholeProver):
             if isinstance(self.policy.body, Ensemble):
                 return self._search_all(self.choices.cases(condition), both, near)
             return self._search_leaves(self.candidates(condition, box), count, near)
-        except TooEntangled:
+        except TooComplex:
             return super().search(condition, box, near=near)
 
     def _search_all(self, cases: Iterable[Case], box: Box, near: Sequence[float] | None) -> Finding | None:
@@ -132,14 +115,14 @@ class BoxProver(WholeProver):
 
     @cached_property
     def _table(self) -> Table | None:
-        with suppress(TooEntangled):
+        with suppress(TooComplex):
             return Table(self.policy.trees[0], self.subject.precision)
         return None
 
     @property
     def table(self) -> Table:
         if self._table is None:
-            raise TooEntangled
+            raise TooComplex
         return self._table
 
     @cached_property
@@ -206,4 +189,4 @@ class BoxProver(WholeProver):
         return self.solver.find(every([formula, turns]), both, near, thorough=thorough)
 
 
-ENGINES: dict[str, type[WholeProver]] = {"boxes": BoxProver, "z3": WholeProver}
+ENGINES: dict[str, type[Prover]] = {"boxes": BoxProver, "z3": Prover}

@@ -30,7 +30,7 @@ from dpic.policy.policy import Policy
 from dpic_verify.logic.cubes import cubes, meet
 from dpic_verify.logic.formulas import YES
 from dpic_verify.logic.points import point_in
-from dpic_verify.step.choices import TooEntangled, grouped
+from dpic_verify.step.choices import TooComplex, grouped
 from dpic_verify.step.provers import BoxProver
 from dpic_verify.subject import Point, Undecided
 
@@ -66,7 +66,7 @@ def radii(prover: BoxProver, states: Rows, scale: Floats, progress: Progress) ->
         other = _other_than(policy, decision)
         try:
             nearest = _by_boxes(prover, _boxes(prover, other), exact_states[rows], scale)
-        except TooEntangled:
+        except TooComplex:
             nearest = (_by_bisection(prover, other, state, scale) for state in exact_states[rows])
         for row, answer in zip(rows.tolist(), nearest, strict=True):
             progress("measuring", len(found) / len(states))
@@ -100,9 +100,9 @@ def _distance(state: Floats, point: Point, scale: Floats) -> float:
 
 
 def _boxes(prover: BoxProver, condition: ex.Condition) -> list[Box]:
-    """Where a condition holds, as boxes with no gaps. Raises `TooEntangled` if it is not so simple."""
+    """Where a condition holds, as boxes with no gaps. Raises `TooComplex` if it is not so simple."""
     if isinstance(prover.policy.body, Ensemble) or prover.policy.trees[0].sums:
-        raise TooEntangled
+        raise TooComplex
     boxes, spare = [], _STEPS_TO_LIST_BOXES
     for rows, formula, box in prover.candidates(condition, {}):
         regions = [prover.table.region(row).box for row in rows.tolist()]
@@ -112,10 +112,10 @@ def _boxes(prover: BoxProver, condition: ex.Condition) -> list[Box]:
         parts = (both for region in regions if (both := meet(box, region)) is not None)
         steps = list(islice(chain.from_iterable(cubes(formula, part) for part in parts), spare))
         if not (spare := spare - len(steps)) or any(cube.tests for cube in steps if cube):
-            raise TooEntangled
+            raise TooComplex
         boxes += [cube.box for cube in steps if cube]
     if any(span.gaps for box in boxes for span in box.values()):
-        raise TooEntangled
+        raise TooComplex
     return boxes
 
 
@@ -133,10 +133,8 @@ def _by_boxes(prover: BoxProver, boxes: Sequence[Box], states: Floats, scale: Fl
         with np.errstate(all="ignore"):
             moves = np.where(np.isnan(values), at_nan, np.fmax(np.fmax(lows - values, values - highs), 0))
             moves /= scale[inputs]
-            distances, totals = (
-                np.maximum.reduceat(moves, starts, axis=1),
-                np.add.reduceat(moves, starts, axis=1),
-            )
+            distances = np.maximum.reduceat(moves, starts, axis=1)
+            totals = np.add.reduceat(moves, starts, axis=1)
         least = distances.min(axis=1, keepdims=True)
         chosen = np.where(distances == least, np.fmin(totals, 1e308), np.inf).argmin(axis=1)
         for state, box, distance in zip(chunk.tolist(), chosen.tolist(), least[:, 0].tolist(), strict=True):
@@ -177,14 +175,11 @@ def _ball(prover: BoxProver, state: Floats, scale: Floats, radius: float, upper:
         if upper < math.inf:
             low = np.where((state - low) / scale >= upper, floats.above(low, precision), low)
             high = np.where((high - state) / scale >= upper, floats.below(high, precision), high)
-    return {
-        index: Span(start, end, False)
-        if math.isfinite(value)
-        else Span.of([(value, value)], math.isnan(value))
-        for index, (value, start, end) in enumerate(
-            zip(state.tolist(), low.tolist(), high.tolist(), strict=True)
-        )
-    }
+    spans = (
+        Span(start, end, False) if math.isfinite(value) else Span.of([(value, value)], math.isnan(value))
+        for value, start, end in zip(state.tolist(), low.tolist(), high.tolist(), strict=True)
+    )
+    return dict(enumerate(spans))
 
 
 def _fewest_changes(policy: Policy, other: ex.Condition, state: Point, point: Point) -> Point:

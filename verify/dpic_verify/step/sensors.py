@@ -1,11 +1,11 @@
-"""Which inputs can switch a condition off by being NaN, as a dead sensor's are."""
+"""Which inputs can make a condition false by being NaN, as those of a failed sensor are."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
 from dpic.expressions import expression as ex
-from dpic_verify.logic.formulas import Every, Formula, Test, Within, inputs_read, negation
+from dpic_verify.logic.formulas import Every, Formula, Test, Within, negation
 
 
 def dead_sensors(when: Formula, assume: Formula) -> list[int]:
@@ -20,7 +20,7 @@ def _at_nan(formula: Formula) -> tuple[set[int], set[int]]:
         read, is_true = {formula.index} if formula.index >= 0 else set(), formula.span.nan
     elif isinstance(formula, Test):
         is_true = formula.truth == isinstance(formula.atom, ex.IsNan)
-        read = _passing_nan(formula.atom) if is_true else set(inputs_read(formula.atom))
+        read = _passing_nan(formula.atom) if is_true else set(ex.inputs_read(formula.atom))
     elif not formula.parts:
         return set(), set()
     else:

@@ -48,53 +48,52 @@ def build_shield(policy: Policy, file: RuleFile, seconds: float = DEFAULT_SECOND
     """The shield for a file's rules. It suits any policy with these inputs and actions and this shield."""
     rules, solver = bind(file, policy), Solver(Subject(policy), Clock(seconds))
     with place(file.path):
-        shield, hopeless = (_clamps if policy.outputs else _guards)(policy, rules.rules)
+        shield, unsatisfiable = (_clamps if policy.outputs else _guards)(policy, rules.rules)
         try:
-            _refuse_dead_ends(policy, shield, hopeless, rules.assume, solver)
+            _refuse_dead_ends(policy, shield, unsatisfiable, rules.assume, solver)
         except Undecided as error:
             raise DpicError(f"it is not known whether the rules always leave an action: {error}") from None
-    if (policy.guards or policy.clamps) and _may_undo(policy, shield, solver):
+    if policy.shield and _may_undo(policy, shield, solver):
         return Shield(_only_where(rules.assume, shield.guards), _only_where(rules.assume, shield.clamps))
     return shield
 
 
-Hopeless = list[tuple[str, ex.Condition]]
+Unsatisfiable = list[tuple[str, ex.Condition]]
 """Rules, each with a condition under which no action at all obeys it."""
 
 
-def _guards(policy: Policy, rules: Sequence[Rule]) -> tuple[Shield, Hopeless]:
+def _guards(policy: Policy, rules: Sequence[Rule]) -> tuple[Shield, Unsatisfiable]:
     if (count := prod(map(len, policy.heads))) > MAX_JOINT_ACTIONS:
         raise DpicError(f"a shield takes at most {MAX_JOINT_ACTIONS} joint actions, not {count}")
     residues = cache(lambda acting: by_residue(acting, policy.joint_actions))
-    guards, hopeless = [], []
+    guards, unsatisfiable = [], []
     for rule in rules:
         on_inputs, acting = separated(rule.violation)
         for left, forbids in residues(acting).items():
             when = joined(ex.AllOf, [on_inputs, left])
             if len(forbids) == count:
-                hopeless.append((rule.name, when))
+                unsatisfiable.append((rule.name, when))
             else:
                 guards.append(Guard(rule.name, when, tuple(forbids)))
-    return Shield(guards=tuple(guards)), hopeless
+    return Shield(guards=tuple(guards)), unsatisfiable
 
 
-def _clamps(policy: Policy, rules: Sequence[Rule]) -> tuple[Shield, Hopeless]:
+def _clamps(policy: Policy, rules: Sequence[Rule]) -> tuple[Shield, Unsatisfiable]:
     allowed: dict[tuple[str, ex.Condition, int], Span] = {}
-    hopeless = []
+    unsatisfiable = []
     for rule in rules:
         with place(f"rule {rule.name!r}"):
             for parts in _alternatives(rule.violation):
                 when, acting = separated(ex.AllOf(parts))
                 forbidden = lowered(acting, policy.inputs.precision)
                 if forbidden is YES:
-                    hopeless.append((rule.name, when))
+                    unsatisfiable.append((rule.name, when))
                 elif forbidden is not NO:
                     index, span = _range_left(policy, forbidden)
                     allowed[rule.name, when, index] = allowed.get((rule.name, when, index), span) & span
-    hopeless += [(name, when) for (name, when, _), span in allowed.items() if not span]
-    return Shield(
-        clamps=tuple(Clamp(*key, span.low, span.high) for key, span in allowed.items() if span)
-    ), hopeless
+    unsatisfiable += [(name, when) for (name, when, _), span in allowed.items() if not span]
+    clamps = tuple(Clamp(*key, span.low, span.high) for key, span in allowed.items() if span)
+    return Shield(clamps=clamps), unsatisfiable
 
 
 def _alternatives(condition: ex.Condition) -> list[tuple[ex.Condition, ...]]:
@@ -105,9 +104,8 @@ def _alternatives(condition: ex.Condition) -> list[tuple[ex.Condition, ...]]:
         case ex.Not(ex.Not(part)):
             return _alternatives(part)
         case ex.Not(ex.AllOf(parts) | ex.AnyOf(parts) as inner):
-            return _alternatives(
-                (ex.AnyOf if isinstance(inner, ex.AllOf) else ex.AllOf)(tuple(map(ex.Not, parts)))
-            )
+            dual = ex.AnyOf if isinstance(inner, ex.AllOf) else ex.AllOf
+            return _alternatives(dual(tuple(map(ex.Not, parts))))
         case ex.AnyOf(parts):
             return [each for part in parts for each in _alternatives(part)]
         case ex.AllOf(parts):
@@ -142,17 +140,18 @@ def _dead_ends(policy: Policy) -> list[Formula]:
 
 
 def _refuse_dead_ends(
-    policy: Policy, shield: Shield, hopeless: Hopeless, assume: ex.Condition, solver: Solver
+    policy: Policy, shield: Shield, unsatisfiable: Unsatisfiable, assume: ex.Condition, solver: Solver
 ) -> None:
     precision, shielded = policy.inputs.precision, shield.apply(policy)
-    stuck = [lowered(when, precision) for _, when in hopeless]
+    stuck = [lowered(when, precision) for _, when in unsatisfiable]
     for index, dead_end in enumerate(_dead_ends(shielded)):
         if dead_end is not NO:  # where the policy's own shield was stuck and no rule applies, nothing is lost
             parts = shield.guards or [clamp for clamp in shield.clamps if clamp.output == index]
             stuck.append(every([dead_end, some(lowered(part.when, precision) for part in parts)]))
     if point := solver.find_finite(every([lowered(assume, precision), some(stuck)]), {}):
         phrases = Phrases(shielded)
-        names = [name for name, when in hopeless if ex.holds(when, point)] or phrases.rules_acting(point)
+        broken = [name for name, when in unsatisfiable if ex.holds(when, point)]
+        names = broken or phrases.rules_acting(point)
         raise DpicError(
             f"no action obeys {listed(list(map(repr, names)))} at the input {phrases.input(point)}; "
             "loosen a rule, or rule that input out with `assume`"

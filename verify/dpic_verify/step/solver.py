@@ -114,6 +114,5 @@ def _holds(formula: Formula, point: Point, outcome: Sequence[float]) -> bool:
             return point[index] in span
         case Test(atom, truth):
             return ex.holds(atom, point, outcome) == truth
-    return (all if isinstance(formula, Every) else any)(
-        _holds(part, point, outcome) for part in formula.parts
-    )
+    combine = all if isinstance(formula, Every) else any
+    return combine(_holds(part, point, outcome) for part in formula.parts)

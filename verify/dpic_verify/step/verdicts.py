@@ -12,7 +12,7 @@ from dpic.expressions import arrays
 from dpic.expressions import expression as ex
 from dpic.policy import evaluate
 from dpic.spec.rules import Rule
-from dpic_verify.logic.formulas import inputs_read, lowered
+from dpic_verify.logic.formulas import lowered
 from dpic_verify.logic.residues import separated
 from dpic_verify.results import Frequency, RuleResult, Verdict, Violation
 from dpic_verify.step.phrases import Phrases, counted, listed
@@ -76,7 +76,7 @@ class RuleChecker:
         self, rule: Rule, finding: Finding, path: Sequence[str], decision: Any
     ) -> Iterator[str]:
         policy, point = self.policy, finding.point
-        yield f"input   {self.phrases.input(point, set(inputs_read(rule.violation)))}"
+        yield f"input   {self.phrases.input(point, set(ex.inputs_read(rule.violation)))}"
         if path:
             yield f"path    {', '.join(path)}"
         yield f"action  {', '.join(self.phrases.decision(decision))}"
@@ -107,9 +107,8 @@ class RuleChecker:
 
 
 def _frequency_line(frequency: Frequency) -> str:
-    applies = (
-        f"it applies to {frequency.applies:,} of {counted(frequency.states, 'state', 'states')} in the data"
-    )
+    states, share = counted(frequency.states, "state", "states"), frequency.breaks / frequency.states
     return (
-        f"{applies}, and is broken in {frequency.breaks:,} ({frequency.breaks / frequency.states:.2%} of all)"
+        f"it applies to {frequency.applies:,} of {states} in the data, "
+        f"and is broken in {frequency.breaks:,} ({share:.2%} of all)"
     )
