@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from dpic.cli.output import say
 from dpic.teachers.options import OUTPUTS, TeacherOptions
 
 
@@ -44,7 +45,8 @@ def teacher_options(command: Callable[..., Any]) -> Callable[..., Any]:
         teacher_heads: tuple[int, ...] | None,
         **others: Any,
     ) -> Any:
-        options = TeacherOptions(vecnormalize, activation, teacher_outputs, teacher_heads or ())
+        notify = functools.cache(say)  # each notice once, however often the command loads the file
+        options = TeacherOptions(vecnormalize, activation, teacher_outputs, teacher_heads or (), notify)
         return command(teacher_options=options, **others)
 
     return with_options

@@ -85,16 +85,15 @@ def _with_labels(model: Model, labels: Sequence[Any] | None) -> Model:
     """Only the estimator knows its labels. Its booster numbers them, in sorted order."""
     if not model.classes:
         return model
-    count, model = len(model.classes[0]), replace(model, left_open=frozenset({"classes"}))
-    if labels is None:
-        notice = (
-            f"LightGBM saves no labels, so the classes are taken as 0 to {count - 1}. "
-            "Give the estimator's classes_ with --classes A,B,... (in Python, classes=)"
-        )
-        return replace(model, notices=(*model.notices, notice))
-    if len(labels) != count:
+    count = len(model.classes[0])
+    if labels is not None and len(labels) != count:
         raise DpicError(f"the model has {count} classes, but --classes gives {len(labels)}")
-    return replace(model, classes=(labels,))
+    notice = (
+        f"LightGBM saves no labels, so the classes are taken as 0 to {count - 1}. "
+        "Give the estimator's classes_ with --classes A,B,... (in Python, classes=)"
+    )
+    classes = model.classes if labels is None else (labels,)
+    return replace(model, classes=classes, left_open={"classes": notice})
 
 
 def _read_pickled(state: dict[str, Any]) -> Model:

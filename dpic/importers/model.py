@@ -29,8 +29,8 @@ class Model:
     scores: Ensemble
     classes: tuple[Sequence[Any], ...] = ()
     notes: dict[str, Any] = field(default_factory=dict)  # for the provenance
-    notices: tuple[str, ...] = ()  # for the user: what the import assumed, or could not settle
-    left_open: frozenset[str] = frozenset()  # the options whose values the source does not hold
+    notices: tuple[str, ...] = ()  # for the user: what no option can settle
+    left_open: dict[str, str] = field(default_factory=dict)  # options that it lacks, each with any notice
 
 
 def unsupported(feature: str, remedy: str = "") -> DpicError:

@@ -44,7 +44,7 @@ def from_contents(contents: Any, name: str, regressor: str | None, options: Opti
     try:
         with np.errstate(all="ignore"):
             kind, model = _read(contents, options)
-            if needless := options.given - model.left_open:
+            if needless := options.given.difference(model.left_open):
                 raise DpicError(f"--{min(needless)} does not apply, as this {kind} leaves no doubt about it")
             policy = to_policy(model, regressor, kind)
     except DpicError as error:
@@ -52,7 +52,8 @@ def from_contents(contents: Any, name: str, regressor: str | None, options: Opti
     except _MALFORMED as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         raise DpicError(f"{name} is not a valid model: {excerpt(cause)}") from error
-    for notice in model.notices:
+    assumed = [text for option, text in model.left_open.items() if text and option not in options.given]
+    for notice in (*(text + options.advice for text in assumed), *model.notices):
         options.notify(f"{name}: {notice}")
     return policy
 

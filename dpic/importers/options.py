@@ -21,6 +21,7 @@ class Options:
     classes: Sequence[Any] | None = None
     iterations: Iterations | None = None
     notify: Callable[[str], object] = warnings.warn
+    advice: str = ""  # ends a notice that names an option, for a caller that lacks the option
 
     def __post_init__(self) -> None:
         if not (self.missing is None or isinstance(self.missing, Real)):

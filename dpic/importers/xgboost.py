@@ -114,8 +114,7 @@ def _read(data: Data, estimator: Data, options: Options) -> Model:
         named_inputs(int(shape["num_feature"]), learner.get("feature_names"), "float32"),
         summed(members, base, precision="float32"),
         notes=_categories(forest),
-        notices=tuple(notice for option, notice in doubts.items() if notice and option not in options.given),
-        left_open=frozenset(doubts),
+        left_open=doubts,
     )
     if objective == "reg:quantileerror" and width > 1 and version(data) >= (3, 4):
         model = replace(model, scores=replace(model.scores, sorts=True))

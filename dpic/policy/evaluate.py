@@ -61,8 +61,8 @@ def scores(ensemble: Ensemble, obs: Sequence[float]) -> list[float]:
 
 def _leaf_values(body: ContinuousTree, obs: Sequence[float]) -> list[float]:
     leaf = body.tree.leaf(obs)
-    values = body.constant[leaf].tolist()
+    values: list[float] = body.constant[leaf].tolist()
     for output, formula in enumerate(body.formula[leaf]):
         if formula is not None and not math.isnan(value := value_of(formula, obs)):
             values[output] = value
-    return cast("list[float]", values)
+    return values

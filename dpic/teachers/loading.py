@@ -15,6 +15,7 @@ from dpic.envs import bundled
 from dpic.files import archives, tensors
 from dpic.files.pickles import is_pickle
 from dpic.importers.files import read_policy
+from dpic.importers.options import Options
 from dpic.policy.policy import Policy
 from dpic.rollout.imports import import_named
 from dpic.teachers import functions
@@ -34,6 +35,7 @@ from dpic.teachers.wiring import Setting, wired
 _ONNX_MAGIC = b"\x08"  # the tag of a model's first field, its IR version
 _REFERENCE = re.compile(r"[\w.]+:[\w.]+")
 _SHORTFALL = 0.25
+_AS_TEACHER = ". For a teacher, give that to dpic compile MODEL -o teacher.txt, and use that file"
 
 
 def load_teacher(
@@ -154,7 +156,7 @@ def _from_policy_file(data: bytes, name: str, setting: Setting) -> Teacher:
     if outputs not in (None, "q", "continuous"):
         raise DpicError(f"{name} is no network; the outputs of a tree model are 'q' or 'continuous'")
     try:
-        policy = read_policy(data, name, outputs)
+        policy = read_policy(data, name, outputs, Options(notify=setting.options.notify, advice=_AS_TEACHER))
     except DpicError as error:
         if is_pickle(data):
             raise

@@ -67,7 +67,7 @@ def files(members):
         "checkpoint": zipped(members, zipfile.ZIP_DEFLATED),
         "state dict": written(torch.save, layer),
         "legacy": written(torch.save, layer, _use_new_zipfile_serialization=False),
-        "safetensors": Path(__file__).with_name("version-1.safetensors").read_bytes(),
+        "safetensors": Path(__file__).with_name("weights").joinpath("version-1.safetensors").read_bytes(),
         "onnx": onnx.parser.parse_model(GRAPH).SerializeToString(),
     }
 

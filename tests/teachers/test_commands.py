@@ -46,3 +46,17 @@ def test_the_highway_example_ends_in_a_proved_controller(cli):
     assert cli("verify", "tree.pkl", "rules.toml").status == 1
     assert cli("shield", "tree.pkl", "rules.toml", "-o", "safe.pkl").status == 0
     assert cli("verify", "safe.pkl", "rules.toml").status == 0
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_tree_models_notice_is_one_line_whose_advice_works(cli):
+    rows = np.random.default_rng(0).normal(size=(200, 2))
+    model = needs.module("xgboost").XGBClassifier(n_estimators=2, n_jobs=1).fit(rows, rows[:, 0] > 0)
+    model.save_model("model.json")
+    np.savez("log.npz", obs=rows)
+    learn = "--data", "log.npz", "--max-leaves", 2
+    (notice,) = (line for line in cli("distill", "model.json", *learn).err.splitlines() if "missing" in line)
+    assert notice.startswith("model.json: XGBoost") and "dpic compile MODEL -o teacher.txt" in notice
+    assert cli("compile", "model.json", "--missing", "nan", "-o", "teacher.txt").status == 0
+    advised = cli("distill", "teacher.txt", *learn)
+    assert advised.status == 0 and "missing" not in advised.err
