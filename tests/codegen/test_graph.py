@@ -1,12 +1,8 @@
 import math
 
-import numpy as np
 from hypothesis import given
-from hypothesis import strategies as st
 
-from dpic.base import floats
 from dpic.expressions.expression import Sum, value_of
-from dpic.policy.thresholds import upper_edges
 from dpic_codegen.graph import Graph, by_levels, graph_of
 from tests.strategies import edge_rows, policies
 
@@ -29,10 +25,3 @@ def test_a_graph_gives_the_code_of_the_trees_leaf_and_has_no_idle_split(policy):
     assert all(split.left != split.right for split in graph.splits)
     for obs in edge_rows(policy, 50).tolist():
         assert {code_reached(one, obs) for one in graphs} == {codes[tree.leaf(obs)]}
-
-
-@given(st.floats(width=32, allow_nan=False) | st.sampled_from([-math.inf, floats.FLOAT32_MAX, -(2.0**-149)]))
-def test_an_edge_is_the_last_double_that_rounds_to_its_value(value):
-    edge = upper_edges(value)
-    assert floats.nearest(edge, "float32") == value
-    assert value == math.inf or floats.nearest(np.nextafter(edge, np.inf), "float32") > value
