@@ -24,6 +24,7 @@ _EXPORTS = {
     "info": "dpic.workflows.info",
     "load": "dpic.workflows.sources",
     "load_teacher": "dpic.teachers.loading",
+    "make_env": "dpic.envs.system",
     "recheck": "dpic.workflows.verify",
     "report": "dpic.workflows.report",
     "robustness": "dpic.workflows.robustness",

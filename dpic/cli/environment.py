@@ -41,7 +41,9 @@ def _with(*options: Callable[[Command], Command]) -> Callable[[Command], Command
 def environment_options(*, required: bool = True) -> Callable[[Command], Command]:
     """Adds the parameters `env`, `env_kwargs`, `max_episode_steps` and `action_masks`."""
     return _with(
-        click.option("--env", metavar="ID", required=required, help="A Gymnasium id, or module:function."),
+        click.option(
+            "--env", metavar="ID", required=required, help="A Gymnasium id, module:function or FILE.toml."
+        ),
         click.option(
             "--env-kwargs", metavar="JSON", type=keyword_arguments, help="Keyword arguments for it."
         ),

@@ -34,6 +34,9 @@ def command(policy: os.PathLike[str], as_json: bool, **options: Any) -> None:
         ("range", f"{result.min_return:.5g} to {result.max_return:.5g}"),
         ("episodes", f"{result.episodes} of {result.environment}, {result.mean_length:.5g} steps on average"),
     ]
+    if result.failing_seeds is not None:
+        first = f", the first with the seed {result.failing_seeds[0]}" if result.failures else ""
+        rows.append(("failures", f"{result.failures} of {result.episodes} episodes reached 'fails'{first}"))
     if result.teacher_return is not None:
         rows.append(("teacher's return", mean_with_interval(result.teacher_return, result.teacher_interval)))
         if result.agreement is not None:

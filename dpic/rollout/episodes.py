@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import reduce
-from itertools import accumulate
 from operator import add
 from typing import Any
 
@@ -14,8 +13,6 @@ from dpic.base.errors import DpicError
 from dpic.rollout import spaces
 from dpic.rollout.stopping import describe
 from dpic.rollout.task import Task
-
-_OUTLOOK_STEPS = 16
 
 Act = Callable[[np.ndarray], Any]
 """From one flat observation to the action's value, or a tuple of values, as `Policy.act` gives."""
@@ -29,7 +26,7 @@ class Episodes:
     lengths: np.ndarray
     observations: np.ndarray
     teacher_observations: np.ndarray  # empty unless the teacher sees something else than the tree
-    outlooks: np.ndarray  # the mean reward over the next steps, the nearest counting most
+    failed: np.ndarray  # whether each episode reached a system's `fails`
 
     @property
     def steps(self) -> int:
@@ -59,20 +56,20 @@ def play(
     lengths: list[int] = []
     rows: list[np.ndarray] = []
     teacher_rows: list[np.ndarray] = []
-    outlooks: list[float] = []
+    failures: list[bool] = []
     episode = _episode_player(task, act, (rows, teacher_rows) if record else None)
     for seed in seeds:
-        rewards, terminated = episode(seed)
+        rewards, failed = episode(seed)
         returns.append(total(rewards, bonus))
         if not math.isfinite(returns[-1]):
             raise DpicError(f"{task.name} gave the return {returns[-1]} for the seed {seed}")
         lengths.append(len(rewards))
-        outlooks += _outlooks(rewards, terminated) if record else []
+        failures.append(failed)
         if enough and enough(returns, lengths):
             break
     seen = np.array(rows)[:, task.input_places] if rows and task.input_places else np.array(rows)
     return Episodes(
-        np.array(returns), np.array(lengths, np.int64), seen, np.array(teacher_rows), np.array(outlooks)
+        np.array(returns), np.array(lengths, np.int64), seen, np.array(teacher_rows), np.array(failures, bool)
     )
 
 
@@ -84,14 +81,14 @@ def total(numbers: Iterable[float], start: float = 0.0) -> float:
 def _episode_player(
     task: Task, act: Act, records: tuple[list[np.ndarray], list[np.ndarray]] | None
 ) -> Callable[[int], tuple[list[float], bool]]:
-    """From a seed to the rewards, and whether the episode terminated. `records` gets both views' rows."""
-    env, mask_source, allows_nan = task.env, task.mask_source, task.allows_nan
+    """From a seed to the rewards, and whether the episode failed. `records` gets both views' rows."""
+    env, mask_source, allows_nan = task.env, task.mask_source, task.allows_nan or bool(task.system)
     read, write = spaces.row_reader(task.observation_space), spaces.action_writer(task.action_space)
     step = env.step
 
     def episode(seed: int) -> tuple[list[float], bool]:
         rewards: list[float] = []
-        terminated, culprit = False, task.name
+        culprit = task.name
         try:
             observation, info = env.reset(seed=seed)
             for _ in range(task.max_episode_steps):
@@ -112,9 +109,11 @@ def _episode_player(
         except KeyboardInterrupt:
             raise
         except (Exception, SystemExit) as error:  # the user's code, which may raise anything
+            if task.system and isinstance(error, DpicError):
+                raise
             where = f"after {len(rewards)} steps with the seed {seed}"
             raise DpicError(f"{culprit} failed {where}: {describe(error)}") from error
-        return rewards, terminated
+        return rewards, bool(task.system and info["failed"])
 
     return episode
 
@@ -124,15 +123,6 @@ def _without_nan(row: np.ndarray) -> np.ndarray:
     if math.isnan(row.item(place)):
         raise DpicError(f"entry {place} of its observation is NaN")
     return row
-
-
-def _outlooks(rewards: list[float], terminated: bool) -> list[float]:
-    """An episode that was only cut short is taken to go on at its mean reward."""
-    beyond = 0.0 if terminated else total(rewards) / len(rewards)
-    backwards = accumulate(
-        reversed(rewards), lambda later, reward: later + (reward - later) / _OUTLOOK_STEPS, initial=beyond
-    )
-    return list(backwards)[:0:-1]
 
 
 def visit(task: Task, act: Act, steps: int, seeds: Iterable[int]) -> Episodes:

@@ -60,6 +60,7 @@ def _pieces(job: Job, most: int) -> list[Job]:
 
 def _play(task: Task, template: Policy, states: int, job: Job) -> Episodes:
     tree, seeds = job
+    task = task.fitted_to(template) if task.system else task  # it takes indices for the actions' values
     played = play(task, actor(replace(template, body=tree)), seeds, record=states > 0)
     return subsampled(played, seeds, states) if states else played
 

@@ -1,5 +1,6 @@
 """An environment as a value: how to make it in any process, and what a policy sees and does there."""
 
+import os
 import threading
 import uuid
 import warnings
@@ -8,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import itemgetter
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, TypeGuard, cast
 
 import gymnasium
 import numpy as np
@@ -18,12 +19,16 @@ from dpic.base import naming
 from dpic.base.action_matching import check_labels, match_actions
 from dpic.base.errors import DpicError
 from dpic.base.matching import check_renaming
-from dpic.base.signature import Head, Output
+from dpic.base.signature import ActionValue, Head, Output
 from dpic.policy.policy import Policy
 from dpic.rollout import spaces, wrappers
 from dpic.rollout.imports import import_named
 from dpic.rollout.known_names import WELL_KNOWN
 from dpic.rollout.stopping import describe
+
+if TYPE_CHECKING:
+    from dpic.envs.system import SystemEnv
+    from dpic.spec.environments import Environment
 
 DEFAULT_EPISODE_STEPS = 10_000
 """Where an episode is cut if the environment states no limit. A poor tree may never end one."""
@@ -53,6 +58,10 @@ class Task:
     input_places: tuple[int, ...] | None = None  # set by `fitted_to`: each policy input's place in a row
     action_places: tuple[int, ...] | None = None  # and each head's or output's place in the policy's action
     allows_nan: bool = False  # a policy has an action for a dead sensor; teachers and learning do not
+    system: "Environment | None" = None  # where the environment is a system file
+    action_indices: Mapping[ActionValue, int] | None = (
+        None  # set by `fitted_to`, from `policy_heads` to `heads`
+    )
     borrowed: bool = False  # the caller's own instance: never copied, never closed
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
@@ -71,6 +80,15 @@ class Task:
     @property
     def action_names(self) -> tuple[str, ...]:
         return tuple(head.name for head in self.heads) + tuple(output.name for output in self.outputs)
+
+    @property
+    def policy_heads(self) -> tuple[Head, ...]:
+        """The heads of a policy for this task. They differ from `heads`, which teachers and `step` go by,
+        where a system's actions are not 0, 1, 2...: its environment takes their indices.
+        """
+        if self.system and self.heads:
+            return (replace(self.heads[0], values=self.system.blank.heads[0].values),)
+        return self.heads
 
     def teacher_observation(self) -> Any:
         """What the teacher sees now, by the outermost layer of the environment that has such a method."""
@@ -112,9 +130,11 @@ class Task:
                 self, input_names=self.input_names[: self.n_observed], masks=None, mask_source=None
             )
         inputs = policy.match_inputs(task.input_names, self.name, origin=self.name)
-        actions = self._match_actions(policy)
+        actions = replace(self, heads=self.policy_heads)._match_actions(policy)
+        values = self.policy_heads[0].values if self.policy_heads != self.heads else ()
         return replace(
             task,
+            action_indices={value: index for index, value in enumerate(values)} or None,
             allows_nan=True,
             input_places=None if inputs == list(range(len(task.input_names))) else tuple(inputs),
             action_places=None if actions == sorted(actions) else tuple(actions),
@@ -122,10 +142,13 @@ class Task:
 
     def adapted(self, act: Callable[[np.ndarray], Any]) -> Callable[[np.ndarray], Any]:
         """The fitted policy's `act`, taking rows and giving actions in the environment's order."""
-        if self.input_places is None and self.action_places is None:
+        if self.input_places is None and self.action_places is None and self.action_indices is None:
             return act
         columns = slice(None) if self.input_places is None else np.array(self.input_places)
-        ordered = itemgetter(*self.action_places) if self.action_places else lambda action: action
+        ordered: Callable[[Any], Any] = (
+            itemgetter(*self.action_places) if self.action_places else lambda action: action
+        )
+        ordered = self.action_indices.__getitem__ if self.action_indices else ordered
         return lambda row: ordered(act(row[columns]))
 
     def _match_actions(self, policy: "Policy | Task") -> list[int]:
@@ -133,7 +156,8 @@ class Task:
             places = match_actions(policy.action_names, self.action_names, self.name)
             pairs = [(policy.heads[places[index]], known) for index, known in enumerate(self.heads)]
             # Stable-Baselines3 counts actions from 0 whatever the space's start, as do the trees it teaches.
-            is_from_here = isinstance(policy, Policy) and policy.provenance.get("environment") == self.name
+            origin = policy.provenance.get("environment") if isinstance(policy, Policy) else None
+            is_from_here = origin == self.name and not self.system
             if all(
                 set(head.values) <= set(known.values)
                 or (is_from_here and head.values == tuple(range(len(known))))
@@ -143,13 +167,14 @@ class Task:
                     check_labels(head, known, self.name)
                 return places
         given = " × ".join(str(list(head.values)) for head in policy.heads)
+        takes = list(self.heads[0].values) if self.system and self.heads else self.action_space
         raise DpicError(
             f"the policy's actions are {given or f'{len(policy.outputs)} continuous values'}, "
-            f"but {self.name} takes {self.action_space}"
+            f"but {self.name} takes {takes}"
         )
 
 
-EnvSource = str | Callable[..., gymnasium.Env] | gymnasium.Env | Task
+EnvSource = str | os.PathLike[str] | Callable[..., gymnasium.Env] | gymnasium.Env | Task
 
 
 def open_task(
@@ -159,7 +184,7 @@ def open_task(
     max_episode_steps: int | None = None,
     masks: bool | None = None,
 ) -> Task:
-    """From a Gymnasium id, `module:function`, a function or an instance.
+    """From a Gymnasium id, `module:function`, a system file, a function or an instance.
 
     Masks are taken from `action_masks()` or an observation's "action_mask" part unless `masks` is false, and
     from the "action_mask" of `info` only if it is true, since there they are often no more than advice.
@@ -170,6 +195,8 @@ def open_task(
         raise DpicError(f"the limit of an episode must be at least 1 step, but is {max_episode_steps}")
     name, make, instance = _first_instance(env, dict(kwargs or {}), max_episode_steps)
     limit = max_episode_steps or (instance.spec and instance.spec.max_episode_steps)
+    if _is_system(instance):
+        limit = min(limit or instance.steps, instance.steps)
     task = Task(
         name=name,
         make=make,
@@ -181,6 +208,7 @@ def open_task(
         input_names=tuple(spaces.input_names(instance.observation_space)),
         heads=spaces.heads(instance.action_space),
         outputs=spaces.outputs(instance.action_space),
+        system=instance.environment if _is_system(instance) else None,
         borrowed=instance is env,
     )
     _keep(task, instance)
@@ -206,10 +234,18 @@ def _first_instance(
     env: Any, kwargs: dict[str, Any], max_episode_steps: int | None
 ) -> tuple[str, Callable[..., gymnasium.Env], gymnasium.Env]:
     """The environment's name, a way to make more of it, and one instance."""
+    if isinstance(env, os.PathLike) or (isinstance(env, str) and env.lower().endswith(".toml")):
+        from dpic.envs.system import make_env
+
+        if kwargs:
+            raise DpicError("a system file takes no keyword arguments; change its constants in the file")
+        system = make_env(env, max_episode_steps=max_episode_steps)
+        return system.name, partial(type(system), system.environment, system.steps), system
     if isinstance(env, gymnasium.Env):
         if kwargs:
             raise DpicError("an environment that is already made takes no keyword arguments")
-        return env.spec.id if env.spec else type(env.unwrapped).__name__, lambda: env, env
+        name = env.spec.id if env.spec else type(env.unwrapped).__name__
+        return env.name if _is_system(env) else name, lambda: env, env
     name = env if isinstance(env, str) else getattr(env, "__name__", "the environment")
     make = (
         partial(_make_named, env, max_episode_steps, **kwargs)
@@ -229,6 +265,11 @@ def _first_instance(
         # A worker has not run the code that registered this id, so it gets the registration itself.
         make = partial(_make_registered, gymnasium.spec(env), max_episode_steps, **kwargs)
     return name, make, instance
+
+
+def _is_system(env: gymnasium.Env) -> "TypeGuard[SystemEnv]":
+    """By its module, so that other tasks need not import the compiler of equations."""
+    return type(env).__module__ == "dpic.envs.system"
 
 
 def _make_named(name: str, max_episode_steps: int | None, /, **kwargs: Any) -> gymnasium.Env:

@@ -15,7 +15,7 @@ def first_reset(env: gymnasium.Env) -> tuple[dict[str, Any], list[gymnasium.Env]
 
     Any wrapper may do that, so what each layer returns is compared.
     """
-    layers = _layers(env)
+    layers = layers_of(env)
     info, rows = _first_rows(layers)
     for depth, layer in enumerate(layers[:-1]):
         if not (np.array_equal(rows[depth], rows[depth + 1]) and _passes_a_sample(layer)):
@@ -25,14 +25,15 @@ def first_reset(env: gymnasium.Env) -> tuple[dict[str, Any], list[gymnasium.Env]
 
 def acting_alike(env: gymnasium.Env) -> list[gymnasium.Env]:
     """The layers from the outside in, down to the first wrapper that changes the action."""
-    layers = _layers(env)
+    layers = layers_of(env)
     for depth, layer in enumerate(layers[:-1]):
         if isinstance(layer, gymnasium.ActionWrapper) or layer.action_space != layers[depth + 1].action_space:
             return layers[: depth + 1]
     return layers
 
 
-def _layers(env: gymnasium.Env) -> list[gymnasium.Env]:
+def layers_of(env: gymnasium.Env) -> list[gymnasium.Env]:
+    """The wrappers from the outside in, and then the bare environment."""
     layers = [env]
     while isinstance(env, gymnasium.Wrapper):
         layers.append(env := env.env)

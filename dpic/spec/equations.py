@@ -29,7 +29,9 @@ class EquationParser(Parser):
     def __init__(self, names: Names, n_states: int) -> None:
         super().__init__(names, MAX_PARTS)
         self.definitions: list[op.Term] = []
-        self._n_states = n_states
+        self.defined: dict[int, str] = {}  # the inputs that stand for named definitions
+        self.previous: set[int] = set()  # and those that a reward takes from before the step
+        self._n_states, self._in_reward = n_states, False
         self._reads: list[set[ex.Input | ex.Action]] = [{ex.Input(n)} for n in range(len(names.inputs))]
 
     def meaning(self, text: object, bindings: Bindings | None = None) -> Meaning:
@@ -46,7 +48,23 @@ class EquationParser(Parser):
         is_condition = isinstance(meaning, ex.Condition)
         shared = _is_true(self._shared(meaning)) if is_condition else self._shared(self.as_value(meaning))
         self.names.meanings[name] = [shared]
+        if isinstance(shared, ex.Input) and shared != meaning:
+            self.defined[shared.index] = name
         return meaning
+
+    def reward(self, text: Any) -> ex.Value:
+        """A value in which `previous(...)` may stand."""
+        self._in_reward = True
+        reward = self.value(text)
+        self._in_reward = False
+        return reward
+
+    def _previous(self, argument: Meaning) -> Meaning:
+        if not self._in_reward:
+            raise DpicError("only the reward can use previous(...); keep that value in a state variable")
+        shared = self._defined(self.as_value(argument))
+        self.previous.add(shared.index)
+        return shared
 
     def clip_output(self, place: int, low: float, high: float) -> ex.Value:
         """From here on, the name of one of the policy's outputs stands for it clipped to a range."""
@@ -75,8 +93,9 @@ class EquationParser(Parser):
         return found
 
     def _shared(self, term: op.Term) -> ex.Value:
-        if isinstance(term, ex.Number | ex.Input | ex.Action):
-            return term
+        return term if isinstance(term, ex.Number | ex.Input | ex.Action) else self._defined(term)
+
+    def _defined(self, term: op.Term) -> ex.Input:
         self.definitions.append(term)
         self._reads.append(self._leaves(term))
         return ex.Input(len(self._reads) - 1)
@@ -130,6 +149,7 @@ class EquationParser(Parser):
         functions = dict(super().functions)
         most, least = functions["max"][1], functions["min"][1]
         functions["clip"] = ([3], lambda value, low, high: least(most(value, low), high))
+        functions["previous"] = ([1], self._previous)
         for operator, (_, name, _) in op.OPERATORS.items():
             if name:
                 functions[name] = ([1], partial(self._function, operator))

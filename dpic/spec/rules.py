@@ -88,14 +88,14 @@ class Rules:
     rules: tuple[Rule, ...]
 
 
-def read_rules(source: RuleSource) -> RuleFile:
-    """Read a rule file, or take the same tables as a dictionary."""
+def read_rules(source: RuleSource, *, needs_goal: bool = True) -> RuleFile:
+    """Read a rule file, or take the same tables as a dictionary. A goal is a rule or a claim."""
     if isinstance(source, RuleFile):
         return source
     if isinstance(source, Mapping):
-        return _checked(source, "the rules", "")
+        return _checked(source, "the rules", "", needs_goal)
     data, text = read_toml(source)
-    return _checked(data, os.fspath(source), text)
+    return _checked(data, os.fspath(source), text, needs_goal)
 
 
 def read_toml(path: storage.PathLike) -> tuple[Table, str]:
@@ -110,7 +110,7 @@ def read_toml(path: storage.PathLike) -> tuple[Table, str]:
         raise DpicError(f"{path} is not valid TOML: {excerpt(error)}{hint}") from error
 
 
-def _checked(data: Table, path: str, text: str) -> RuleFile:
+def _checked(data: Table, path: str, text: str, needs_goal: bool) -> RuleFile:
     with place(path):
         check_keys(data, ("assume", "constants", "rule", "system", "claim"))
         assume = data.get("assume", [])
@@ -118,7 +118,7 @@ def _checked(data: Table, path: str, text: str) -> RuleFile:
         if not isinstance(assume, list) or not all(isinstance(line, str) for line in assume):
             raise DpicError("'assume' must be a list of conditions, each in quotes")
         rules, claims = _tables(data, "rule"), _tables(data, "claim")
-        if not rules and not claims:
+        if needs_goal and not rules and not claims:
             raise DpicError("there is no [[rule]] or [[claim]] to prove")
         for key in ("constants", "system"):
             if not isinstance(data.get(key, {}), Mapping):

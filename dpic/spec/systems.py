@@ -19,7 +19,7 @@ from dpic.expressions.operators import Term
 from dpic.policy.policy import Policy
 from dpic.spec.entries import Entries
 from dpic.spec.equations import EquationParser
-from dpic.spec.rules import RuleFile, Table, place
+from dpic.spec.rules import RuleFile, place
 
 MAX_BOUND = 1e50
 
@@ -55,6 +55,10 @@ class System:
     reads_action: bool
     changes: tuple[str, ...]
     environment: str | None
+    observed: tuple[str, ...]  # the observations' names
+    outputs: tuple[tuple[float, float], ...]  # the continuous actions' ranges, in the file's order
+    defined: Mapping[int, str]  # the names of definitions, by their places among the inputs
+    previous: frozenset[int]  # the places of those that `reward` takes from the old state
 
     @property
     def is_empty(self) -> bool:
@@ -73,7 +77,8 @@ def read_system(file: RuleFile, policy: Policy) -> tuple[System, EquationParser]
     outputs, places = _paired_outputs(list(table["outputs"]), policy)
     names = Names(Inputs((*states, *disturbances), "float64"), policy.heads, outputs, file.constants)
     parser = EquationParser(names, len(states))
-    _clip_outputs(parser, table["outputs"], outputs, places)
+    ranges = [_range(parser, "outputs", *entry) for entry in table["outputs"].items()]
+    _clip_outputs(parser, ranges, outputs, places)
     for name in entries.definitions_in_order():
         with place(f"define.{name}"):
             _check_action_name(parser, name, parser.define(name, table["define"][name]))
@@ -88,7 +93,7 @@ def read_system(file: RuleFile, policy: Policy) -> tuple[System, EquationParser]
             conditions[key] = parser.state_condition(table.get(key, False))
     entries.check_all_read(observed)
     with place("reward"):
-        reward = parser.value(table["reward"]) if "reward" in table else None
+        reward = parser.reward(table["reward"]) if "reward" in table else None
     changes, actions_read = entries.changes(), parser.actions_read(*step, *flow.values())
     if built_in and not actions_read:
         raise DpicError(f"with {'; '.join(changes)}, nothing in {built_in} reads the action")
@@ -116,6 +121,10 @@ def read_system(file: RuleFile, policy: Policy) -> tuple[System, EquationParser]
         reads_action=bool(actions_read),
         changes=changes,
         environment=None if changes or len(states) > len(entries.base["start"]) else built_in,
+        observed=tuple(observed),
+        outputs=tuple(ranges),
+        defined=parser.defined,
+        previous=frozenset(parser.previous),
     )
     return system, parser
 
@@ -155,12 +164,14 @@ def _paired_outputs(names: Sequence[str], policy: Policy) -> tuple[Sequence[Outp
 
 
 def _clip_outputs(
-    parser: EquationParser, ranges: Table, outputs: Sequence[Output], places: list[int]
+    parser: EquationParser,
+    ranges: Sequence[tuple[float, float]],
+    outputs: Sequence[Output],
+    places: list[int],
 ) -> None:
     """Make the outputs' names, and `action`, stand for the actions as the system takes them."""
     taken: list[ex.Value] = []
-    for entry, own in zip(ranges.items(), places, strict=True):
-        low, high = _range(parser, "outputs", *entry)
+    for (low, high), own in zip(ranges, places, strict=True):
         is_inside = low <= outputs[own].low and outputs[own].high <= high
         taken.append(ex.Action(own) if is_inside else parser.clip_output(own, low, high))
     if taken:

@@ -59,6 +59,7 @@ class Played:
     margins: Floats
     broken_at: Integers
     last_states: Floats
+    lanes: Floats  # the Stepper's rows at the end, for `Simulator.check`
     states: Floats
     disturbances: Floats
     observations: Floats
@@ -126,7 +127,9 @@ class Simulator:
             return [self._around(tree).play(seeds, steps, record=record) for tree, seeds in jobs]
         counts = [len(seeds) for _, seeds in jobs]
         bodies = np.repeat(np.arange(len(jobs), dtype=np.int64), counts)
-        seeds = np.concatenate([np.asarray(seeds, np.uint64) for _, seeds in jobs] or [[]])
+        seeds = np.concatenate(
+            [np.asarray(seeds, np.uint64) for _, seeds in jobs] or [np.zeros(0, np.uint64)]
+        )
         played = self._play(Shape.joined(shapes), bodies, steps, record, seeds)
         return [played[end - count : end] for count, end in zip(counts, np.cumsum(counts), strict=True)]
 
@@ -143,8 +146,7 @@ class Simulator:
     def check(self, played: Played) -> Played:
         """Refuse episodes in which the equations gave no finite answer, with the key and the cause."""
         for episode in np.flatnonzero(played.faults)[:1]:
-            fault, step = played.faults[episode], played.lengths[episode]
-            raise DpicError(fault_message(self.system, fault, step, played.last_states[episode]))
+            raise DpicError(fault_message(self._stepper, played.lanes[episode]))
         return played
 
     def _fits(self, shape: Shape) -> bool:
@@ -190,7 +192,15 @@ class Simulator:
         broken_at = np.where(faulty & (broken_at < 0), lengths[:, None], broken_at)
         states, *others = np.split(track, np.cumsum([len(group) for group in groups[:-1]]), axis=2)
         disturbances, observations, decisions, rewards = (part[:, 1:] for part in others)
-        outcome = ended > 0, failed + faults > 0, faults.astype(np.int64), margins, broken_at, kept[:, state]
+        outcome = (
+            ended > 0,
+            failed + faults > 0,
+            faults.astype(np.int64),
+            margins,
+            broken_at,
+            kept[:, state],
+            kept,
+        )
         return Played(
             returns, lengths, *outcome, states, disturbances, observations, decisions, rewards[..., 0]
         )
@@ -209,7 +219,7 @@ def _spread(loop: Loop, forest: Forest, batch: Batch, steps: int, initial: Float
 
     def piece(pieces: int, number: int) -> None:
         own = slice(count * number // pieces, count * (number + 1) // pieces)
-        part = Batch(*(array if array is batch.recorded else array[own] for array in batch))
+        part = Batch._make(array if array is batch.recorded else array[own] for array in batch)
         lanes = max(min(_LANES, len(part.kept)), 1)
         values = np.repeat(initial[:, None], lanes, axis=1)
         play(loop, forest, part, steps, values, np.zeros(lanes, np.int64), stops)

@@ -15,7 +15,7 @@ from dpic.tape.runge_kutta import Field, Step, dormand_prince, implicit_euler_ex
 RELATIVE_ERROR, ABSOLUTE_ERROR = 1e-8, 1e-12
 """What one step may add to the error of a variable."""
 
-MOST_ATTEMPTS = 200_000
+MOST_ATTEMPTS = 100_000
 """In one period."""
 
 # As shares of the period: the longest step across a switch, the step along one, a step across a jump that is
@@ -33,11 +33,11 @@ class Integrator:
     is followed in small fixed steps, which tend to Filippov's solution.
     """
 
-    def __init__(self, code: Assembler, plant: Plant, implicit: bool) -> None:
+    def __init__(self, code: Assembler, plant: Plant, values: list[Value], implicit: bool) -> None:
         assert plant.system.period is not None
         self._code, self._plant, self._implicit, self._period = code, plant, implicit, plant.system.period
         self._field = Field(plant)
-        self.values = code.variables(len(plant.system.flow))
+        self.values = values
         self.left, self._size = code.variable(), code.variable(self._period)  # seconds
         self.stiff, self._attempts, self._switches, self._limited = code.variables(4)
         self.accepted, self._taken, self._error, self._switched, self._unstable = code.variables(5)

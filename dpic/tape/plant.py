@@ -17,8 +17,14 @@ class Plant:
     """The system with given values for its state, its disturbances and the policy's decision."""
 
     def __init__(
-        self, system: System, state: Sequence[Value], disturbances: Sequence[Value], decision: Sequence[Value]
+        self,
+        system: System,
+        state: Sequence[Value],
+        disturbances: Sequence[Value],
+        decision: Sequence[Value],
+        earlier: Plant | None = None,
     ) -> None:
+        self.earlier = earlier  # the plant before the step that led here
         self.system, self.state, self.disturbances, self.decision = system, state, disturbances, decision
         self._tape, self._decided = state[0].tape, registers(decision)
         self._inputs = registers([*state, *disturbances[: len(disturbances) - len(system.noisy)]])
@@ -27,10 +33,17 @@ class Plant:
         for definition in system.definitions:
             if isinstance(definition, ex.Condition):
                 self._conditions[ex.Compare("<", ex.Number(0), ex.Input(len(self._inputs)))] = definition
-            self._inputs.append(self.value(definition).register)
+            owner = earlier if earlier and len(self._inputs) in system.previous else self
+            self._inputs.append(owner.value(definition).register)
 
     def at(self, state: Sequence[Value]) -> Plant:
         return Plant(self.system, state, self.disturbances, self.decision)
+
+    def stepped(self, flowed: Sequence[Value]) -> Plant:
+        """The plant after a step, given the state that the flow has left."""
+        system = self.system
+        state = [flowed[k] if k in system.flow else self.value(term) for k, term in enumerate(system.step)]
+        return Plant(system, state, self.disturbances, self.decision, self)
 
     def value(self, term: Term) -> Value:
         return Value(self._tape, written(self._tape, term, self._inputs, self._decided))

@@ -22,7 +22,7 @@ from dpic.tape.trees import Shape
 # The first rows of a block. A lane is DUE when it has finished a step, and OVER when that was its last.
 STEP, DUE, OVER, STATE = range(4)
 
-# Values of `fault`. From NOT_FINITE on they count the state variables, the reward, and the observations.
+# Values of `fault`.
 NEEDS_IMPLICIT, STUCK, NOT_FINITE = range(1, 4)
 
 
@@ -45,19 +45,21 @@ class Stepper:
         implicit: bool = False,
     ) -> None:
         self.code = code = Assembler()
-        self._system, self._until_decided, self._implicit = system, until_decided, implicit
+        self.system, self._until_decided, self._implicit = system, until_decided, implicit
         self.step, self.due, self.over = code.variable(), code.variable(1), code.variable()
         self.state = code.variables(len(system.states))
         self.total, self.ended, self.failed, self.fault = code.variables(4)
         self.monitors = [Monitor(code, claim) for claim in claims]
-        self.n_kept = len(code.initial())  # the rows that tell how an episode went
         self.disturbances, self.reward = code.variables(len(system.disturbances)), code.variable()
+        self.decision = code.variables(len(policy.action_names))
+        self._now = Plant(system, self.state, self.disturbances, self.decision)
+        flowing = code.variables(len(system.flow))
+        self.n_kept = len(code.initial())  # the rows that tell how an episode went
         code.variable(1)  # the input that `trees.ONE` names
         self.inputs = code.variables(len(policy.inputs) + len(shape.nested if shape else ()))
-        self.leaves = code.variables(shape.n_columns if shape else len(policy.action_names))
-        self.decision = code.variables(len(policy.action_names)) if shape else self.leaves
-        self._now = Plant(system, self.state, self.disturbances, self.decision)
-        self._flow = Integrator(code, self._now, implicit) if system.flow else None
+        self.leaves = code.variables(shape.n_columns) if shape else self.decision
+        self._flow = Integrator(code, self._now, flowing, implicit) if system.flow else None
+        self.flowed = self._flow.state(flowing) if self._flow else self.state
         self.n_variables = len(code.initial())  # the rows that a lane carries from one run to the next
 
         code.assign({self.failed: self._now.value(system.fails), **self._judged(code.constant(0))})
@@ -68,7 +70,9 @@ class Stepper:
             obs = registers(self.inputs[: len(policy.inputs)])
             decision = code.values(decided(code, policy, obs, registers(self.leaves)))
             code.assign(dict(zip(self.decision, decision, strict=True)))
-        self._move(self._flowed(self._flow) if self._flow else self.state)
+        if self._flow:
+            self._integrate(self._flow)
+        self._move()
         self.move = code.take_code()
         self.initial = code.initial()
 
@@ -85,7 +89,7 @@ class Stepper:
         changes = [monitor.at_step(self._now, self.step, ends) for monitor in self.monitors]
         return reduce(operator.or_, changes, {})
 
-    def _flowed(self, flow: Integrator) -> list[Value]:
+    def _integrate(self, flow: Integrator) -> None:
         """Try a step of integration, and watch it. A lane that fails stops at an instant where it does."""
         code = self.code
 
@@ -98,7 +102,7 @@ class Stepper:
             for part in conjuncts(monitor.claim.condition) if monitor.claim.always else ():
                 least, _ = least_within_step(code, partial(margin_at, part), counts)
                 code.assign(monitor.between(least, counts))
-        stop, parts = code.constant(math.inf), conjuncts(ex.Not(self._system.fails))
+        stop, parts = code.constant(math.inf), conjuncts(ex.Not(self.system.fails))
         for part in parts:
             least, where = least_within_step(code, partial(margin_at, part), flow.accepted)
             stop = (least < 0).select(stop.min(where), stop)
@@ -112,22 +116,18 @@ class Stepper:
         fault = flow.is_stuck().select(STUCK, 0 if self._implicit else flow.stiff * NEEDS_IMPLICIT)
         changes |= {self.failed: self.failed | fails, self.fault: is_done.select(0, fault)}
         code.assign(changes | {self.due: is_done | (fault > 0)})
-        return flow.state(flow.values)
 
-    def _move(self, flowed: Sequence[Value]) -> None:
+    def _move(self) -> None:
         """Finish the step in the lanes that are due. One with a fault keeps the state that led to it."""
-        code, system = self.code, self._system
+        code, system = self.code, self.system
         due = self.due if self._flow else code.constant(1)
-        state = [
-            flowed[k] if k in system.flow else self._now.value(term) for k, term in enumerate(system.step)
-        ]
-        then = self._now.at(state)
-        reward = code.constant(1) if system.reward is None else then.value(system.reward)
-        checks = [*(abs(value) < math.inf for value in (*state, reward))]
+        then = self._now.stepped(self.flowed)
+        state, reward = then.state, code.constant(1) if system.reward is None else then.value(system.reward)
+        checks = [abs(value) < math.inf for value in (*state, reward)]
         checks += [value <= math.inf for value in self.inputs[: len(system.observations)]]
         fault = code.constant(0)
-        for number in (len(state), *reversed(range(len(state))), *range(len(state) + 1, len(checks))):
-            fault = checks[number].select(fault, NOT_FINITE + number)
+        for check in checks:
+            fault = check.select(fault, NOT_FINITE)
         fault = (self.fault > 0).select(self.fault, fault) if self._flow else fault
         ended, failed = then.value(system.ends), self.failed | then.value(system.fails)
         moved = dict(zip(self.state, state, strict=True))

@@ -134,11 +134,11 @@ class Shape:
 
     @property
     def numbers(self) -> Floats:
-        return np.array(self._numbers)[self._free[0]]
+        return np.take(self._numbers, self._free[0, :])
 
     @property
     def inputs(self) -> Integers:
-        return np.array(self._reads)[self._free[0]]
+        return np.take(self._reads, self._free[0, :])
 
     @property
     def owners(self) -> Integers:
@@ -162,7 +162,7 @@ class Shape:
         body, filled = self._body, self._filled(numbers)[0].tolist()
         assert not isinstance(body, Ensemble)
         spans = list(zip(self._nodes[6::6], self._nodes[7::6], strict=True))
-        parts = [*map(Input, range(len(self._policy.inputs))), Number(1)]
+        parts: list[Input | Number] = [*map(Input, range(len(self._policy.inputs))), Number(1)]
 
         def total(first: int, end: int) -> Sum | None:
             reads = self._reads[first + 1 : end]

@@ -81,7 +81,7 @@ def _advised(played: Episodes, tutor: Tutor) -> Log:
     return Log(
         obs=played.observations,
         input_names=task.input_names,
-        heads=task.heads,
+        heads=task.policy_heads,
         outputs=task.outputs,
         scores=tutor.scores(played).astype(np.float32) if teacher.has_scores else None,
         actions=actions - [head.values[0] for head in task.heads] if task.heads else actions,

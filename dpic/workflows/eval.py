@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dpic.base.progress import Progress, quiet
+from dpic.expressions.expression import FALSE
 from dpic.learn.teaching import Tutor
 from dpic.policy.policy import Policy
 from dpic.rollout.actor import actor
@@ -25,13 +26,20 @@ from dpic.teachers.sb3.live_models import is_live_model
 from dpic.teachers.teacher import Teacher
 from dpic.workflows.sources import load
 
+if TYPE_CHECKING:
+    from dpic.spec.environments import Environment
+
 _RECORDED_NUMBERS = 20_000_000
 _BATCHES = 20
+_COMPILED_BATCH = 4000  # episodes, which fill the lanes of many cores
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
-    """Intervals are 95% intervals of the mean. The fields from `teacher_return` on need a teacher."""
+    """Intervals are 95% intervals of the mean. The fields from `teacher_return` on need a teacher.
+
+    `failures` and `failing_seeds` are the episodes that reach `fails`, in a system that has one.
+    """
 
     environment: str
     episodes: int
@@ -42,6 +50,8 @@ class Evaluation:
     max_return: float
     mean_length: float
     returns: tuple[float, ...]
+    failures: int | None = None
+    failing_seeds: tuple[int, ...] | None = None
     teacher_return: float | None = None
     teacher_interval: tuple[float, float] | None = None
     agreement: float | None = None  # the share of the policy's own steps with the teacher's discrete action
@@ -72,28 +82,31 @@ def eval(
         action_masks = True
     with closing(open_task(env, env_kwargs, max_episode_steps=max_episode_steps, masks=action_masks)) as task:
         fitted = task if tree is None else task.fitted_to(tree)
-        task = replace(fitted, input_places=None, action_places=None)  # a teacher has the environment's order
+        task = replace(fitted, input_places=None, action_places=None, action_indices=None)  # for teachers
         tutor = None if teacher is None else Tutor.hired(teacher, task, teacher_options)
         player = tree or Tutor.hired(policy, task, None if tutor else teacher_options)
         act = fitted.adapted(actor(player)) if isinstance(player, Policy) else player.act
         played = [_recorded(task, act, seeds)] if tutor else []
         rest = seeds[sum(len(part.returns) for part in played) :]
-        if isinstance(player, Policy):
+        if isinstance(player, Policy) and task.system and scheduler is None:
+            played += _compiled(task, task.system, player, rest, progress)
+        elif isinstance(player, Policy):
             with open_workers(task, workers or (None if scheduler else 1), scheduler, notify) as pool:
                 played += _in_batches(partial(_play_policy, fitted, player), rest, pool, progress)
         else:
             played += _in_batches(player.play, rest, Workers(), progress)
         whole = Episodes.joined(played)
         report_doubts(whole, task, player if isinstance(player, Tutor) else None, notify)
-        result = summary(whole, task)
+        result = summary(whole, task, seeds)
         if tutor is None:
             return result
         chosen = _actions(player, fitted, played[0])
         return _beside_teacher(result, played[0], chosen, tutor, seeds, notify, progress)
 
 
-def summary(played: Episodes, task: Task) -> Evaluation:
-    returns = played.returns
+def summary(played: Episodes, task: Task, seeds: range) -> Evaluation:
+    returns, can_fail = played.returns, task.system and task.system.system.fails != FALSE
+    failing = tuple((seeds.start + np.flatnonzero(played.failed)).tolist())
     return Evaluation(
         environment=task.name,
         episodes=len(returns),
@@ -104,6 +117,8 @@ def summary(played: Episodes, task: Task) -> Evaluation:
         max_return=float(returns.max()),
         mean_length=float(played.lengths.mean()),
         returns=tuple(returns.tolist()),
+        failures=len(failing) if can_fail else None,
+        failing_seeds=failing if can_fail else None,
     )
 
 
@@ -138,10 +153,19 @@ def _play_policy(task: Task, policy: Policy, seeds: Sequence[int]) -> Episodes:
     return play(task, actor(policy), seeds)
 
 
-def _in_batches(
-    work: Callable[[Sequence[int]], Episodes], seeds: range, pool: Workers, progress: Progress
+def _compiled(
+    task: Task, system: "Environment", policy: Policy, seeds: range, progress: Progress
 ) -> list[Episodes]:
-    size = max(len(seeds) // (_BATCHES * pool.count), 1)
+    from dpic.rollout.compiled import CompiledEvaluator
+
+    evaluator = CompiledEvaluator(task, policy, system, task.max_episode_steps)
+    return _in_batches(evaluator.play_template, seeds, Workers(), progress, _COMPILED_BATCH)
+
+
+def _in_batches(
+    work: Callable[[Sequence[int]], Episodes], seeds: range, pool: Workers, progress: Progress, least: int = 1
+) -> list[Episodes]:
+    size = max(len(seeds) // (_BATCHES * pool.count), least)
     chunks = [seeds[start : start + size] for start in range(0, len(seeds), size)]
     played = []
     for start in range(0, len(chunks), pool.count):
@@ -155,6 +179,8 @@ def _actions(player: Policy | Tutor, fitted: Task, played: Episodes) -> np.ndarr
     if isinstance(player, Tutor):
         return player.actions(played)
     actions = player.predict(played.observations[:, fitted.input_places or slice(None)])
+    if fitted.action_indices:
+        actions = np.array([fitted.action_indices[value] for value in actions.tolist()])
     return actions.reshape(played.steps, -1)[:, fitted.action_places or slice(None)]
 
 

@@ -76,13 +76,6 @@ def test_mmd_is_near_zero_for_one_distribution_and_grows_with_a_shift_in_any_uni
     )
 
 
-@pytest.mark.parametrize(("limit", "last"), [(500, 1 / 16), (5, 1.0)])
-def test_an_outlook_fades_before_an_ending_but_not_before_a_cut(limit, last):
-    played = play(open_task("CartPole-v1", max_episode_steps=limit), lambda _: 0, [0], record=True)
-    assert len(played.outlooks) == played.steps
-    assert played.outlooks[0] >= played.outlooks[-1] == last
-
-
 def test_a_return_is_added_from_left_to_right_on_every_python():
     class Tenths(toys.Line):
         def move(self, action):
