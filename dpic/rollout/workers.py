@@ -42,13 +42,18 @@ class Workers:
         return [done[index % hands][index // hands] for index in range(len(jobs))]
 
 
+def check_count(count: int | None) -> int | None:
+    if count is not None and count < 1:
+        raise DpicError(f"the number of workers must be at least 1, but is {count}")
+    return count
+
+
 @contextmanager
 def open_workers(
     task: Task, count: int | None, scheduler: str | None, notify: Callable[[str], object]
 ) -> Iterator[Workers]:
     """A Dask cluster; else `count` local processes, by default one a core, if they can make the task."""
-    if count is not None and count < 1:
-        raise DpicError(f"the number of workers must be at least 1, but is {count}")
+    check_count(count)
     with ExitStack() as stack:
         # The last bits of a matrix product can depend on how many threads share it.
         stack.enter_context(threadpool_limits(1))

@@ -93,12 +93,8 @@ def _head(actions: object) -> Head:
             "or ranges as in outputs.force = [-1, 1]"
         )
     with place("actions"):
-        is_table = isinstance(actions, Mapping)
-        head = (
-            Head("action", tuple(actions.values()), tuple(actions))
-            if is_table
-            else Head("action", tuple(actions))
-        )
+        labelled = actions if isinstance(actions, Mapping) else {}
+        head = Head("action", tuple(labelled.values() or actions), tuple(labelled))
     pairs = sorted(
         zip(head.values, head.labels, strict=True),
         key=lambda pair: math.inf if isinstance(pair[0], str) else pair[0],

@@ -55,7 +55,7 @@ class EquationParser(Parser):
     def reward(self, text: Any) -> ex.Value:
         """A value in which `previous(...)` may stand."""
         self._in_reward = True
-        reward = self.value(text)
+        reward: ex.Value = self.value(text)
         self._in_reward = False
         return reward
 

@@ -90,8 +90,19 @@ class Assembler(Tape):
         super().__init__(0)
         self._rows: dict[int, int] = {}  # of the variables and the constants, by register
         self._initial: list[float] = []
+        self._comparisons: dict[int, tuple[tuple[int, int, bool], bool]] = {}  # and whether they hold at 1
         self._spare: list[int] = []
         self._code: list[list[int]] = []
+
+    def node(self, left: int, right: int, strict: bool, then: int, otherwise: int) -> int:
+        """A test of a comparison's truth value becomes that comparison, which saves an instruction."""
+        if left == self.false and strict and right in self._comparisons:
+            (left, right, strict), holds = self._comparisons[right]
+            then, otherwise = (then, otherwise) if holds else (otherwise, then)
+        node = super().node(left, right, strict, then, otherwise)
+        if node >= 0 and {then, otherwise} == {~self.true, ~self.false}:
+            self._comparisons[self.walk(node)] = (left, right, strict), then == ~self.true
+        return node
 
     def constant(self, number: float) -> Value:
         return Value(self, self.number(number))

@@ -89,6 +89,7 @@ class Simulator:
         self, system: System, policy: Policy, claims: Sequence[Claim] = (), *, until_decided: bool = False
     ) -> None:
         self.system, self.policy, self.claims = system, policy, tuple(claims)
+        self.threads: int = config.NUMBA_NUM_THREADS  # one a core, unless that variable says otherwise
         self._until_decided, self._shape = until_decided, Shape(policy)
         self._forest = Shape.joined([self._shape])
         self._stepper = self._new_stepper(implicit=False)
@@ -180,7 +181,7 @@ class Simulator:
         track = np.zeros((count, steps + 1 if record else 0, sum(map(len, groups))))
         words, pushes = np.array(seeds, np.uint64), given[1] if given else np.zeros((0, 1, 0))
         batch = Batch(bodies, words, np.empty((len(words), 4), np.uint64), pushes, kept, recorded, track)
-        _spread(self._loop(), forest, batch, steps, own.initial)
+        _spread(self._loop(), forest, batch, steps, own.initial, self.threads)
 
         returns, ended, failed, faults = kept[:, rows([own.total, own.ended, own.failed, own.fault])].T
         if (faults == NEEDS_IMPLICIT).any():
@@ -213,7 +214,7 @@ class Simulator:
         return Loop(*codes, system.start, system.bounds, disturbances, inputs, leaves, self._shape.n_trees)
 
 
-def _spread(loop: Loop, forest: Forest, batch: Batch, steps: int, initial: Floats) -> None:
+def _spread(loop: Loop, forest: Forest, batch: Batch, steps: int, initial: Floats, threads: int) -> None:
     """Play a batch in pieces, on threads. The caller's thread only waits, so that Ctrl-C reaches it."""
     count, stops = len(batch.kept), (time_is_up(), np.zeros(1, np.bool_))
 
@@ -222,9 +223,8 @@ def _spread(loop: Loop, forest: Forest, batch: Batch, steps: int, initial: Float
         part = Batch._make(array if array is batch.recorded else array[own] for array in batch)
         lanes = max(min(_LANES, len(part.kept)), 1)
         values = np.repeat(initial[:, None], lanes, axis=1)
-        play(loop, forest, part, steps, values, np.zeros(lanes, np.int64), stops)
+        play(loop, forest, part, steps, values, np.zeros((2, lanes), np.int64), stops)
 
-    threads = config.NUMBA_NUM_THREADS
     if count * steps * len(loop.move) < _WORTH_THREADS:
         piece(1, 0)
     else:

@@ -20,10 +20,12 @@ def fault_message(stepper: Stepper, lane: Floats) -> str:
     """From the rows of a lane that has a fault."""
     system, tape = stepper.system, Assembler()  # it computes what is constant
 
-    def constants(variables: Sequence[Value]) -> list[Value]:
+    def constants(variables: Sequence[Value]) -> Sequence[Value]:
         return list(map(tape.constant, lane[stepper.code.rows(variables)]))
 
-    before = Plant(system, *map(constants, (stepper.state, stepper.disturbances, stepper.decision)))
+    before = Plant(
+        system, constants(stepper.state), constants(stepper.disturbances), constants(stepper.decision)
+    )
     flowed = constants(stepper.flowed)
     if lane[stepper.code.rows([stepper.fault])[0]] == STUCK:
         cause, shown = _flow_cause(before.at(flowed)), flowed

@@ -10,7 +10,7 @@ from dpic.tape.blocks import run_block
 from dpic.tape.program import Floats, Integers
 from dpic.tape.seeding import Words, seed_generator, uniform
 from dpic.tape.stepping import DUE, OVER, STATE, STEP
-from dpic.tape.trees import Forest, walk
+from dpic.tape.trees import ONE, Forest, walk
 
 
 class Loop(NamedTuple):
@@ -77,18 +77,22 @@ def play(
     batch: Batch,
     steps: int,
     values: Floats,
-    playing: Integers,
+    owners: Integers,
     stops: tuple[Flag, Flag],
 ) -> None:
-    """Play each episode for at most `steps`, or until one of `stops` is set. `playing` is each lane's."""
+    """Play each episode for at most `steps`, or until one of `stops` is set.
+
+    `owners` has room for each lane's episode, and under that for its body.
+    """
     _begin(loop, batch, values)
     kept, bounds = batch.kept, loop.bounds
+    playing, bodies = owners[0], owners[1]
     lanes = waiting = 0
     while not (stops[0][0] or stops[1][0]):
         while lanes < len(playing) and waiting < len(kept):
             for row in range(len(loop.initial)):
                 values[row, lanes] = kept[waiting, row] if row < kept.shape[1] else loop.initial[row]
-            playing[lanes] = waiting
+            playing[lanes], bodies[lanes] = waiting, batch.bodies[waiting]
             lanes, waiting = lanes + 1, waiting + 1
         if not lanes:
             return
@@ -104,10 +108,14 @@ def play(
                         ]
                     values[loop.disturbances + axis, lane] = drawn
         run_block(loop.observe, values, lanes)
-        for lane in range(lanes):
-            if values[DUE, lane]:
-                body = batch.bodies[np.uint64(playing[lane])]
-                walk(forest, body, loop.trees, values, loop.inputs, loop.leaves, lane)
+        walk(
+            forest,
+            loop.trees,
+            bodies[:lanes],
+            values[DUE],
+            values[loop.inputs + ONE :],
+            values[loop.leaves :],
+        )
         run_block(loop.move, values, lanes)
 
         for lane in range(lanes - 1, -1, -1):
@@ -120,6 +128,6 @@ def play(
                 for row in range(kept.shape[1]):
                     kept[playing[lane], row] = values[row, lane]
                 lanes -= 1
-                playing[lane] = playing[lanes]
+                playing[lane], bodies[lane] = playing[lanes], bodies[lanes]
                 for row in range(len(loop.initial)):
                     values[row, lane] = values[row, lanes]

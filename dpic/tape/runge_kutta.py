@@ -67,8 +67,12 @@ class Field:
         self._given, self._places = [*plant.state, *plant.disturbances, *plant.decision], plant.system.flow
         tape = Tape(len(self._given))
         own = (Value(tape, register) for register in range(len(self._given)))
-        parts = [[next(own) for _ in part] for part in (plant.state, plant.disturbances, plant.decision)]
-        slopes = registers(map(Plant(plant.system, *parts).value, plant.system.flow.values()))
+        state, disturbances, decision = (
+            [next(own) for _ in part] for part in (plant.state, plant.disturbances, plant.decision)
+        )
+        slopes = registers(
+            map(Plant(plant.system, state, disturbances, decision).value, plant.system.flow.values())
+        )
         needs = [tape.needed([slope])[0] for slope in slopes]
         self.reads = [[k for k, place in enumerate(self._places) if place in need] for need in needs]
 

@@ -38,36 +38,36 @@ class Forest(NamedTuple):
 
 
 @inner
-def _total(forest: Forest, body: int, node: int, values: Floats, inputs: int, lane: int) -> float:
-    total, reads, numbers = -0.0, forest.bodies[body, 1], forest.bodies[body, 2]
-    for place in range(forest.nodes[node, 0] + 1, forest.nodes[node, 1]):
-        row = np.uint64(inputs + forest.reads[np.uint64(reads + place)])
-        total += forest.numbers[np.uint64(numbers + place)] * values[row, np.uint64(lane)]
-    return total
+def walk(forest: Forest, trees: int, bodies: Integers, due: Floats, inputs: Floats, leaves: Floats) -> None:
+    """Write the columns of the `leaves` that each lane's body reaches, if the lane is `due`.
 
-
-@inner
-def walk(forest: Forest, body: int, trees: int, values: Floats, inputs: int, out: int, lane: int) -> None:
-    """Write the columns of the leaves that a lane reaches from row `out` on. Row `inputs + ONE` holds 1."""
-    nodes, base, numbers = forest.nodes, forest.bodies[body, 0], forest.bodies[body, 2]
-    for root in range(base, base + trees):
-        child = nodes[root, 4]
-        while child >= 0:
-            node = np.uint64(base + child)
-            if nodes[node, 2] >= 0:
-                value = values[np.uint64(inputs + nodes[node, 2]), np.uint64(lane)]
-            else:
-                value = _total(forest, body, base + child, values, inputs, lane)
-            threshold = forest.numbers[np.uint64(numbers + nodes[node, 0])]
-            goes_left = (value <= threshold) | ((value != value) & (nodes[node, 3] != 0))
-            child = nodes[node, np.uint64(5 - goes_left)]
-        for leaf in range(base + ~child, base + ~child + nodes[root, 2]):
-            value = forest.numbers[np.uint64(numbers + nodes[np.uint64(leaf), 0])]
-            if nodes[np.uint64(leaf), 2] < 0:
-                total = _total(forest, body, leaf, values, inputs, lane)
-                value = total if total == total else value
-            values[np.uint64(out), np.uint64(lane)] = value
-            out += 1
+    `inputs` starts a row early, with ONE's, which holds 1. Unsigned indices save a test for their sign.
+    """
+    starts, nodes, reads, numbers = forest
+    at = np.uint64
+    for signed in range(len(bodies)):
+        lane = at(signed)
+        if not due[lane]:
+            continue
+        body, column = at(bodies[lane]), 0
+        base, read, number = starts[body, 0], starts[body, 1], starts[body, 2]
+        for root in range(base, base + trees):
+            child, left = nodes[at(root), 4], nodes[at(root), 2]
+            while left:
+                node = at(base + (child if child >= 0 else ~child))
+                first, own = nodes[node, 0], numbers[at(number + nodes[node, 0])]
+                if nodes[node, 2] >= 0:
+                    value = inputs[at(nodes[node, 2] - ONE), lane] if child >= 0 else own
+                else:
+                    value = -0.0
+                    for k in range(first + 1, nodes[node, 1]):
+                        value += numbers[at(number + k)] * inputs[at(reads[at(read + k)] - ONE), lane]
+                if child >= 0:
+                    goes_left = (value <= own) | ((value != value) & (nodes[node, 3] != 0))
+                    child = nodes[node, at(5 - goes_left)]
+                else:
+                    leaves[at(column), lane] = value if value == value else own
+                    child, column, left = child - 1, column + 1, left - 1
 
 
 class Shape:

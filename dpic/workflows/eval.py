@@ -19,7 +19,7 @@ from dpic.rollout.episodes import Act, Episodes, play, visit
 from dpic.rollout.seeds import evaluation_seeds
 from dpic.rollout.statistics import interval, mmd
 from dpic.rollout.task import MASK, EnvSource, Task, open_task
-from dpic.rollout.workers import Workers, open_workers
+from dpic.rollout.workers import Workers, check_count, open_workers
 from dpic.teachers.loading import is_teacher_file, shortfall
 from dpic.teachers.options import TeacherOptions
 from dpic.teachers.sb3.live_models import is_live_model
@@ -89,7 +89,7 @@ def eval(
         played = [_recorded(task, act, seeds)] if tutor else []
         rest = seeds[sum(len(part.returns) for part in played) :]
         if isinstance(player, Policy) and task.system and scheduler is None:
-            played += _compiled(task, task.system, player, rest, progress)
+            played += _compiled(task, task.system, player, rest, workers, progress)
         elif isinstance(player, Policy):
             with open_workers(task, workers or (None if scheduler else 1), scheduler, notify) as pool:
                 played += _in_batches(partial(_play_policy, fitted, player), rest, pool, progress)
@@ -154,11 +154,12 @@ def _play_policy(task: Task, policy: Policy, seeds: Sequence[int]) -> Episodes:
 
 
 def _compiled(
-    task: Task, system: "Environment", policy: Policy, seeds: range, progress: Progress
+    task: Task, system: "Environment", policy: Policy, seeds: range, threads: int | None, progress: Progress
 ) -> list[Episodes]:
     from dpic.rollout.compiled import CompiledEvaluator
 
     evaluator = CompiledEvaluator(task, policy, system, task.max_episode_steps)
+    evaluator.simulator.threads = check_count(threads) or evaluator.simulator.threads
     return _in_batches(evaluator.play_template, seeds, Workers(), progress, _COMPILED_BATCH)
 
 
