@@ -34,7 +34,7 @@ class Findings:
 
 
 def page(policy: Policy, title: str, javascript: str, findings: Findings) -> str:
-    """`javascript` is the module that the compiler generates for the policy."""
+    """The report's HTML. `javascript` is the module that the compiler generates for the policy."""
     wording, importance = Wording(policy), overall_importance(policy)
     order = np.argsort(-importance, kind="stable").tolist()
     templates = jinja2.Environment(

@@ -7,7 +7,7 @@ from typing import Any
 from dpic.base import storage
 from dpic.base.errors import DpicError
 from dpic.files.pickles import is_pickle, unpickle
-from dpic.importers.options import NO_OPTIONS, Options
+from dpic.importers.options import Options
 from dpic.policy import reading as files
 from dpic.policy.policy import Policy
 
@@ -16,10 +16,8 @@ MAX_CONTAINERS = 5_000_000
 _DISTIL_IT = "make a tree from it with: dpic distill FILE --env ID --max-leaves 32 -o tree.pkl"
 
 
-def read_policy(
-    data: bytes, path: str, regressor: str | None = None, options: Options = NO_OPTIONS
-) -> Policy:
-    """Each reader is imported only when its kind of file is met."""
+def read_policy(data: bytes, path: str, regressor: str | None, options: Options) -> Policy:
+    """The policy in a file's bytes. Each reader is imported only when its kind of file is met."""
     if is_pickle(data):
         contents = unpickle(data, path)
     elif data.startswith((b"{L", b"{i", b"{U", b"{#")):

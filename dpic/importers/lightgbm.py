@@ -28,7 +28,7 @@ from dpic.importers.model import (
     summed,
     unsupported,
 )
-from dpic.importers.options import NO_OPTIONS, Options
+from dpic.importers.options import Options
 from dpic.policy.bodies import Member
 
 Fields = dict[str, str]
@@ -73,7 +73,7 @@ def read_estimator(state: dict[str, Any]) -> Model:
     return model if labels is None else replace(model, classes=(labels,))
 
 
-def read_booster(state: dict[str, Any], options: Options = NO_OPTIONS) -> Model:
+def read_booster(state: dict[str, Any], options: Options) -> Model:
     return _with_labels(_read_pickled(state), options.classes)
 
 
@@ -82,7 +82,7 @@ def read_text(text: str, options: Options) -> Model:
 
 
 def _with_labels(model: Model, labels: Sequence[Any] | None) -> Model:
-    """Only the estimator knows its labels. Its booster numbers them, in sorted order."""
+    """A booster's model with the user's labels, if any, for the classes that it only numbers."""
     if not model.classes:
         return model
     count = len(model.classes[0])

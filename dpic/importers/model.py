@@ -98,7 +98,7 @@ def side_by_side(models: Sequence[Model]) -> Model:
 
 
 def to_policy(model: Model, regressor: str | None, kind: str) -> Policy:
-    """`regressor` says what a regressor's outputs are. `kind` names the source, for the provenance."""
+    """The model as a Policy. `regressor` says what a regressor's outputs are; `kind` names the source."""
     heads = _heads(model, regressor)
     outputs = () if heads else tuple(map(Output, _action_names(len(model.scores.base))))
     provenance = {"imported_from": kind, **model.notes}
@@ -128,7 +128,7 @@ def _action_names(count: int) -> list[str]:
 
 
 def _body(scores: Ensemble, heads: tuple[Head, ...]) -> Body:
-    """A lone tree whose leaves hold the scores themselves needs no sum."""
+    """The ensemble, or a single tree if that has only one and its leaves hold the scores themselves."""
     tree, rows = scores.members[0].tree, scores.members[0].score
     alone = len(scores.members) == 1 and rows.shape[1] == len(scores.base)
     if not alone or scores.sorts or scores.base.any() or (scores.divisor != 1).any():

@@ -40,7 +40,7 @@ def from_live(estimator: object, regressor: str | None, options: Options = NO_OP
 
 
 def from_contents(contents: Any, name: str, regressor: str | None, options: Options) -> Policy:
-    """`contents` is a pickle's record, LightGBM's text or XGBoost's JSON."""
+    """The policy in a pickle's record, LightGBM's text or XGBoost's JSON. `name` is for messages."""
     try:
         with np.errstate(all="ignore"):
             kind, model = _read(contents, options)

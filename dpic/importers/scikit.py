@@ -122,7 +122,7 @@ def read_boosting(state: State) -> Model:
 
 
 def _averaged(state: State, trees: list[Record]) -> Model:
-    """A tree holds a value for each node, target and class, with the classes padded to the most."""
+    """The mean of trees, which hold a value for each node, target and class, with the classes padded."""
     _check_attributes(state)
     classes: tuple[Sequence[Any], ...] = ()
     if state.get("classes_") is not None:
@@ -140,7 +140,7 @@ def _holds_counts(state: State, model: Model) -> bool:
 
 
 def _with_probabilities(model: Model, keep_best: bool) -> Model:
-    """A forest divides its counts. A lone tree takes the greatest, so division must make no new tie."""
+    """The model with its counts divided by their sums. With `keep_best`, that makes no new tie."""
 
     def divided(counts: NDArray[np.float64]) -> NDArray[np.float64]:
         total = counts.sum(axis=1, keepdims=True)

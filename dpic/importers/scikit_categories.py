@@ -41,7 +41,7 @@ def input_codes(state: dict[str, Any]) -> dict[int, Codes]:
 
 
 def with_text_noted(model: Model, state: dict[str, Any]) -> Model:
-    """The encoder sorts text, so its codes need not be those of the data frame."""
+    """The model with its text categories listed, since their codes need not be the data frame's."""
     text = {index: values for index, values in _categories(state).items() if _is_text(values)}
     if not text:
         return model
@@ -56,7 +56,7 @@ def with_text_noted(model: Model, state: dict[str, Any]) -> Model:
 def category_route(
     codes: Codes, code_goes_left: Callable[[int], bool], nan_left: bool, truncates: bool = False
 ) -> routing.Route:
-    """An unknown value counts as missing. If the split `truncates`, 2.5 is category 2."""
+    """A split on categories' codes. An unknown value is missing; if it `truncates`, 2.5 is category 2."""
 
     def goes_left(value: float) -> bool:
         code = codes.get(value // 1 if truncates else value)

@@ -66,12 +66,12 @@ def read_estimator(state: Data) -> Model:
     return _read(_unpacked(state["_Booster"].state), settings, NO_OPTIONS)
 
 
-def read_booster(state: Data, options: Options = NO_OPTIONS) -> Model:
+def read_booster(state: Data, options: Options) -> Model:
     return _read(_unpacked(state), {}, options)
 
 
 def read_data(data: Data, options: Options) -> Model:
-    """A file that an estimator saved is read as that estimator."""
+    """The model in a JSON or UBJSON file. One that an estimator saved is read as that estimator."""
     saved = json.loads(data["learner"]["attributes"].get("scikit_learn", "{}"))
     if "_estimator_type" not in saved and "type" in saved:  # old versions name the class
         saved["_estimator_type"] = "classifier" if saved["type"].endswith("Classifier") else "regressor"

@@ -113,7 +113,7 @@ def open_arrays(path: storage.PathLike) -> Iterator[Arrays]:
 
 
 def read_arrays(arrays: Arrays, options: LogOptions, labelled: bool) -> Log:
-    """With `labelled` false, scores are not read, and actions only as `logged`."""
+    """The log in an npz file. Unless `labelled`, scores are not read, and actions only as `logged`."""
     data = replace(
         _observations(arrays, options.input_columns, log.checked_inputs),
         heads=tuple(Head(**head) for head in arrays.about.get("heads", ())),
@@ -132,7 +132,7 @@ def read_arrays(arrays: Arrays, options: LogOptions, labelled: bool) -> Log:
 def read_input_arrays(
     arrays: Arrays, wanted: Sequence[str], choose: log.Choice, columns: Sequence[str]
 ) -> Log:
-    """`columns` name arrays, or else entries of the observations."""
+    """A log of inputs alone. `columns` name arrays, or else entries of the observations."""
     if arrays.find(list(map(str.lower, columns))):
         return _observations(arrays, columns, log.unchecked)
     stems = {name.partition("[")[0].casefold() for name in wanted}

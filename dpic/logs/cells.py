@@ -70,7 +70,7 @@ def filled(rows: Iterable[tuple[int, _Texts]]) -> Iterator[tuple[int, _Texts]]:
 
 
 def find_layout(path: PathLike, opening: list[Row], may_group: bool = False) -> Layout:
-    """With `may_group`, the file may come from a spreadsheet that writes a thousand as 1.000."""
+    """The header and decimal mark that the first rows show. With `may_group`, 1.000 may be a thousand."""
     if not opening:
         raise DpicError(f"{path} has no rows of data")
     start, header = _header(opening, path)
@@ -123,7 +123,7 @@ def _vector(cell: str) -> list[str]:
 
 
 def _spread(cells: np.ndarray, width: int | None) -> list[np.ndarray]:
-    """A cell that is no vector of this width fails as a number if the column is used."""
+    """A column for each entry of vectors. A cell of another width fails as a number if it is used."""
     if width is None:
         return [cells]
     rows = [each if len(each) == width else [f"not {width} numbers"] * width for each in map(_entries, cells)]

@@ -111,7 +111,7 @@ def assign(names: Sequence[str], options: LogOptions) -> Roles:
 
 
 def _without_next_state(columns: list[int], names: Sequence[str]) -> list[int]:
-    """A log of transitions has `next_speed` for each `speed`, and the action shows in it."""
+    """The columns, less `next_speed` and the like if every input has one. Those reveal the action."""
     stems = {index: re.sub(r"^next[ _.]?|[ _.]?next$", "", names[index].lower()) for index in columns}
     now = [index for index in columns if stems[index] == names[index].lower()]
     later = {stems[index] for index in set(columns).difference(now)}
@@ -132,7 +132,7 @@ def _in_numerical_order(columns: list[int], names: Sequence[str]) -> list[int]:
 
 
 def _is_coordinate(name: str) -> bool:
-    """`q_x` is part of a quaternion, not the value of an action called x."""
+    """Whether a name such as `q_x` is part of a quaternion, and not the value of an action called x."""
     return bool(re.fullmatch(r"q\W?_?[wxyz]\W?", name, re.I))
 
 

@@ -151,5 +151,5 @@ def _are_choices(values: np.ndarray, rows: int) -> bool:
 
 
 def _as_written(values: np.ndarray) -> tuple[Any, ...]:
-    """A float32 0.1 is the action 0.1."""
+    """Actions as Python values, in their shortest digits: a float32 0.1 is the action 0.1."""
     return tuple((values.astype(str).astype(float) if values.dtype.kind == "f" else values).tolist())

@@ -86,7 +86,7 @@ def _valued(head: Head, usual: dict[int, Any]) -> Head:
 
 
 def _same_choice(best: np.ndarray, logged: np.ndarray, head: Head) -> np.ndarray:
-    """Actions that the log writes in its own way stand for the choice that they most often go with."""
+    """Whether each row logs its best action. One in the log's own terms means its commonest choice."""
     values, counts = _counts(best, logged, head)
     if set(values.tolist()) <= set(head.values):
         return np.asarray(np.array(head.values)[best] == logged)

@@ -32,7 +32,7 @@ def _numbers(tail: str) -> tuple[int, ...]:
 
 
 def _with_unseen_actions(log: Log, tails: list[str]) -> Log:
-    """Logged actions name only those that were taken; the masks' numbers name them all."""
+    """The log with every action that the masks number, and not only those that were taken."""
     (head, *others), every = log.heads, sorted({number for tail in tails for number in _numbers(tail)})
     if log.actions is None or others or not set(head.values) < set(every):
         return log
@@ -50,7 +50,7 @@ def _in_order(tails: list[str], log: Log) -> bool:
 
 
 def _check_sense(log: Log, allowed: np.ndarray) -> None:
-    """Unity's Python API, for one, marks the actions that are not allowed."""
+    """Refuse masks that mark the forbidden actions, as those of Unity's Python API do."""
     for place, columns in enumerate(head_columns(map(len, log.heads))):
         own = allowed[:, columns]
         if log.actions is not None and not log.logged:

@@ -33,13 +33,13 @@ def is_log(path: PathLike) -> bool:
 
 
 def _suffix(path: PathLike) -> str:
-    """That of `log.csv.gz` is `.csv`."""
+    """The suffix that tells a file's format: that of `log.csv.gz` is `.csv`."""
     inner = Path(os.fspath(path).lower().removesuffix(".gz")).suffix
     return inner if inner in _TEXT else Path(path).suffix.lower()
 
 
 def read_log(path: PathLike, options: LogOptions | None = None, *, labelled: bool = True) -> Log:
-    """With `labelled` false, a teacher will label the observations, and any actions are kept as `logged`."""
+    """The log in a file. Unless `labelled`, a teacher will label it, and actions are kept as `logged`."""
     options = options or LogOptions()
     if options.action_type not in (None, *ACTION_TYPES):
         raise DpicError(f"actions are 'discrete' or 'continuous', not {options.action_type!r}")

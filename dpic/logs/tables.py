@@ -160,7 +160,7 @@ class _Actions:
 
 
 def read_table(table: Table, options: LogOptions, labelled: bool) -> Log:
-    """With `labelled` false, scores are not read, and actions only as `logged`."""
+    """The log in a table. Unless `labelled`, scores are not read, and actions only as `logged`."""
     roles = assign(table.names, options)
     if not roles.inputs:
         raise DpicError("no column of the log is left as an input; name them with --input-columns")
@@ -190,7 +190,7 @@ def read_table(table: Table, options: LogOptions, labelled: bool) -> Log:
 
 
 def read_inputs(table: Table, wanted: Sequence[str], choose: log.Choice, columns: Sequence[str]) -> Log:
-    """`choose` is offered the usual inputs, and any column that is `wanted` whatever its name suggests."""
+    """A log of inputs alone. `choose` is offered the usual inputs, and any column that is `wanted`."""
     inputs = matching(columns, table.names)
     if not inputs:
         offered, named = assign(table.names, LogOptions()).inputs, set(map(str.casefold, wanted))

@@ -56,7 +56,7 @@ def left_out(policy: Function) -> str:
 
 
 def svg(policy: Function) -> str:
-    """The root is on the left, and an edge is as thick as its share. `data-path` lets a page light a path."""
+    """The first tree, root on the left, each edge as thick as its share. `data-path` is for the report."""
     wording, tree, colours = Wording(policy), policy.trees[0], leaf_colours(policy)
     shares, sizes = shares_and_sizes(tree)
     boxes = _laid_out(policy, shares)

@@ -112,7 +112,7 @@ def _referenced(reference: str) -> Any:
 
 
 def _completed(path: Path) -> Path:
-    """Stable-Baselines3 adds `.zip` when it saves, so people leave it out."""
+    """The path, with `.zip` added if only that exists, since Stable-Baselines3 adds it when it saves."""
     zipped = Path(f"{path}.zip")
     return zipped if not os.path.isfile(path) and os.path.isfile(zipped) else path
 
@@ -149,7 +149,7 @@ def _from_file(path: Path, setting: Setting) -> Teacher:
 
 
 def _from_policy_file(data: bytes, name: str, setting: Setting) -> Teacher:
-    """A regressor's outputs are what the environment takes: Q-values, or continuous actions."""
+    """A teacher from a policy or tree model. A regressor gives what the environment's actions need."""
     outputs = setting.options.outputs
     if outputs is None and setting.actions:
         outputs = "q" if setting.actions.heads else "continuous"
@@ -197,7 +197,7 @@ def _from_object(source: Any, name: str, setting: Setting) -> Teacher:
 def _finished(
     teacher: Teacher, setting: Setting, own: Layout | None = None, policy: Policy | None = None
 ) -> Teacher:
-    """With the statistics that the options name, and joined to the environment."""
+    """The teacher with the statistics that the options name, joined to the environment."""
     own = own or Layout.flat(teacher.n_inputs)
     statistics = vecnormalize.named_statistics(setting.options.vecnormalize, own)
     return wired(vecnormalize.normalised(teacher, statistics), own, setting, policy)

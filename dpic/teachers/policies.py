@@ -55,7 +55,7 @@ def _decisions(policy: Policy, order: list[int], rows: np.ndarray) -> np.ndarray
 
 
 def from_policy(policy: Policy, name: str, setting: Setting) -> Teacher:
-    """In an environment, it chooses among that one's actions by value; elsewhere, among its own."""
+    """A teacher that chooses among the environment's actions by value, or without one among its own."""
     order = _order(policy, setting)
     teacher = Teacher(
         "continuous",

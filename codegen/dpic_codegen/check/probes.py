@@ -62,9 +62,9 @@ def probes(
     crossed: bool = True,
     solve: Solver | None = None,
 ) -> Probes:
-    """With `wide`, code takes doubles for float32 inputs, and also gets some that only just round.
+    """Rows that reach each leaf, and with `crossed` each place where one split decides, with their answers.
 
-    Rows reach each leaf, and with `crossed` also each place where one split decides.
+    With `wide`, code takes doubles for float32 inputs, and also gets some that only just round.
     """
     reached = [np.zeros(tree.n_leaves, dtype=bool) for tree in policy.trees]
     wide = wide and policy.inputs.precision == "float32"

@@ -13,7 +13,7 @@ from dpic_codegen.writer import BYTES, Writer
 
 
 def self_test(policy: Policy, options: Options, probes: Probes) -> str:
-    """Inputs are written as their bits, so that the test does not lean on the compiler under test."""
+    """C that runs the probes. Inputs are written as bits, so the compiler under test cannot change them."""
     w = Writer(policy, Syntax("c"), f"{options.name}_test")
     size, is_change = BYTES[w.real], probes.changed < probes.n_inputs
     bits = probes.values[is_change].astype(f"f{size}").view(f"u{size}")

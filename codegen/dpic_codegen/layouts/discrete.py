@@ -19,7 +19,7 @@ Choice = tuple[int, ...]
 
 
 def outcomes(w: Writer, body: DiscreteTree, told_apart: Sequence[int] | None) -> Outcomes:
-    """Leaves share a code if they act alike, unless `told_apart` differs for them."""
+    """What a discrete tree's leaves do. Those that act alike share a code, unless `told_apart` differs."""
     policy = w.policy
     if policy.guards:
         return _shielded_outcomes(w, told_apart)

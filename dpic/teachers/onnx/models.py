@@ -117,7 +117,7 @@ def _parse(data: bytes, path: Path) -> Any:
 
 
 def _policy_output(graph: Any, name: str, setting: Setting) -> tuple[str, str | None]:
-    """Beside continuous actions, an output `q` is a critic's."""
+    """The output to learn from, and what its name says it is. Beside continuous actions, `q` is not it."""
     is_continuous = setting.options.outputs in CONTINUOUS or setting.continuous_actions
     names = [output.name for output in graph.output]
     if set(names) & set(_UNITY_DISCRETE) and set(names) & set(_UNITY_CONTINUOUS):
@@ -182,7 +182,7 @@ def _probes(feeds: tuple[Feed, ...], own: Layout) -> np.ndarray:
 
 
 def _from_choices(model: _Model, output: str, probes: np.ndarray, setting: Setting) -> Teacher | None:
-    """A graph that gives actions still holds the scores that it chose them by, and those teach far more."""
+    """If a graph gives chosen actions, a teacher of the scores that it chose them by; else None."""
     choices, actions = model.graph.choices(output), setting.actions
     if not choices or setting.options.outputs == "actions":
         return None

@@ -164,7 +164,7 @@ class Ensembles:
 
 
 def _contest(atom: Any, truth: bool) -> Contest:
-    """Scores are only ever compared with `<`."""
+    """The contest that makes a comparison of scores, which is always `<`, come out as `truth`."""
     return (atom.right, atom.left, True) if truth else (atom.left, atom.right, False)
 
 

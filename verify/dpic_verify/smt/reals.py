@@ -34,7 +34,7 @@ class Real:
 
 @lru_cache(maxsize=4096)
 def exactly(number: float | Fraction) -> str:
-    """Never a printed decimal, which is another number."""
+    """A number as an SMT-LIB fraction. A printed decimal would be another number."""
     fraction = Fraction(_INFINITY) if number in (math.inf, -math.inf) else abs(Fraction(number))
     text = f"{fraction.numerator}.0"
     text = text if fraction.denominator == 1 else f"(/ {text} {fraction.denominator}.0)"

@@ -210,6 +210,6 @@ class EnsembleChoices(_Discrete):
 
 
 def _beats(merits: Sequence[ex.Value], action: int, rival: int) -> Formula:
-    """Of equals, the first wins."""
+    """Where an action wins against a rival: by greater merit, or by equal merit if it comes first."""
     earlier, later = sorted((action, rival))
     return Test(ex.Compare("<", merits[earlier], merits[later]), action > rival)

@@ -131,7 +131,7 @@ def _differs(one: ex.Action, other: ex.Action) -> Formula:
 
 
 def _heads_differ(solver: Solver, assumed: Formula) -> AtLeaves:
-    """They differ where, for some head, the first takes a value and the second does not."""
+    """Where two discrete policies differ: for some head, the first takes a value and the second not."""
     choices = [choices_for(solver, assumed, which) for which in (0, 1)]
     takes: dict[int, list[tuple[Formula, dict[int, Formula]]]] = defaultdict(list)
     for one, other in _actions(solver.subject):

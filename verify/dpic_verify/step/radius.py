@@ -59,7 +59,7 @@ class Radius:
 
 
 def radii(prover: BoxProver, states: Rows, scale: Floats, progress: Progress) -> list[Radius]:
-    """States that get the same action are measured together."""
+    """The radius of each state. States that get the same action are measured together."""
     policy, found = prover.policy, dict[int, Nearest]()
     exact_states = states.astype(np.float64)
     for decision, rows in grouped(map(tuple, policy.decisions(states).tolist())).items():

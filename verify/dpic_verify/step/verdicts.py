@@ -96,7 +96,7 @@ class RuleChecker:
         return arrays.holds(self.prover.assume, self.states), self.policy.decisions(self.states)
 
     def _frequency(self, rule: Rule) -> tuple[Frequency | None, Point | None]:
-        """Also the first state that breaks the rule."""
+        """How often the real states break a rule, and the first one that does."""
         if self.states is None:
             return None, None
         assumed, decisions = self._on_states
