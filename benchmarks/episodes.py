@@ -1,9 +1,9 @@
 """Compiled episodes
 
-`dpic.eval` of a small tree on a file that names a built-in model, reading the file included, beside a Python loop
-that steps the Gymnasium task with the same tree as generated Python. The two take turns, and the best of five
-counts. Ratios are of steps a second: by the clock, where compiled episodes use every core, and by CPU time. The last
-column is what a learner pays to set up one more tree.
+`dpic.eval` of a small tree on a file that names a built-in model, reading the file included, beside a
+Python loop that steps the Gymnasium task with the same tree as generated Python. The two take turns, and
+the best of five counts. Ratios are of steps a second: by the clock, where compiled episodes use every core,
+and by CPU time. The last column is what a learner pays to set up one more tree.
 """
 
 import tempfile
