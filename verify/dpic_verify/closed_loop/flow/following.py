@@ -1,0 +1,182 @@
+"""One attempt: all the episodes from a box of states, followed at one precision."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from dpic.base.deadline import check_time, time_is_up
+from dpic.tape.program import Floats
+from dpic_verify.closed_loop.flow import periods
+from dpic_verify.closed_loop.flow.cases import Case, boxed, closest_pairs, cut, merged
+from dpic_verify.closed_loop.flow.forms import UNTESTED, registers_for
+from dpic_verify.closed_loop.flow.integration import integrator_for
+from dpic_verify.closed_loop.flow.periods import ARRIVED, COUNT, CULPRIT, JOINS, LOGGED, STEP, TICKS, WORK
+from dpic_verify.closed_loop.flow.plants import Plant
+
+_NEVER = 1 << 62
+_SECONDS_OF_WORK, _SECONDS_A_CALL = 4e-9, 1e-4
+_CUTS_A_CASE = 8  # at one decision, on average. Beyond that, the leaves that a set reaches are joined
+
+
+class Precision(NamedTuple):
+    """A period has `2**level` substeps or more. With one case, nothing is ever cut."""
+
+    level: int = 0
+    generators: int = 48
+    cases: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Goal:
+    """Episodes are followed from `step` up to `last`, or until they are in the box `home`, if there is one."""
+
+    step: int
+    last: int
+    home: Floats | None = None
+
+
+class Cut(NamedTuple):
+    gap: Floats
+
+
+class Period(NamedTuple):
+    """The rows of a task's `log`, and the head of the set at the next decision."""
+
+    log: Floats
+    head: Floats
+
+
+class Merge(NamedTuple):
+    """Two cases by their places in the queue, and the edges of the parallelotope around them."""
+
+    first: int
+    second: int
+    frame: Floats
+
+
+@dataclass(eq=False)
+class Attempt:
+    """How far the claim was shown. `status`, `culprit` and `case` tell what stopped it, at `step`.
+
+    `track` is a task's, from step 0. `work` is in seconds of a usual machine, and unlike a clock it repeats.
+    `arrival` is the step by which all that are done met an `eventually`. `moves` are kept with a log,
+    and None among them stands for a case that is done.
+    """
+
+    track: Floats
+    case: Case
+    status: int = periods.DONE
+    step: int = 0
+    work: float = 0.0
+    arrival: int = 0
+    straddles: bool = False
+    moves: list[Cut | Period | Merge | None] = field(default_factory=list)
+
+    @property
+    def culprit(self) -> int:
+        return int(self.case.cursor[CULPRIT])
+
+    @property
+    def share(self) -> float:
+        """How much of the period after `step` had passed."""
+        return int(self.case.cursor[TICKS]) / (1 << periods.FINEST)
+
+
+class Follower:
+    """Holds the room that the kernel needs, so it serves one thread."""
+
+    def __init__(self, plant: Plant, goal: Goal, precision: Precision, schedule: Floats | None = None, log: int = 0) -> None:
+        """With a `schedule` of disturbances, it tries to show that the claim is broken.
+
+        It keeps a `log` of so many substeps in each period.
+        """
+        programs, claim, size = plant.programs, plant.claim, plant.n_variables
+        self._plant, self._goal, self._most_cases = plant, goal, precision.cases
+        self._generators = np.zeros((size, precision.generators + 4 * size + 2))
+        rooms = [registers_for(program, *self._generators.shape) for program in programs[:3]]
+        integrator = integrator_for(len(programs.moving), *self._generators.shape)
+        self._room = periods.Room(*rooms, integrator, np.zeros(len(rooms[0].forms), np.int64))
+        track = np.empty((goal.last + 1, 4, programs.n_states))
+        track[:, ::2], track[:, 1::2] = np.inf, -np.inf
+        self._task = periods.Task(
+            claim.always,
+            claim.first,
+            -1 if claim.within is None else claim.within,
+            schedule is not None,
+            precision.level,
+            precision.generators,
+            False,
+            np.zeros((2, programs.n_states)) if goal.home is None else np.ascontiguousarray(goal.home),
+            _NEVER if goal.home is None else max(claim.first, goal.step + 1),
+            np.zeros((0, 1, 0)) if schedule is None else np.ascontiguousarray(schedule),
+            track,
+            np.empty((log, 2 + programs.n_states + 2 * len(programs.moving))),
+            time_is_up(),
+        )
+
+    def attempt(self, box: Floats, work: float) -> Attempt:
+        """Follow a box, with at most so much work.
+
+        The cases wait in a queue, in the order of their steps. A cut puts its two parts first, and a period
+        or a merge puts its result last.
+        """
+        queue = [boxed(box, self._plant.n_variables, self._goal.step)]
+        attempt, cuts, logs = Attempt(self._task.track, queue[0]), 0, len(self._task.log) > 0
+        while queue:
+            attempt.case = case = queue.pop(0)
+            step, arrived = int(case.cursor[STEP]), case.cursor[ARRIVED]
+            alone = not (queue or logs) and (self._plant.claim.always or arrived)
+            may_cut = self._most_cases > 1 and cuts < _CUTS_A_CASE * self._most_cases
+            status = self._run(attempt, self._goal.last + 1 if alone else step + 1, may_cut, work)
+            attempt.step = int(case.cursor[STEP])
+            attempt.arrival = max(attempt.arrival, step if case.cursor[ARRIVED] > arrived else 0)
+            if status == periods.STRADDLES:
+                queue[:0] = cut(case, attempt.culprit, gap := self._room.decide.forms[-1].copy())
+                attempt.moves += [Cut(gap)] * logs
+                cuts += 1
+            elif status == periods.GOING and attempt.step <= self._goal.last:
+                queue.append(case)
+                attempt.moves += [Period(self._task.log[: case.cursor[LOGGED]].copy(), case.head)] if logs else []
+            elif status == periods.DONE:
+                attempt.moves += [None] * logs
+            else:
+                attempt.status, attempt.step = status, min(attempt.step, self._goal.last)
+                return attempt
+            if queue and queue[0].cursor[STEP] > step and not queue[0].outcomes:
+                cuts = 0
+                self._merge(queue, attempt)
+        return attempt
+
+    def _run(self, attempt: Attempt, until: int, cuts: bool, work: float) -> int:
+        """Run the kernel on the attempt's case, which changes in place."""
+        case, outcomes = attempt.case, self._room.decide.outcomes
+        cursor, step = case.cursor, case.cursor[STEP]
+        case.head, cursor[WORK], cursor[LOGGED], cursor[JOINS] = case.head.copy(), 0, 0, 0
+        self._generators[:, : cursor[COUNT]] = case.generators
+        outcomes.fill(UNTESTED)
+        for test, outcome in case.outcomes.items():
+            outcomes[test] = outcome
+        task, budget = self._task._replace(cuts=cuts), int(min((work - attempt.work) / _SECONDS_OF_WORK, _NEVER))
+        status: int = periods.follow(
+            self._plant.programs, task, self._room, case.head, self._generators, cursor, until, budget
+        )
+        check_time()
+        attempt.work += _SECONDS_A_CALL + _SECONDS_OF_WORK * int(cursor[WORK])
+        attempt.straddles |= bool(cursor[JOINS])
+        case.generators = self._generators[:, : cursor[COUNT]].copy()
+        case.outcomes = case.outcomes if cursor[STEP] == step else {}
+        return status
+
+    def _merge(self, queue: list[Case], attempt: Attempt) -> None:
+        while len(queue) > self._most_cases:
+            for first, second in closest_pairs(queue, len(queue) - self._most_cases):
+                case, frame = merged(first, second, self._plant.programs.n_states)
+                if len(self._task.log):
+                    attempt.moves.append(Merge(queue.index(first), queue.index(second), frame))
+                queue.remove(first)
+                queue.remove(second)
+                queue.append(case)
+                attempt.work += 3 * _SECONDS_A_CALL
