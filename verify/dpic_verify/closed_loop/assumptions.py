@@ -6,17 +6,14 @@ import numpy as np
 
 from dpic.base.deadline import time_limit
 from dpic.expressions import expression as ex
-from dpic.spec.claims import Claim, Claims
+from dpic.spec.claims import Claims
 from dpic.tape.interpreter import evaluate
 from dpic.tape.lowering import written
 from dpic.tape.program import Tape
-from dpic_verify.closed_loop.engines.falsification import affordable, observed, random_trials
-from dpic_verify.closed_loop.loops import Loop
-from dpic_verify.closed_loop.sets.reachability import load_kernels
 from dpic_verify.closed_loop.wording import values
 
 _STEPS = 1000  # of an episode, where a claim has no `within`
-_OPERATIONS, _MOST_EPISODES = 20_000_000, 256
+_MOST_EPISODES = 256
 
 
 def outside_assumption(claims: Claims, assume: ex.Condition, seconds: float) -> str | None:
@@ -27,12 +24,12 @@ def outside_assumption(claims: Claims, assume: ex.Condition, seconds: float) -> 
     horizon = max(
         (_STEPS if claim.within is None else claim.within for claim in claims.claims), default=_STEPS
     )
-    load_kernels()
+    from dpic_verify.closed_loop.flow.sampling import Sampler, load_simulation
+
+    load_simulation()
     with time_limit(seconds):
-        loop, tape = Loop(policy, system, Claim("", True, ex.TRUE, horizon)), Tape(len(policy.inputs))
-        count = affordable(loop, horizon, _OPERATIONS, _MOST_EPISODES)
-        trials = random_trials(loop, system.start, count, np.random.default_rng(0))
-        inputs, steps = observed(loop, trials, max(horizon, 1))
+        played, tape = Sampler(policy, system).recorded(horizon, _MOST_EPISODES), Tape(len(policy.inputs))
+        inputs, steps = played.observations[played.taken], np.nonzero(played.taken)[1]
         program = tape.program([written(tape, assume, range(len(policy.inputs)))])
         if len(outside := np.flatnonzero(evaluate(program, inputs)[:, 0] == 0)):
             row = outside[steps[outside].argmin()]

@@ -30,7 +30,7 @@ def decide_claims(claims: Claims, seconds: float, progress: Progress = quiet) ->
     def report(number: int, stage: str, done: float) -> None:
         progress(stage, (number + done) / len(claims.claims))
 
-    if claims.claims:
+    if claims.claims and not claims.system.flow:
         load_kernels()
     results = []
     for number, claim in enumerate(claims.claims):
@@ -44,6 +44,10 @@ def _decide(claims: Claims, claim: Claim, seconds: float, progress: Progress) ->
     system, end = claims.system, time.monotonic() + seconds
     if system.is_empty:
         return wording.vacuous(claim, system)
+    if system.flow:
+        from dpic_verify.closed_loop.flow import verdicts
+
+        return verdicts.decide(claims, claim, seconds, progress)
     reaches: dict[Loop, Reach] = {}
     failed: tuple[Loop, Failure] | None = None
     slowest = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,8 @@ import numpy as np
 
 from dpic.base import storage
 from dpic.base.errors import DpicError, import_extra
-from dpic.spec.claims import Claims
+from dpic.spec.claims import Claim, Claims
+from dpic.spec.systems import System
 from dpic.tape.program import Floats
 from dpic_verify.closed_loop.engines.coordinates import plain_layout
 from dpic_verify.closed_loop.engines.falsification import random_trials
@@ -56,25 +57,49 @@ def draw(claims: Claims, results: Sequence[ClaimResult], path: storage.PathLike)
     for row, claim, result in zip(rows, claims.claims, results, strict=True):
         row.suptitle(f"{result.name}: {result.verdict}", parse_math=False)
         if result.verdict != "vacuous":
-            _draw_claim(row, n_panels, Loop(claims.policy, claims.system, claim), result)
+            contents = (_of_flow if claims.system.flow else _of_steps)(claims, claim, vars(result)["reach"])
+            _draw_claim(row, n_panels, claims.system, result, *contents)
     with storage.replacing(path) as file:
         figure.savefig(file, format=_format(path), dpi=110)
 
 
-def _draw_claim(row: Any, n_panels: int, loop: Loop, result: ClaimResult) -> None:
+def _of_steps(claims: Claims, claim: Claim, own: Reach | None) -> tuple[Reach, Iterable[Floats], Floats]:
+    """How far the sets go, batches of boxes around them, and simulated episodes."""
+    loop, horizon = Loop(claims.policy, claims.system, claim), claim.horizon(_HORIZON)
+    trials = random_trials(loop, loop.system.start, _EPISODES, np.random.default_rng(0))
+    reach, runs = (
+        _drawable(loop, own),
+        simulate(loop, trials.starts, trials.disturbances, horizon, recorded=horizon),
+    )
+    return reach, _reached(loop, reach), runs.track
+
+
+def _of_flow(claims: Claims, claim: Claim, own: Reach | None) -> tuple[Reach, Iterable[Floats], Floats]:
+    from dpic_verify.closed_loop.flow import sampling, verdicts
+
+    played = sampling.Sampler(claims.policy, claims.system).recorded(claim.horizon(_HORIZON), _EPISODES)
+    boxes = own.boxes() if isinstance(own, verdicts.Flowpipe) else ()
+    return own or NOTHING_YET, boxes, sampling.tracks(played)
+
+
+def _draw_claim(
+    row: Any,
+    n_panels: int,
+    system: System,
+    result: ClaimResult,
+    reach: Reach,
+    sets: Iterable[Floats],
+    tracks: Floats,
+) -> None:
     """A state of one variable is drawn against the step, which stands as one more variable."""
-    names = (*loop.system.states, "step")
-    last = loop.n_states - 1
+    names = (*system.states, "step")
+    last = len(system.states) - 1
     pairs = [(min(2 * n, last - 1), min(2 * n + 1, last)) if last else (1, 0) for n in range(n_panels)]
-    reach = _drawable(loop, result.reach)  # type: ignore[attr-defined]
     shadows = [_Shadow(pair) for pair in pairs]
-    for boxes in _reached(loop, reach):
+    for boxes in sets:
         for shadow in shadows:
             shadow.add(boxes)
 
-    horizon = loop.claim.horizon(_HORIZON)
-    trials = random_trials(loop, loop.system.start, _EPISODES, np.random.default_rng(0))
-    tracks = simulate(loop, trials.starts, trials.disturbances, horizon, recorded=horizon).track
     extent = "may be reached" + ("" if reach.proved else f" by step {reach.steps}")
     panels = row.subplots(1, n_panels, squeeze=False)[0]
     for panel, pair, shadow in zip(panels, pairs, shadows, strict=True):
@@ -85,7 +110,7 @@ def _draw_claim(row: Any, n_panels: int, loop: Loop, result: ClaimResult) -> Non
         if result.counterexample:
             points = _timed(np.array(result.counterexample.trajectory))[:, pair]
             panel.plot(*points.T, color=_FAILURE, marker="X", markevery=[-1], label="failing")
-        starts = np.column_stack([loop.system.start, [0, 0]])[:, pair]
+        starts = np.column_stack([system.start, [0, 0]])[:, pair]
         panel.plot(starts[[0, 1, 1, 0, 0], 0], starts[[0, 0, 1, 1, 0], 1], color="black", label="starts")
         panel.set(xlabel=names[pair[0]], ylabel=names[pair[1]])
     row.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)

@@ -23,6 +23,7 @@ from dpic_verify.closed_loop.engines.findings import Failure
 from dpic_verify.closed_loop.engines.identification import Fit, sample
 from dpic_verify.closed_loop.engines.invariants import candidates, needs_invariant
 from dpic_verify.closed_loop.engines.portfolio import decide
+from dpic_verify.closed_loop.flow.feedback import FlowFeedback
 from dpic_verify.closed_loop.loops import Loop, obligations
 from dpic_verify.closed_loop.simulation import Runs, simulate
 
@@ -50,23 +51,35 @@ class Feedback:
     def __init__(self, file: RuleFile) -> None:
         self._file = file
         self._claims: Claims | None = None
+        self._flow: FlowFeedback | None = None
         self._failures: list[tuple[Claim, Failure]] = []
         self._shortfalls: dict[str, float] = {}
 
+    def _read(self, policy: Policy) -> Claims:
+        if self._claims is None:
+            claims = read_claims(self._file, policy)
+            if claims.system.is_empty:
+                raise DpicError(f"{self._file.path}: the box of starts is empty, so no claim can be proved")
+            self._claims, self._flow = claims, FlowFeedback(claims) if claims.system.flow else None
+        return self._claims
+
+    def _flows(self, policy: Policy) -> FlowFeedback | None:
+        """What answers instead, if the system has `flow`."""
+        self._read(policy)
+        return self._flow
+
     def _loops(self, policy: Policy) -> list[Loop]:
-        self._claims = self._claims or read_claims(self._file, policy)
-        if self._claims.system.is_empty:
-            raise DpicError(f"{self._file.path}: the box of starts is empty, so no claim can be proved")
-        return [
-            loop for claim in self._claims.claims for loop in obligations(policy, self._claims.system, claim)
-        ]
+        claims = self._read(policy)
+        return [loop for claim in claims.claims for loop in obligations(policy, claims.system, claim)]
 
     def shortfall(self, policy: Policy) -> float:
         """0 if a quick, repeatable search breaks no claim. Else up to 1, for one that is easily broken."""
         if policy.digest not in self._shortfalls:
             if len(self._shortfalls) == _REMEMBERED:
                 self._shortfalls.clear()
-            self._shortfalls[policy.digest] = float(np.mean(list(map(self._shortfall, self._loops(policy)))))
+            flow = self._flows(policy)
+            each = [flow.shortfall(policy)] if flow else list(map(self._shortfall, self._loops(policy)))
+            self._shortfalls[policy.digest] = float(np.mean(each))
         return self._shortfalls[policy.digest]
 
     def _shortfall(self, loop: Loop) -> float:
@@ -83,6 +96,8 @@ class Feedback:
 
     def margin_shortfall(self, policy: Policy) -> float:
         """0 if each claim that needs an invariant has the stability margin for one. Else up to 1."""
+        if flow := self._flows(policy):
+            return flow.margin_shortfall(policy)
         return max(
             _margin_shortfall(loop) if needs_invariant(loop.claim) else 0.0 for loop in self._loops(policy)
         )
@@ -91,6 +106,11 @@ class Feedback:
 
     def examine(self, policy: Policy, work: float) -> Examined:
         """Try to prove each claim, with `work` seconds' worth. From now on `shortfall` tries what fails."""
+        n_states = len(self._read(policy).system.states)
+        if self._flow:
+            self._shortfalls.clear()
+            proved, starts = self._flow.examine(policy, work)
+            return Examined(proved, np.reshape(starts, (-1, n_states)))
         proved, starts = True, []
         for loop in self._loops(policy):
             finding = decide(loop, work)
@@ -103,14 +123,17 @@ class Feedback:
                 starts += [track[0], *track[-1::-_STEPS_SHOWN][1:4]]
             elif finding.stuck is not None:
                 starts.append(finding.stuck)
-        return Examined(proved, np.reshape(starts, (-1, loop.n_states)))
+        return Examined(proved, np.reshape(starts, (-1, n_states)))
 
     def observations(self, policy: Policy, starts: Floats) -> NDArray[np.float32]:
         """What the policy sees in the first steps from those states."""
-        loop = self._loops(policy)[0]
-        loop = Loop(policy, loop.system, replace(loop.claim, always=True, condition=TRUE))
-        trials = random_trials(loop, loop.system.start, len(starts), np.random.default_rng(0))
-        seen, _ = observed(loop, replace(trials, starts=starts), _STEPS_SHOWN)
+        if flow := self._flows(policy):
+            seen = flow.observations(policy, starts)
+        else:
+            loop = self._loops(policy)[0]
+            loop = Loop(policy, loop.system, replace(loop.claim, always=True, condition=TRUE))
+            trials = random_trials(loop, loop.system.start, len(starts), np.random.default_rng(0))
+            seen, _ = observed(loop, replace(trials, starts=starts), _STEPS_SHOWN)
         return seen[(np.abs(seen) <= FLOAT32_MAX).all(axis=1)].astype(np.float32)
 
 

@@ -24,6 +24,11 @@ class Case:
     cursor: Integers
     outcomes: dict[int, int] = field(default_factory=dict)
 
+    @property
+    def centre(self) -> Floats:
+        """A point in the middle of the set."""
+        return np.asarray(self.head[CENTRE].clip(self.head[LOW], self.head[HIGH]))
+
     @staticmethod
     def of(box: Floats, centre: Floats, generators: Floats, radius: Floats, cursor: Integers) -> Case:
         spread = np.abs(generators).sum(axis=1) * (1 + SUMS)
@@ -52,13 +57,18 @@ def cut(case: Case, test: int, gap: Floats) -> list[Case]:
     """
     head, slopes = case.head, gap[SLOPES:]
     along, size = slopes @ case.generators, np.abs(slopes) @ head[SPREAD]
-    slack = (gap[ERROR] + np.abs(slopes) @ head[RADIUS]) * (1 + SUMS) + SUMS * size + ROUNDING * abs(gap[VALUE])
+    slack = (
+        (gap[ERROR] + np.abs(slopes) @ head[RADIUS]) * (1 + SUMS) + SUMS * size + ROUNDING * abs(gap[VALUE])
+    )
     reach, parts = np.abs(along).sum() * (1 + SUMS), []
     for outcome, sign in ((HOLDS, 1), (FAILS, -1)):
         limit = slack - sign * gap[VALUE]  # sign * along @ a is at most this
         part = Case(head.copy(), case.generators, case.cursor.copy())
         if reach > TINY and limit + reach < 2 * _WORTH_CUTTING * reach:
-            middle, half = sign * (limit - reach) / 2, abs(limit + reach) / 2 + ROUNDING * (reach + abs(limit))
+            middle, half = (
+                sign * (limit - reach) / 2,
+                abs(limit + reach) / 2 + ROUNDING * (reach + abs(limit)),
+            )
             gain = case.generators @ along / (along @ along)
             generators = np.column_stack([case.generators - np.outer(gain, along), gain * half])
             centre = head[CENTRE] + gain * middle
@@ -91,9 +101,13 @@ def closest_pairs(cases: list[Case], count: int) -> list[tuple[Case, Case]]:
 def merged(first: Case, second: Case, n_states: int) -> tuple[Case, Floats]:
     """A parallelotope around two cases, and its edges' directions: the axes, or else principal components."""
     states = slice(n_states)
-    box = np.array([np.minimum(first.head[LOW], second.head[LOW]), np.maximum(first.head[HIGH], second.head[HIGH])])
+    box = np.array(
+        [np.minimum(first.head[LOW], second.head[LOW]), np.maximum(first.head[HIGH], second.head[HIGH])]
+    )
     origin = first.head[CENTRE]
-    shapes = [np.column_stack([case.generators, np.diag(case.head[RADIUS])])[states] for case in (first, second)]
+    shapes = [
+        np.column_stack([case.generators, np.diag(case.head[RADIUS])])[states] for case in (first, second)
+    ]
     offsets = [np.zeros(n_states), (second.head[CENTRE] - origin)[states]]
     scale = np.maximum((box[1] - box[0])[states], 1e-9 * np.abs(origin[states]) + 1e-30)
     cloud = np.column_stack([*shapes, offsets[1]]) / scale[:, None]
@@ -109,11 +123,17 @@ def merged(first: Case, second: Case, n_states: int) -> tuple[Case, Floats]:
     _, turn, middle, half = min(map(fitted, turns), key=lambda fit: fit[0])
     frame, inverse = turn * scale[:, None], turn.T / scale
     # With y a state less the origin, y = frame @ (inverse @ y) + (1 - frame @ inverse) @ y, exactly.
-    size = np.max([np.abs(offset) + np.abs(shape).sum(axis=1) for offset, shape in zip(offsets, shapes, strict=True)], axis=0)
+    size = np.max(
+        [np.abs(offset) + np.abs(shape).sum(axis=1) for offset, shape in zip(offsets, shapes, strict=True)],
+        axis=0,
+    )
     missed = np.abs(np.eye(n_states) - frame @ inverse) + 4 * SUMS * np.abs(frame) @ np.abs(inverse)
     centre, radius, generators = origin.copy(), np.zeros(len(origin)), np.zeros((len(origin), n_states))
     centre[states] += frame @ middle
-    radius[states], generators[states] = missed @ size * 2 + ROUNDING * np.abs(centre[states]) + TINY, frame * half
+    radius[states], generators[states] = (
+        missed @ size * 2 + ROUNDING * np.abs(centre[states]) + TINY,
+        frame * half,
+    )
     case = Case.of(box, centre, generators, radius, first.cursor)
     case.cursor[ARRIVED] = min(first.cursor[ARRIVED], second.cursor[ARRIVED])
     case.cursor[LEVEL] = max(first.cursor[LEVEL], second.cursor[LEVEL])

@@ -10,7 +10,9 @@ from dpic_verify.closed_loop.flow.rounding import HUGE, LIBRARY_ERROR, ROUNDING,
 
 
 @inner
-def tangent(operation: int, low: float, high: float, outward: float) -> tuple[float, float, float, float, float]:
+def tangent(
+    operation: int, low: float, high: float, outward: float
+) -> tuple[float, float, float, float, float]:
     """The least and the greatest value, and then `slope, shift, error`: f(x) is so near `slope * x + shift`.
 
     DIVIDE stands for the reciprocal, and MINIMUM and MAXIMUM for the absolute value.
@@ -49,7 +51,10 @@ def tangent(operation: int, low: float, high: float, outward: float) -> tuple[fl
             least, most, slope = nudged(first, -outward), nudged(last, outward), 0.5 / value
         elif operation == op.EXP:
             first, value, last = math.exp(low), math.exp(middle), math.exp(high)
-            least, most = max(first * (1 - 4 * LIBRARY_ERROR) - TINY, 0.0), last * (1 + 4 * LIBRARY_ERROR) + TINY
+            least, most = (
+                max(first * (1 - 4 * LIBRARY_ERROR) - TINY, 0.0),
+                last * (1 + 4 * LIBRARY_ERROR) + TINY,
+            )
             slope = value
         elif operation == op.DIVIDE and (low > 0 or high < 0):
             first, value, last = 1 / low, 1 / middle, 1 / high

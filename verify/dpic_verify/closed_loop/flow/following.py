@@ -8,13 +8,25 @@ from typing import NamedTuple
 import numpy as np
 
 from dpic.base.deadline import check_time, time_is_up
-from dpic.tape.program import Floats
+from dpic.expressions.expression import TRUE
+from dpic.spec.claims import Claim
+from dpic.tape.program import Floats, Tape
 from dpic_verify.closed_loop.flow import periods
 from dpic_verify.closed_loop.flow.cases import Case, boxed, closest_pairs, cut, merged
 from dpic_verify.closed_loop.flow.forms import UNTESTED, registers_for
 from dpic_verify.closed_loop.flow.integration import integrator_for
-from dpic_verify.closed_loop.flow.periods import ARRIVED, COUNT, CULPRIT, JOINS, LOGGED, STEP, TICKS, WORK
-from dpic_verify.closed_loop.flow.plants import Plant
+from dpic_verify.closed_loop.flow.periods import (
+    ARRIVED,
+    COUNT,
+    CULPRIT,
+    DOUBTS,
+    JOINS,
+    LOGGED,
+    STEP,
+    TICKS,
+    WORK,
+)
+from dpic_verify.closed_loop.flow.plants import Programs
 
 _NEVER = 1 << 62
 _SECONDS_OF_WORK, _SECONDS_A_CALL = 4e-9, 1e-4
@@ -80,6 +92,10 @@ class Attempt:
         return int(self.case.cursor[CULPRIT])
 
     @property
+    def doubts(self) -> bool:
+        return bool(self.case.cursor[DOUBTS])
+
+    @property
     def share(self) -> float:
         """How much of the period after `step` had passed."""
         return int(self.case.cursor[TICKS]) / (1 << periods.FINEST)
@@ -88,13 +104,21 @@ class Attempt:
 class Follower:
     """Holds the room that the kernel needs, so it serves one thread."""
 
-    def __init__(self, plant: Plant, goal: Goal, precision: Precision, schedule: Floats | None = None, log: int = 0) -> None:
+    def __init__(
+        self,
+        programs: Programs,
+        claim: Claim,
+        goal: Goal,
+        precision: Precision,
+        schedule: Floats | None = None,
+        log: int = 0,
+    ) -> None:
         """With a `schedule` of disturbances, it tries to show that the claim is broken.
 
         It keeps a `log` of so many substeps in each period.
         """
-        programs, claim, size = plant.programs, plant.claim, plant.n_variables
-        self._plant, self._goal, self._most_cases = plant, goal, precision.cases
+        size = programs.n_variables
+        self._programs, self._goal, self._most_cases = programs, goal, precision.cases
         self._generators = np.zeros((size, precision.generators + 4 * size + 2))
         rooms = [registers_for(program, *self._generators.shape) for program in programs[:3]]
         integrator = integrator_for(len(programs.moving), *self._generators.shape)
@@ -123,12 +147,12 @@ class Follower:
         The cases wait in a queue, in the order of their steps. A cut puts its two parts first, and a period
         or a merge puts its result last.
         """
-        queue = [boxed(box, self._plant.n_variables, self._goal.step)]
+        queue = [boxed(box, self._programs.n_variables, self._goal.step)]
         attempt, cuts, logs = Attempt(self._task.track, queue[0]), 0, len(self._task.log) > 0
         while queue:
             attempt.case = case = queue.pop(0)
             step, arrived = int(case.cursor[STEP]), case.cursor[ARRIVED]
-            alone = not (queue or logs) and (self._plant.claim.always or arrived)
+            alone = not (queue or logs) and (self._task.always or arrived)
             may_cut = self._most_cases > 1 and cuts < _CUTS_A_CASE * self._most_cases
             status = self._run(attempt, self._goal.last + 1 if alone else step + 1, may_cut, work)
             attempt.step = int(case.cursor[STEP])
@@ -139,7 +163,9 @@ class Follower:
                 cuts += 1
             elif status == periods.GOING and attempt.step <= self._goal.last:
                 queue.append(case)
-                attempt.moves += [Period(self._task.log[: case.cursor[LOGGED]].copy(), case.head)] if logs else []
+                attempt.moves += (
+                    [Period(self._task.log[: case.cursor[LOGGED]].copy(), case.head)] if logs else []
+                )
             elif status == periods.DONE:
                 attempt.moves += [None] * logs
             else:
@@ -159,9 +185,12 @@ class Follower:
         outcomes.fill(UNTESTED)
         for test, outcome in case.outcomes.items():
             outcomes[test] = outcome
-        task, budget = self._task._replace(cuts=cuts), int(min((work - attempt.work) / _SECONDS_OF_WORK, _NEVER))
+        task, budget = (
+            self._task._replace(cuts=cuts),
+            int(min((work - attempt.work) / _SECONDS_OF_WORK, _NEVER)),
+        )
         status: int = periods.follow(
-            self._plant.programs, task, self._room, case.head, self._generators, cursor, until, budget
+            self._programs, task, self._room, case.head, self._generators, cursor, until, budget
         )
         check_time()
         attempt.work += _SECONDS_A_CALL + _SECONDS_OF_WORK * int(cursor[WORK])
@@ -173,10 +202,18 @@ class Follower:
     def _merge(self, queue: list[Case], attempt: Attempt) -> None:
         while len(queue) > self._most_cases:
             for first, second in closest_pairs(queue, len(queue) - self._most_cases):
-                case, frame = merged(first, second, self._plant.programs.n_states)
+                case, frame = merged(first, second, self._programs.n_states)
                 if len(self._task.log):
                     attempt.moves.append(Merge(queue.index(first), queue.index(second), frame))
                 queue.remove(first)
                 queue.remove(second)
                 queue.append(case)
                 attempt.work += 3 * _SECONDS_A_CALL
+
+
+def load_kernels() -> None:
+    """Compile the kernel, or read it from the cache."""
+    tape, none = Tape(1), np.zeros(0, np.int64)
+    program = tape.program([tape.false] * 3)
+    programs = Programs(program, program, program, none, none, np.zeros((2, 0)), 1, 0, 1, 1.0)
+    Follower(programs, Claim("", True, TRUE, 0), Goal(0, 0), Precision()).attempt(np.zeros((2, 1)), 0.0)

@@ -74,7 +74,9 @@ def _settle(forms: Floats, head: Floats, target: int, low: float, high: float) -
 
 
 @inner
-def _blend(forms: Floats, target: int, a: int, of_a: float, b: int, of_b: float, shift: float, error: float) -> None:
+def _blend(
+    forms: Floats, target: int, a: int, of_a: float, b: int, of_b: float, shift: float, error: float
+) -> None:
     """Write the form of `of_a * a + of_b * b + shift`, give or take `error`."""
     size = abs(of_a) * forms[a, SIZE] + abs(of_b) * forms[b, SIZE] + abs(shift) + error
     error += abs(of_a) * forms[a, ERROR] + abs(of_b) * forms[b, ERROR]
@@ -107,7 +109,9 @@ def narrow(forms: Floats, total: Floats, head: Floats, generators: Floats, count
 
 
 @inner
-def gap(forms: Floats, total: Floats, head: Floats, generators: Floats, count: int, a: int, b: int) -> tuple[float, float]:
+def gap(
+    forms: Floats, total: Floats, head: Floats, generators: Floats, count: int, a: int, b: int
+) -> tuple[float, float]:
     """The bounds of the real `a - b`, whose form is left in the last register."""
     last = len(forms) - 1
     _blend(forms, last, a, 1.0, b, -1.0, 0.0, 0.0)
@@ -209,7 +213,9 @@ def _multiply(forms: Floats, target: int, a: int, b: int) -> None:
     error = a_radius * b_radius
     lift = 0.5 * error if a == b else 0.0  # a square is never below its tangent
     size = abs(a_middle * b_middle) + error
-    _blend(forms, target, a, b_middle, b, a_middle, lift - a_middle * b_middle, error - lift + ROUNDING * size)
+    _blend(
+        forms, target, a, b_middle, b, a_middle, lift - a_middle * b_middle, error - lift + ROUNDING * size
+    )
 
 
 @inner
@@ -220,7 +226,9 @@ def _apply(forms: Floats, operation: int, target: int, a: int, outward: float) -
 
 
 @inner
-def evaluate(program: Program, room: Registers, head: Floats, generators: Floats, count: int, outward: float) -> None:
+def evaluate(
+    program: Program, room: Registers, head: Floats, generators: Floats, count: int, outward: float
+) -> None:
     """Compute every register. Tests that are not UNTESTED are taken to have the outcome that they show."""
     forms, total, ops = room.forms, room.total, program.ops
     for row in range(head.shape[1]):
@@ -241,7 +249,9 @@ def evaluate(program: Program, room: Registers, head: Floats, generators: Floats
         elif operation == op.MINIMUM or operation == op.MAXIMUM:
             low, high = _extreme(forms, total, head, generators, count, operation, target, a, b)
         elif operation <= op.DIVIDE:
-            if forms[b, LOW] != forms[b, HIGH] and (operation == op.DIVIDE or forms[a, LOW] != forms[a, HIGH]):
+            if forms[b, LOW] != forms[b, HIGH] and (
+                operation == op.DIVIDE or forms[a, LOW] != forms[a, HIGH]
+            ):
                 narrow(forms, total, head, generators, count, a)
                 narrow(forms, total, head, generators, count, b)
             low, high = _corners(forms, a, b, operation == op.DIVIDE, outward)
@@ -260,7 +270,15 @@ def evaluate(program: Program, room: Registers, head: Floats, generators: Floats
 
 @inner
 def _extreme(
-    forms: Floats, total: Floats, head: Floats, generators: Floats, count: int, operation: int, target: int, a: int, b: int
+    forms: Floats,
+    total: Floats,
+    head: Floats,
+    generators: Floats,
+    count: int,
+    operation: int,
+    target: int,
+    a: int,
+    b: int,
 ) -> tuple[float, float]:
     """A minimum or a maximum, as half of `a + b` less or plus half of `abs(a - b)`."""
     if math.isnan(forms[a, LOW]) or math.isnan(forms[b, LOW]):

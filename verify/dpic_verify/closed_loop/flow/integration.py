@@ -16,7 +16,16 @@ import numpy as np
 
 from dpic.base.kernels import inner
 from dpic.tape.program import Floats, Integers, Program
-from dpic_verify.closed_loop.flow.forms import ERROR, SIZE, SLOPES, UNTESTED, VALUE, Registers, evaluate, narrow
+from dpic_verify.closed_loop.flow.forms import (
+    ERROR,
+    SIZE,
+    SLOPES,
+    UNTESTED,
+    VALUE,
+    Registers,
+    evaluate,
+    narrow,
+)
 from dpic_verify.closed_loop.flow.rounding import DOWN, HUGE, ROUNDING, SUMS, TINY, UP, add, around, scaled
 from dpic_verify.closed_loop.flow.zonotopes import (
     CENTRE,
@@ -56,7 +65,9 @@ def integrator_for(n_moving: int, n_variables: int, n_generators: int) -> Integr
 
 
 @inner
-def evaluate_afresh(program: Program, room: Registers, head: Floats, generators: Floats, count: int, outward: float) -> None:
+def evaluate_afresh(
+    program: Program, room: Registers, head: Floats, generators: Floats, count: int, outward: float
+) -> None:
     for test in range(len(room.outcomes)):
         room.outcomes[test] = UNTESTED
     evaluate(program, room, head, generators, count, outward)
@@ -91,7 +102,14 @@ def _travel(rates: Floats, place: int, seconds: float) -> tuple[float, float]:
 
 @inner
 def sweep(
-    flow: Program, room: Registers, work: Integrator, moving: Integers, head: Floats, generators: Floats, count: int, seconds: float
+    flow: Program,
+    room: Registers,
+    work: Integrator,
+    moving: Integers,
+    head: Floats,
+    generators: Floats,
+    count: int,
+    seconds: float,
 ) -> int:
     """Make `swept`, with one more generator, hold every solution for so long, and linearise `flow` there.
 
@@ -107,8 +125,12 @@ def sweep(
         for place in range(len(moving)):
             low, high = _travel(rates, place, seconds)
             low, high = min(low, 0.0), max(high, 0.0)
-            spare = _INFLATION * (1 + attempt) * (high - low) + SUMS * abs(head[CENTRE, moving[place]]) + 1e-60
-            if attempt == 0 or not (drift[LOW, place] < low - spare / 8 and high + spare / 8 < drift[HIGH, place]):
+            spare = (
+                _INFLATION * (1 + attempt) * (high - low) + SUMS * abs(head[CENTRE, moving[place]]) + 1e-60
+            )
+            if attempt == 0 or not (
+                drift[LOW, place] < low - spare / 8 and high + spare / 8 < drift[HIGH, place]
+            ):
                 drift[LOW, place], drift[HIGH, place] = low - spare, high + spare
             _shift(swept, head, moving[place], drift[LOW, place], drift[HIGH, place])
         loose = _bound_rates(flow, room, work, generators, count)
@@ -118,7 +140,9 @@ def sweep(
         for place in range(len(moving)):
             low, high = _travel(rates, place, seconds)
             spare = _INFLATION / 16 * (drift[HIGH, place] - drift[LOW, place])
-            if not (drift[LOW, place] < min(low - spare, 0.0) and max(high + spare, 0.0) < drift[HIGH, place]):
+            if not (
+                drift[LOW, place] < min(low - spare, 0.0) and max(high + spare, 0.0) < drift[HIGH, place]
+            ):
                 loose = place
         if loose < 0:
             break
@@ -134,7 +158,9 @@ def sweep(
         _shift(swept, head, row, min(low, 0.0), max(high, 0.0))
         generators[row, count] = 0.5 * middle
         swept[CENTRE, row] = head[CENTRE, row] + 0.5 * middle
-        swept[RADIUS, row] = (head[RADIUS, row] + radius) * (1 + SUMS) + ROUNDING * abs(swept[CENTRE, row]) + TINY
+        swept[RADIUS, row] = (
+            (head[RADIUS, row] + radius) * (1 + SUMS) + ROUNDING * abs(swept[CENTRE, row]) + TINY
+        )
         swept[SPREAD, row] = add(head[SPREAD, row], abs(0.5 * middle), UP)
     return _bound_rates(flow, room, work, generators, count + 1)
 
@@ -184,8 +210,15 @@ def _series(work: Integrator, seconds: float) -> None:
 
 @inner
 def advance(
-    flow: Program, room: Registers, work: Integrator, moving: Integers, disturbances: tuple[int, int],
-    head: Floats, generators: Floats, count: int, seconds: float,
+    flow: Program,
+    room: Registers,
+    work: Integrator,
+    moving: Integers,
+    disturbances: tuple[int, int],
+    head: Floats,
+    generators: Floats,
+    count: int,
+    seconds: float,
 ) -> int:
     """Move a set to the end of the substep that was just swept. Gives its new count of generators."""
     forms, vectors, change, (first, last) = room.forms, work.vectors, work.change, disturbances

@@ -11,18 +11,43 @@ from typing import NamedTuple
 from dpic.base.deadline import Flag
 from dpic.base.kernels import inner, kernel
 from dpic.tape.program import CHOOSE, Floats, Integers, Program
-from dpic_verify.closed_loop.flow.forms import ERROR, OPEN, SIZE, SLOPES, UNTESTED, VALUE, Registers, evaluate, gap, narrow, walk
+from dpic_verify.closed_loop.flow.forms import (
+    ERROR,
+    OPEN,
+    SIZE,
+    SLOPES,
+    UNTESTED,
+    VALUE,
+    Registers,
+    evaluate,
+    gap,
+    narrow,
+    walk,
+)
 from dpic_verify.closed_loop.flow.integration import Integrator, advance, evaluate_afresh, sweep
 from dpic_verify.closed_loop.flow.plants import CONDITION, ENDED, FAILED, HELD, Programs
-from dpic_verify.closed_loop.flow.rounding import HUGE, NEAREST, ROUNDING, SUMS, TINY
-from dpic_verify.closed_loop.flow.zonotopes import HEAD_ROWS, CENTRE, HIGH, LOW, RADIUS, SPREAD, combine, measure, reduce, release, set_range
+from dpic_verify.closed_loop.flow.rounding import HUGE, NEAREST, SUMS, TINY
+from dpic_verify.closed_loop.flow.zonotopes import (
+    CENTRE,
+    HEAD_ROWS,
+    HIGH,
+    LOW,
+    RADIUS,
+    SPREAD,
+    combine,
+    measure,
+    reduce,
+    release,
+    set_range,
+)
 
 # Why the kernel returned. Only a task that is `refuting` finds a set BROKEN.
 GOING, DONE, STRADDLES, DOUBTFUL, BROKEN, UNBOUNDED, SPENT = range(7)
 # A cursor's entries. TICKS is the time since the last decision. CULPRIT is the test that a set STRADDLES, the
-# variable that is UNBOUNDED, or the result by which it is DOUBTFUL or BROKEN. JOINS counts straddled decisions.
-STEP, TICKS, COUNT, LEVEL, ARRIVED, CULPRIT, JOINS, WORK, LOGGED = range(9)
-CURSOR_SIZE = 9
+# variable that is UNBOUNDED, or the result by which it is DOUBTFUL or BROKEN. JOINS counts the decisions
+# that it straddled, and DOUBTS the times that a task which is `refuting` went on though it could not tell.
+STEP, TICKS, COUNT, LEVEL, ARRIVED, CULPRIT, JOINS, DOUBTS, WORK, LOGGED = range(10)
+CURSOR_SIZE = 10
 AT_DECISION, IN_PERIOD = 0, 2  # where a track has its (low, high) rows
 
 FINEST = 50  # a substep of level k lasts 2**-k periods
@@ -104,7 +129,9 @@ def _safety(results: Integers, forms: Floats, counts: bool, cursor: Integers) ->
 
 
 @inner
-def _straddled(program: Program, room: Room, head: Floats, generators: Floats, count: int, condition: bool, ending: bool) -> int:
+def _straddled(
+    program: Program, room: Room, head: Floats, generators: Floats, count: int, condition: bool, ending: bool
+) -> int:
     """The first open test that bears on the action, or else -1. The `condition` and the `ending` may count too."""
     forms, live, ops, earliest = room.decide.forms, room.live, program.ops, -1
     for register in range(len(live)):
@@ -131,7 +158,9 @@ def _straddled(program: Program, room: Room, head: Floats, generators: Floats, c
 
 
 @inner
-def _judge(plant: Programs, task: Task, room: Room, head: Floats, generators: Floats, cursor: Integers) -> int:
+def _judge(
+    plant: Programs, task: Task, room: Room, head: Floats, generators: Floats, cursor: Integers
+) -> int:
     """Hold a set to the claim at a decision."""
     forms, results, step = room.decide.forms, plant.decide.results, cursor[STEP]
     counts = step >= task.first
@@ -140,12 +169,19 @@ def _judge(plant: Programs, task: Task, room: Room, head: Floats, generators: Fl
         return safety if task.refuting else DOUBTFUL
     if not task.always and counts and forms[results[CONDITION], HIGH if task.refuting else LOW] > 0:
         cursor[ARRIVED] = 1
-    must_end, may_end = step > 0 and forms[results[ENDED], LOW] > 0, step > 0 and forms[results[ENDED], HIGH] > 0
+        safety = safety if forms[results[CONDITION], LOW] > 0 else DOUBTFUL
+    cursor[DOUBTS] += safety != GOING
+    must_end, may_end = (
+        step > 0 and forms[results[ENDED], LOW] > 0,
+        step > 0 and forms[results[ENDED], HIGH] > 0,
+    )
     is_due, is_over = not task.always and not cursor[ARRIVED], must_end or step == task.within
     is_home = step >= task.home_from
     for row in range(plant.n_states):
         is_home &= task.home[LOW, row] <= head[LOW, row] and head[HIGH, row] <= task.home[HIGH, row]
-    if not is_due and (is_over or is_home or (cursor[ARRIVED] and plant.decide.constants[results[FAILED]] == 0)):
+    if not is_due and (
+        is_over or is_home or (cursor[ARRIVED] and plant.decide.constants[results[FAILED]] == 0)
+    ):
         return DONE
     if task.refuting:
         cursor[CULPRIT] = CONDITION if step == task.within else ENDED
@@ -154,7 +190,15 @@ def _judge(plant: Programs, task: Task, room: Room, head: Floats, generators: Fl
     cursor[JOINS] += test >= 0
     if test >= 0 and task.cuts:
         cursor[CULPRIT] = test
-        gap(forms, room.decide.total, head, generators, cursor[COUNT], plant.decide.tests[test, 0], plant.decide.tests[test, 1])
+        gap(
+            forms,
+            room.decide.total,
+            head,
+            generators,
+            cursor[COUNT],
+            plant.decide.tests[test, 0],
+            plant.decide.tests[test, 1],
+        )
         return STRADDLES
     cursor[CULPRIT] = CONDITION
     return DOUBTFUL if is_due and (is_over or may_end) else GOING
@@ -178,7 +222,11 @@ def _hold(plant: Programs, room: Registers, head: Floats, generators: Floats, cu
         combine(generators, count, forms[result, SLOPES:], room.total)
         for column in range(count):
             generators[row, column] = room.total[column]
-        head[LOW, row], head[HIGH, row], head[CENTRE, row] = forms[result, LOW], forms[result, HIGH], forms[result, VALUE]
+        head[LOW, row], head[HIGH, row], head[CENTRE, row] = (
+            forms[result, LOW],
+            forms[result, HIGH],
+            forms[result, VALUE],
+        )
         head[RADIUS, row] = radius * (1 + SUMS) + SUMS * size + (TINY if size else 0.0)
         measure(head, generators, count, row)
     cursor[COUNT] = release(head, generators, count, first, head.shape[1])
@@ -186,7 +234,9 @@ def _hold(plant: Programs, room: Registers, head: Floats, generators: Floats, cu
 
 
 @inner
-def _watch(plant: Programs, room: Room, head: Floats, generators: Floats, count: int, counts: bool, cursor: Integers) -> int:
+def _watch(
+    plant: Programs, room: Room, head: Floats, generators: Floats, count: int, counts: bool, cursor: Integers
+) -> int:
     if not counts and plant.watch.constants[plant.watch.results[FAILED]] == 0:
         return GOING
     evaluate_afresh(plant.watch, room.watch, head, generators, count, NEAREST)
@@ -194,7 +244,9 @@ def _watch(plant: Programs, room: Room, head: Floats, generators: Floats, count:
 
 
 @inner
-def _period(plant: Programs, task: Task, room: Room, head: Floats, generators: Floats, cursor: Integers, budget: int) -> int:
+def _period(
+    plant: Programs, task: Task, room: Room, head: Floats, generators: Floats, cursor: Integers, budget: int
+) -> int:
     """Follow the flow up to the next decision. A substep is halved where it must be, and then grows again."""
     work, counts, taken = room.integrator, task.always and cursor[STEP] >= task.first, 0
     pushes = plant.n_states, plant.n_states + plant.n_pushes
@@ -202,7 +254,9 @@ def _period(plant: Programs, task: Task, room: Room, head: Floats, generators: F
     finest = min(level + _HALVINGS_TO_REFUTE if task.refuting else task.level + _HALVINGS_TO_PROVE, FINEST)
     while cursor[TICKS] < 1 << FINEST:
         count, seconds = cursor[COUNT], plant.period / (1 << level)
-        cursor[WORK] += (count + 16) * (len(plant.flow.ops) + len(plant.watch.ops) + head.shape[1] ** 2 // 4 + 8)
+        cursor[WORK] += (count + 16) * (
+            len(plant.flow.ops) + len(plant.watch.ops) + head.shape[1] ** 2 // 4 + 8
+        )
         if task.stop[0] or cursor[WORK] > budget:
             return SPENT
         if len(task.schedule):
@@ -223,6 +277,7 @@ def _period(plant: Programs, task: Task, room: Room, head: Floats, generators: F
             if at_start == BROKEN or not task.refuting:
                 _record(task.track, cursor[STEP], IN_PERIOD, work.swept)
                 return at_start if task.refuting else DOUBTFUL
+            cursor[DOUBTS] += 1
         _record(task.track, cursor[STEP], IN_PERIOD, work.swept)
         if cursor[LOGGED] < len(task.log):
             _log(plant, task.log[cursor[LOGGED]], cursor[STEP], level, head, work.drift)
@@ -242,7 +297,14 @@ def _period(plant: Programs, task: Task, room: Room, head: Floats, generators: F
 
 @kernel
 def follow(
-    plant: Programs, task: Task, room: Room, head: Floats, generators: Floats, cursor: Integers, until: int, budget: int
+    plant: Programs,
+    task: Task,
+    room: Room,
+    head: Floats,
+    generators: Floats,
+    cursor: Integers,
+    until: int,
+    budget: int,
 ) -> int:
     """Follow a set up to step `until`, or until its WORK exceeds the budget, and say why it stopped.
 

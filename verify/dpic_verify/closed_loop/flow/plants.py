@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from dpic.expressions import operators as op
+from dpic.expressions.expression import Not
 from dpic.policy.policy import Policy
 from dpic.spec.claims import Claim
 from dpic.spec.systems import System
-from dpic.tape.lowering import decision, written
+from dpic.tape.lowering import decision, robustness, written
 from dpic.tape.program import Floats, Integers, Program, Tape
 
 CONDITION, FAILED, ENDED, HELD = range(4)  # the results of `decide`; `watch` has the first two
@@ -35,20 +36,24 @@ class Programs(NamedTuple):
     bounds: Floats
     n_states: int
     n_pushes: int
+    n_variables: int
     period: float
 
 
 @dataclass(frozen=True, eq=False)
 class Plant:
-    """Only the state variables that are `followed` change. `view` gives the policy's inputs."""
+    """Only the state variables that are `followed` change. `view` gives the policy's inputs.
+
+    `margins` gives the robustness of the condition, and of not failing.
+    """
 
     policy: Policy
     system: System
     claim: Claim
     programs: Programs
     view: Program
+    margins: Program
     followed: list[int]
-    n_variables: int
 
 
 def plant_of(policy: Policy, system: System, claim: Claim, whole: bool = False) -> Plant:
@@ -91,10 +96,12 @@ def plant_of(policy: Policy, system: System, claim: Claim, whole: bool = False) 
         np.array(system.bounds, np.float64, order="C"),
         n_states,
         n_named - n_states,
+        n_variables,
         float(system.period or 0),
     )
+    margins = [robustness(tape, part, now) for part in (claim.condition, Not(system.fails))]
     followed = [index for index in range(n_states) if index in needed]
-    return Plant(policy, system, claim, programs, tape.program(obs), followed, n_variables)
+    return Plant(policy, system, claim, programs, tape.program(obs), tape.program(margins), followed)
 
 
 def _needed(tape: Tape, results: Sequence[int], sources: dict[int, int]) -> set[int]:

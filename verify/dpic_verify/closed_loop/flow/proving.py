@@ -52,7 +52,11 @@ class Piece:
     def uses(self, how: int) -> int:
         """How often a refinement went into this piece."""
         level, generators, cases = self.precision
-        counts = {_FINER: level, _RICHER: (generators // Precision().generators).bit_length(), _CASES: cases.bit_length() // 2}
+        counts = {
+            _FINER: level,
+            _RICHER: (generators // Precision().generators).bit_length(),
+            _CASES: cases.bit_length() // 2,
+        }
         return counts.get(how, sum(axis == how for axis, _ in self.halvings))
 
 
@@ -62,8 +66,9 @@ Tried = tuple[Piece, Attempt]
 class Prover:
     """Shows that all episodes from a box meet a goal. It has succeeded once no piece is `open`."""
 
-    def __init__(self, plant: Plant, goal: Goal, box: Floats) -> None:
-        self.plant, self.goal, self.box = plant, goal, box
+    def __init__(self, plant: Plant, goal: Goal, box: Floats, most_work: float) -> None:
+        """No one attempt takes more than `most_work`."""
+        self.plant, self.goal, self.box, self._most_work = plant, goal, box, most_work
         self.work, self.arrival = 0.0, 0
         self.proved: list[Piece] = []
         self.open: deque[Tried] = deque()
@@ -79,17 +84,26 @@ class Prover:
         """The open piece that was followed least far."""
         return min(self.open, key=lambda tried: tried[1].step + tried[1].share, default=None)
 
+    def progress(self) -> float:
+        """The share of the steps for which the box was followed, as a mean over its volume."""
+        steps = self.goal.last - self.goal.step + 1
+        left = (
+            0.5 ** len(piece.halvings) * (self.goal.last + 1 - attempt.step) for piece, attempt in self.open
+        )
+        return 1 - sum(left) / steps if self._begun else 0.0
+
     def waves(self) -> Iterator[None]:
         """Work in short turns until all is proved, or a piece cannot be refined. `open` is whole between them."""
-        box = np.repeat(self.box[:1], 2, axis=0)
-        box[:, self.plant.followed] = self.box[:, self.plant.followed]
-        self._keep(self._attempts([Piece(box)]))
+        self._keep(self._attempts([Piece(self.box)]))
         self._begun = True
         while self.open:
             yield
             wave: list[Piece] = []
             taken = 0
-            while taken < min(len(self.open), _WAVE) and (choice := self._choices.get(_kind(self.open[taken]), [0, 0]))[1]:
+            while (
+                taken < min(len(self.open), _WAVE)
+                and (choice := self._choices.get(_kind(self.open[taken]), [0, 0]))[1]
+            ):
                 choice[1] -= 1
                 wave += self.open[taken][0].refined(choice[0])
                 taken += 1
@@ -109,8 +123,10 @@ class Prover:
                 self.open.append((piece, attempt))
 
     def _attempts(self, pieces: Sequence[Piece]) -> list[Tried]:
-        work = max(_LEAST_WORK, _SHARE_OF_WORK * self.work)
-        followers = [Follower(self.plant, self.goal, piece.precision) for piece in pieces]
+        work = min(max(_LEAST_WORK, _SHARE_OF_WORK * self.work), self._most_work)
+        followers = [
+            Follower(self.plant.programs, self.plant.claim, self.goal, piece.precision) for piece in pieces
+        ]
         arguments = followers, [piece.box for piece in pieces], [work] * len(pieces)
         if len(pieces) > 1 and self._last_work > _WORTH_THREADS:
             attempts = list(_pool(os.getpid()).map(Follower.attempt, *arguments))
@@ -123,12 +139,15 @@ class Prover:
 
     def _best_refinement(self, piece: Piece, attempt: Attempt) -> list[Tried]:
         middle, precision = piece.box.mean(axis=0), piece.precision
-        axes = np.flatnonzero((piece.box[0] < middle) & (middle < piece.box[1])).tolist()
+        axes = [
+            axis for axis in self.plant.followed if piece.box[0, axis] < middle[axis] < piece.box[1, axis]
+        ]
         allowed = {
             _AGAIN: attempt.status == SPENT,
             _FINER: attempt.status != SPENT and precision.level < _MOST.level,
             _CASES: attempt.straddles and precision.cases < _MOST.cases,
-            _RICHER: attempt.case.generators.shape[1] > precision.generators // 2 and precision.generators < _MOST.generators,
+            _RICHER: attempt.case.generators.shape[1] > precision.generators // 2
+            and precision.generators < _MOST.generators,
         }
         gains: dict[int, tuple[float, list[Tried]]] = {}
         for group in ([how for how in allowed if allowed[how]], *([axis] for axis in axes)):
@@ -155,14 +174,25 @@ class Prover:
         step = min(before.step, *(part.step for part in parts))
         old, *new = (each.track[step, :2, self.plant.followed].T for each in (before, *parts))
         with np.errstate(all="ignore"):
-            widths = np.max(new, axis=0)[1] - np.min(new, axis=0)[0], np.mean([box[1] - box[0] for box in new], axis=0)
-            union, each = (np.nan_to_num(np.log((old[1] - old[0]) / width)).clip(-3, 3).sum() / max(len(width), 1) for width in widths)
+            widths = (
+                np.max(new, axis=0)[1] - np.min(new, axis=0)[0],
+                np.mean([box[1] - box[0] for box in new], axis=0),
+            )
+            union, each = (
+                np.nan_to_num(np.log((old[1] - old[0]) / width)).clip(-3, 3).sum() / max(len(width), 1)
+                for width in widths
+            )
         return float(further + union + 0.1 * each)
 
 
 def _kind(tried: Tried) -> object:
     piece, attempt = tried
-    return piece.precision, tuple(sorted(axis for axis, _ in piece.halvings)), attempt.straddles, attempt.status
+    return (
+        piece.precision,
+        tuple(sorted(axis for axis, _ in piece.halvings)),
+        attempt.straddles,
+        attempt.status,
+    )
 
 
 @cache

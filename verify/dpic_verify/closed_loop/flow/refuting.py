@@ -11,7 +11,7 @@ from dpic.expressions import expression as ex
 from dpic.tape.interpreter import evaluate
 from dpic.tape.program import Floats
 from dpic_verify.closed_loop.flow.following import Attempt, Follower, Goal, Period, Precision
-from dpic_verify.closed_loop.flow.periods import BROKEN, DONE
+from dpic_verify.closed_loop.flow.periods import BROKEN, DONE, GOING
 from dpic_verify.closed_loop.flow.plants import Plant
 from dpic_verify.closed_loop.flow.sampling import Sampler
 
@@ -73,7 +73,10 @@ class Refuter:
             broken = order[played.broken[order, 0]]
             for run in (*broken[played.faults[broken] == 0][:1], *rng.permutation(broken)[:1]):
                 if allowance > 0:
-                    episode, before = Episode(trials.starts[run], trials.disturbances[run, :, None]), self.work
+                    episode, before = (
+                        Episode(trials.starts[run], trials.disturbances[run, :, None]),
+                        self.work,
+                    )
                     yield self.confirmed(episode, claim.horizon(2 * int(played.broken_at[run, 0]) + 2))
                     allowance -= (self.work - before) / 4
             yield None
@@ -81,7 +84,11 @@ class Refuter:
     def climbs(self) -> Iterator[Violation | None]:
         """Hill climbing on disturbances that switch within a period, which simulation holds constant."""
         plant, rng = self.plant, self._rng
-        box, bounds, horizon = plant.system.start, plant.system.bounds, plant.claim.horizon(plant.claim.first + _MOST_PERIODS)
+        box, bounds, horizon = (
+            plant.system.start,
+            plant.system.bounds,
+            plant.claim.horizon(plant.claim.first + _MOST_PERIODS),
+        )
         for number in range(1 << 62):
             level = _PARTS[number % len(_PARTS)]
             shape = max(min(horizon + 1, _MOST_PERIODS), 1), 1 << level, bounds.shape[1]
@@ -120,7 +127,7 @@ class Refuter:
             return -np.inf
         rows = [move.log[:, : 2 + n_states] for move in attempt.moves if isinstance(move, Period)]
         log = np.vstack([*rows, [attempt.step, 0, *attempt.case.centre[:n_states]]])
-        states = np.zeros((len(log), self.plant.n_variables))
+        states = np.zeros((len(log), self.plant.programs.n_variables))
         states[:, :n_states] = log[:, 2:]
         holds, safe = np.nan_to_num(evaluate(self.plant.margins, states), nan=np.inf).T
         counts, decides = log[:, 0] >= claim.first, np.diff(log[:, 0], prepend=-1) > 0
@@ -132,7 +139,9 @@ class Refuter:
 
     def _enclosed(self, episode: Episode, level: int, last: int, log: int = 0) -> Attempt:
         precision = Precision(max(level, episode.schedule.shape[1].bit_length() - 1), 8 * len(episode.start))
-        follower = Follower(self.plant, Goal(0, last), precision, episode.schedule, log)
+        follower = Follower(
+            self.plant.programs, self.plant.claim, Goal(0, last), precision, episode.schedule, log
+        )
         attempt = follower.attempt(np.array([episode.start] * 2), max(_LEAST_WORK, self.work))
         self.work += attempt.work
         return attempt
@@ -143,13 +152,15 @@ class Refuter:
             attempt = self._enclosed(episode, level, last)
             if attempt.status == BROKEN:
                 break
-            if attempt.status == DONE and not attempt.doubts:
+            if attempt.status in (DONE, GOING) and not attempt.doubts:
                 return None
         else:
             self.doubted = episode
             return None
         for digits in _DIGITS:
-            start = np.clip([float(f"{value:.{digits}g}") for value in episode.start], *self.plant.system.start)
+            start = np.clip(
+                [float(f"{value:.{digits}g}") for value in episode.start], *self.plant.system.start
+            )
             shorter = Episode(start, episode.schedule)
             if (enclosure := self._enclosed(shorter, level, last)).status == BROKEN:
                 episode, attempt = shorter, enclosure
