@@ -20,5 +20,5 @@ def claims_of(policy, system, claim):
     return read_claims(read_rules(rules_of(system, claim)), policy)
 
 
-def decided(policy, system, claim, seconds=60):
+def decided(policy, system, claim, seconds=10):
     return decide_claims(claims_of(policy, system, claim), seconds)[0]

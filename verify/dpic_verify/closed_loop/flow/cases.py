@@ -51,9 +51,10 @@ def boxed(states: Floats, n_variables: int, step: int) -> Case:
 
 
 def cut(case: Case, test: int, gap: Floats) -> list[Case]:
-    """The part of a case where a test holds, and the part where it fails. `gap` is the form of its two sides' difference.
+    """The part of a case where a test holds, and the part where it fails.
 
-    Each is a zonotope around the intersection with a strip (Alamo, Bravo and Camacho, 2005).
+    `gap` is the form of the test's left side less its right. Each part is a zonotope around the intersection
+    with a strip (Alamo, Bravo and Camacho, 2005).
     """
     head, slopes = case.head, gap[SLOPES:]
     along, size = slopes @ case.generators, np.abs(slopes) @ head[SPREAD]

@@ -31,7 +31,7 @@ class FlowFeedback:
         return float(np.mean([self._shortfall(policy, claim) for claim in self._claims]))
 
     def _shortfall(self, policy: Policy, claim: Claim) -> float:
-        """From 1 / (k + 1) to 1 / k if round k breaks the claim. The last tries the failures that are known."""
+        """From 1 / (k + 1) to 1 / k if round k breaks the claim. The last has the known failures."""
         sampler, rng = Sampler(policy, self._system, claim), np.random.default_rng(0)
         horizon = sampler.horizon(claim, 0)
         count = sampler.affordable(horizon, _EPISODES)

@@ -74,8 +74,8 @@ class Attempt:
     """How far the claim was shown. `status`, `culprit` and `case` tell what stopped it, at `step`.
 
     `track` is a task's, from step 0. `work` is in seconds of a usual machine, and unlike a clock it repeats.
-    `arrival` is the step by which all that are done met an `eventually`. `moves` are kept with a log,
-    and None among them stands for a case that is done.
+    `arrival` is the step by which the cases met an `eventually`. `moves` are kept with a log:
+    None among them stands for a case that is done.
     """
 
     track: Floats

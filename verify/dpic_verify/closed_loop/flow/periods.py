@@ -132,7 +132,7 @@ def _safety(results: Integers, forms: Floats, counts: bool, cursor: Integers) ->
 def _straddled(
     program: Program, room: Room, head: Floats, generators: Floats, count: int, condition: bool, ending: bool
 ) -> int:
-    """The first open test that bears on the action, or else -1. The `condition` and the `ending` may count too."""
+    """The first open test that bears on the action, or if asked on the `condition` or `ending`. Else -1."""
     forms, live, ops, earliest = room.decide.forms, room.live, program.ops, -1
     for register in range(len(live)):
         live[register] = 0

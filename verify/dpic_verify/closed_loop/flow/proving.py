@@ -93,7 +93,7 @@ class Prover:
         return 1 - sum(left) / steps if self._begun else 0.0
 
     def waves(self) -> Iterator[None]:
-        """Work in short turns until all is proved, or a piece cannot be refined. `open` is whole between them."""
+        """Work in short turns until all is proved, or a piece cannot be refined."""
         self._keep(self._attempts([Piece(self.box)]))
         self._begun = True
         while self.open:

@@ -83,7 +83,7 @@ class Refuter:
 
     def climbs(self) -> Iterator[Violation | None]:
         """Hill climbing on disturbances that switch within a period, which simulation holds constant."""
-        plant, rng = self.plant, self._rng
+        plant = self.plant
         box, bounds, horizon = (
             plant.system.start,
             plant.system.bounds,
@@ -102,7 +102,7 @@ class Refuter:
                 yield found
 
     def _mutated(self, episode: Episode) -> Episode:
-        """Another start, or one disturbance at a limit: for a stretch of time, once or at regular intervals."""
+        """Another start, or one disturbance at a limit for a while, once or at regular intervals."""
         rng, system = self._rng, self.plant.system
         start, schedule = episode.start.copy(), episode.schedule.copy()
         if rng.random() < 0.15:

@@ -71,6 +71,6 @@ def tracks(played: Played) -> Floats:
 def load_simulation() -> None:
     """Compile the kernels that simulation needs, or read them from the cache."""
     policy = reader.read("inputs: x\noutput u: from 0 to 1\nu = 0\n", "a policy")
-    rules = read_rules({"system": {"start": {"x": 0}, "step": {"x": "u"}}})
+    rules = read_rules({"system": {"start": {"x": 0}, "step": {"x": "u"}}}, needs_goal=False)
     Sampler(policy, read_claims(rules, policy).system).recorded(1, 1)
     evaluate(Tape(1).program([0]), np.zeros((0, 1)))

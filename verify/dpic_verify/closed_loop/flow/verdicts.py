@@ -239,7 +239,8 @@ def _obstacle(plant: Plant, attempt: Attempt) -> str:
             "a failure could not be ruled out" if attempt.culprit == FAILED else "the condition was in doubt"
         )
     low, high = box[:, blamed]
-    return f"the width of {names[blamed]} defeated the proof at {moment:.6g} s: in [{low:.6g}, {high:.6g}], {what}"
+    span = f"[{low:.6g}, {high:.6g}]"
+    return f"the width of {names[blamed]} defeated the proof at {moment:.6g} s: in {span}, {what}"
 
 
 def _boxes(search: Search) -> Iterator[Floats]:
