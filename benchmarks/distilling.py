@@ -17,7 +17,7 @@ from benchmarks.harness import remembered, table, zoo
 from dpic.learn.search.runs import Learner
 from dpic.learn.search.settings import Plan, Settings
 from dpic.learn.search.stages import default_stages
-from dpic.learn.teaching import Tutor
+from dpic.learn.teaching import Expert
 from dpic.learn.template import template_policy
 from dpic.rollout.evaluator import GymnasiumEvaluator
 from dpic.rollout.seeds import evaluation_seeds
@@ -93,7 +93,7 @@ def measure() -> str:
 def learner_of(case: Case, workers: Workers) -> Learner:
     saved_as = case.env.replace("-v3", "-v2")
     task = open_task(case.env)
-    teacher = Tutor.hired(zoo(f"{case.algorithm}/{saved_as}_1/{saved_as}.zip"), task)
+    teacher = Expert.for_task(zoo(f"{case.algorithm}/{saved_as}_1/{saved_as}.zip"), task)
     return Learner(teacher, GymnasiumEvaluator(task, template_policy(task), workers), workers)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness import ROOT, table
-from benchmarks.stand_ins import tree, tutor_of
+from benchmarks.stand_ins import tree, expert_of
 from dpic.envs.autopilot.world import BEAMS, STEER_NOTCH, STEP
 from dpic.envs.fighting.duel import ACTIONS, ATTACKS
 from dpic.explanation.importance import decision_importance
@@ -32,8 +32,8 @@ def trees(name: str) -> dict[str, Policy]:
 
 
 def teachers_states(name: str) -> np.ndarray:
-    tutor = tutor_of(name)
-    return visit(tutor.task, tutor.act, DECISIONS, evaluation_seeds(DECISIONS)).observations[:DECISIONS]
+    expert = expert_of(name)
+    return visit(expert.task, expert.act, DECISIONS, evaluation_seeds(DECISIONS)).observations[:DECISIONS]
 
 
 def top_input_shares(policy: Policy, states: np.ndarray) -> np.ndarray:
@@ -46,7 +46,7 @@ def top_input_shares(policy: Policy, states: np.ndarray) -> np.ndarray:
 def attacks() -> str:
     from matplotlib.figure import Figure
 
-    states, names = teachers_states("fighting"), np.array(tutor_of("fighting").task.input_names)
+    states, names = teachers_states("fighting"), np.array(expert_of("fighting").task.input_names)
     shares = {title: top_input_shares(policy, states) for title, policy in trees("fighting").items()}
     shown = np.max(list(shares.values()), axis=(0, 1)) >= LEAST_SHARE
     figure = Figure((9, 3.4), layout="constrained")
@@ -85,13 +85,13 @@ def captioned(env: Any, title: str, policy: Policy, state: np.ndarray) -> np.nda
 def beams() -> str:
     from PIL import Image
 
-    tutor, policies = tutor_of("autopilot"), trees("autopilot")
-    env = tutor.task.env
+    expert, policies = expert_of("autopilot"), trees("autopilot")
+    env = expert.task.env
     state, _ = env.reset(seed=0)
     pairs = []
     for _ in range(ANIMATED_STEPS):
         pairs.append([captioned(env.unwrapped, title, policy, state) for title, policy in policies.items()])
-        state = env.step(tutor.act(state))[0]
+        state = env.step(expert.act(state))[0]
     stills = [np.vstack(pairs[step]) for step in np.linspace(0, len(pairs) - 1, STILLS + 1, dtype=int)[1:]]
     Image.fromarray(np.hstack(stills)).quantize(128).save(IMAGES / "beams.png", optimize=True)
     first, *rest = (Image.fromarray(np.hstack(pair)) for pair in pairs)

@@ -16,7 +16,7 @@ from benchmarks.harness import remembered, table, zoo
 from dpic.base.signature import Inputs
 from dpic.learn.fit.goals import Body
 from dpic.learn.paper import paper_tree
-from dpic.learn.teaching import Tutor
+from dpic.learn.teaching import Expert
 from dpic.policy.policy import Policy
 from dpic.rollout.actor import actor
 from dpic.rollout.episodes import play, visit
@@ -59,11 +59,11 @@ PUBLISHED = {
 def one_run(env: str, run: int) -> dict[str, list[float]]:
     """The teacher's return, and for each method its return at each size."""
     task = open_task(env, max_episode_steps=200 if env == "CartPole-v1" else None)
-    tutor = Tutor.hired(zoo(f"dqn/{env}_1/{env}.zip"), task)
+    expert = Expert.for_task(zoo(f"dqn/{env}_1/{env}.zip"), task)
     seeds = training_seeds(run)
     choosing, unseen = tuple(islice(seeds, CHOOSING_EPISODES)), evaluation_seeds(EPISODES, run * EPISODES)
-    shown = visit(task, tutor.act, STATES, seeds)
-    data = shown.observations, tutor.scores(shown)
+    shown = visit(task, expert.act, STATES, seeds)
+    data = shown.observations, expert.scores(shown)
 
     def policy_of(body: Body) -> Policy:
         return Policy(inputs=Inputs(task.input_names), body=body, heads=task.heads)
@@ -78,13 +78,13 @@ def one_run(env: str, run: int) -> dict[str, list[float]]:
             splits + 1,
             sample=lambda _: data,
             score=lambda tree: mean_return(policy_of(tree), choosing),
-            heads=tutor.heads,
+            heads=expert.heads,
             seed=run,
         )
         return mean_return(policy_of(body), unseen)
 
     returns = {method: [result(method, splits) for splits in PUBLISHED[env]] for method in METHODS}
-    return {"teacher": [float(tutor.play(unseen).returns.mean())], **returns}
+    return {"teacher": [float(expert.play(unseen).returns.mean())], **returns}
 
 
 def with_interval(values: np.ndarray) -> str:

@@ -16,7 +16,7 @@ import numpy as np
 import dpic
 from benchmarks.harness import ROOT, remembered, table
 from dpic.learn.paper import paper_tree
-from dpic.learn.teaching import Tutor
+from dpic.learn.teaching import Expert
 from dpic.learn.template import template_policy
 from dpic.rollout.actor import actor
 from dpic.rollout.episodes import Act, Episodes, play
@@ -34,17 +34,17 @@ Curve = list[tuple[float, float]]  # the return and the MMD after each of ROLLOU
 
 
 @cache
-def tutor() -> Tutor:
-    return Tutor.hired(TEACHER, open_task(ENV))
+def expert() -> Expert:
+    return Expert.for_task(TEACHER, open_task(ENV))
 
 
 @cache
 def teachers_game(seed: int) -> Episodes:
-    return tutor().play([seed], record=True)
+    return expert().play([seed], record=True)
 
 
 def curve(name: str, run: int) -> Curve:
-    task, unseen = tutor().task, evaluation_seeds(GAMES, run * GAMES)
+    task, unseen = expert().task, evaluation_seeds(GAMES, run * GAMES)
     shown = Episodes.joined([teachers_game(seed) for seed in unseen])
     games: list[Episodes] = []
     points: Curve = []
@@ -60,11 +60,11 @@ def curve(name: str, run: int) -> Curve:
 
 
 def fitted(method: str, games: Episodes, seed: int) -> Act:
-    data = games.observations, tutor().scores(games)
+    data = games.observations, expert().scores(games)
     body, _ = paper_tree(
-        method, LEAVES, sample=lambda _: data, score=lambda _: 0.0, heads=tutor().heads, seed=seed
+        method, LEAVES, sample=lambda _: data, score=lambda _: 0.0, heads=expert().heads, seed=seed
     )
-    return actor(replace(template_policy(tutor().task), body=body))
+    return actor(replace(template_policy(expert().task), body=body))
 
 
 def default_row() -> list[object]:

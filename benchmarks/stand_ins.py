@@ -19,7 +19,7 @@ import numpy as np
 import dpic
 from benchmarks.harness import RUNS, remembered, table
 from dpic.learn.paper import paper_tree
-from dpic.learn.teaching import Tutor
+from dpic.learn.teaching import Expert
 from dpic.learn.template import template_policy
 from dpic.policy.policy import Policy
 from dpic.rollout.actor import actor
@@ -56,15 +56,15 @@ class Successes(gymnasium.Wrapper):
 
 
 @cache
-def tutor_of(name: str) -> Tutor:
-    return Tutor.hired(f"bundled:{name}", open_task(TASKS[name]))
+def expert_of(name: str) -> Expert:
+    return Expert.for_task(f"bundled:{name}", open_task(TASKS[name]))
 
 
 @cache
 def demonstrations(name: str) -> tuple[np.ndarray, np.ndarray]:
-    tutor = tutor_of(name)
-    shown = visit(tutor.task, tutor.act, STATES, training_seeds(0))
-    return shown.observations[:STATES], tutor.scores(shown)[:STATES]
+    expert = expert_of(name)
+    shown = visit(expert.task, expert.act, STATES, training_seeds(0))
+    return shown.observations[:STATES], expert.scores(shown)[:STATES]
 
 
 def tree(name: str, method: str) -> Policy:
@@ -80,15 +80,15 @@ def learn(name: str, method: str) -> Policy:
     if method in ("default", "small"):
         leaves, steps = (LEAVES, None) if method == "default" else (SMALL_LEAVES, SMALL_STEPS)
         return dpic.distill(f"bundled:{name}", TASKS[name], max_leaves=leaves, steps=steps, workers=1)
-    tutor = tutor_of(name)
-    template = template_policy(tutor.task)
+    expert = expert_of(name)
+    template = template_policy(expert.task)
     choosing = list(islice(training_seeds(1), CHOOSING_EPISODES))
     body, _ = paper_tree(
         method,
         LEAVES,
         sample=lambda _: demonstrations(name),
-        score=lambda body: play(tutor.task, actor(replace(template, body=body)), choosing).returns.mean(),
-        heads=tutor.heads,
+        score=lambda body: play(expert.task, actor(replace(template, body=body)), choosing).returns.mean(),
+        heads=expert.heads,
     )
     return replace(template, body=body)
 
@@ -97,7 +97,7 @@ def player(name: str, method: str, task: Task) -> Act:
     if method == "random":
         task.action_space.seed(0)
         return lambda _: task.action_space.sample()
-    return Tutor.hired(f"bundled:{name}", task).act if method == "teacher" else actor(tree(name, method))
+    return Expert.for_task(f"bundled:{name}", task).act if method == "teacher" else actor(tree(name, method))
 
 
 def score(name: str, method: str) -> dict[str, float]:

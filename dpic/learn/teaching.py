@@ -19,17 +19,17 @@ from dpic.teachers.teacher import Teacher
 
 
 @dataclass(frozen=True, eq=False)
-class Tutor:
-    """A teacher that fits a task. It obeys the task's action masks."""
+class Expert:
+    """The expert of imitation learning: a teacher that is fitted to a task. It obeys the task's action masks."""
 
     teacher: Teacher
     task: Task
     sees_more: bool = False  # whether it takes the environment's `teacher_observation()`
 
     @classmethod
-    def hired(
+    def for_task(
         cls, source: Any, task: Task, options: TeacherOptions | None = None, own_names: Sequence[str] = ()
-    ) -> "Tutor":
+    ) -> "Expert":
         """Load a teacher for the first of the task's views that it fits, or say why it fits none.
 
         `own_names` are those that the task's inputs had before a user renamed them.

@@ -13,7 +13,7 @@ import numpy as np
 from dpic.base import storage
 from dpic.base.errors import DpicError
 from dpic.base.progress import Progress, quiet
-from dpic.learn.teaching import Tutor
+from dpic.learn.teaching import Expert
 from dpic.logs.arrays import write_arrays
 from dpic.logs.log import Log, check_size
 from dpic.rollout.episodes import Episodes, visit
@@ -56,36 +56,36 @@ def collect(
     storage.check_output(output, teacher)
     with closing(open_task(env, env_kwargs, max_episode_steps=max_episode_steps, masks=action_masks)) as task:
         check_size(output, 4 * steps * len(task.input_names))
-        tutor = Tutor.hired(teacher, task, teacher_options)
-        played = _play(tutor, steps, seed, progress)
-        report_doubts(played, task, tutor, notify)
+        expert = Expert.for_task(teacher, task, teacher_options)
+        played = _play(expert, steps, seed, progress)
+        report_doubts(played, task, expert, notify)
         episode = np.repeat(np.arange(len(played.lengths), dtype=np.int32), played.lengths)
-        write_arrays(output, _advised(played, tutor), tutor.teacher.kind, episode=episode)
+        write_arrays(output, _advised(played, expert), expert.teacher.kind, episode=episode)
     return Collection(
         os.fspath(output), task.name, played.steps, len(played.lengths), float(played.returns.mean())
     )
 
 
-def _play(tutor: Tutor, steps: int, seed: int, progress: Progress) -> Episodes:
+def _play(expert: Expert, steps: int, seed: int, progress: Progress) -> Episodes:
     seeds, parts, done = training_seeds(seed), [], 0
     while done < steps:
         progress("playing episodes", done / steps)
-        parts.append(visit(tutor.task, tutor.act, min(_BATCH_STEPS, steps - done), seeds))
+        parts.append(visit(expert.task, expert.act, min(_BATCH_STEPS, steps - done), seeds))
         done += parts[-1].steps
     return Episodes.joined(parts)
 
 
-def _advised(played: Episodes, tutor: Tutor) -> Log:
-    task, teacher = tutor.task, tutor.teacher
-    actions = tutor.actions(played)
+def _advised(played: Episodes, expert: Expert) -> Log:
+    task, teacher = expert.task, expert.teacher
+    actions = expert.actions(played)
     return Log(
         obs=played.observations,
         input_names=task.input_names,
         heads=task.policy_heads,
         outputs=task.outputs,
-        scores=tutor.scores(played).astype(np.float32) if teacher.has_scores else None,
+        scores=expert.scores(played).astype(np.float32) if teacher.has_scores else None,
         actions=actions - [head.values[0] for head in task.heads] if task.heads else actions,
-        curvature=tutor.curvature(played, actions) if task.outputs else None,
+        curvature=expert.curvature(played, actions) if task.outputs else None,
         origin={
             "teacher": os.path.basename(teacher.name),
             "teacher_digest": teacher.digest,

@@ -13,7 +13,7 @@ from dpic.base.naming import ActionNames
 from dpic.base.progress import Progress, quiet
 from dpic.learn import paper
 from dpic.learn.search.settings import Plan
-from dpic.learn.teaching import Tutor
+from dpic.learn.teaching import Expert
 from dpic.logs.options import LogOptions
 from dpic.logs.reading import is_log
 from dpic.policy import writing
@@ -100,11 +100,13 @@ def distill(
             open_task(env, env_kwargs, max_episode_steps=max_episode_steps, masks=action_masks)
         ) as task:
             renamed = task.renamed(input_names, action_names)
-            tutor = Tutor.hired(teacher, renamed, teacher_options, task.input_names if input_names else ())
+            expert = Expert.for_task(
+                teacher, renamed, teacher_options, task.input_names if input_names else ()
+            )
             linear_leaves = leaf_model == "linear" and not task.heads
             plan = Plan(max_leaves, steps or 0, splits, linear_leaves, seed, method, target_return)
             return distill_online(
-                tutor,
+                expert,
                 plan,
                 sweep,
                 file,

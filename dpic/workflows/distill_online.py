@@ -14,7 +14,7 @@ from dpic.learn.search import runs
 from dpic.learn.search.cegis import Verifier
 from dpic.learn.search.runs import Learner, Outcome
 from dpic.learn.search.settings import Plan
-from dpic.learn.teaching import Tutor
+from dpic.learn.teaching import Expert
 from dpic.learn.template import template_policy
 from dpic.policy.policy import Policy
 from dpic.rollout.episodes import Episodes, play
@@ -39,7 +39,7 @@ class DistillError(DpicError):
 
 
 def distill_online(
-    tutor: Tutor,
+    expert: Expert,
     plan: Plan,
     sweep: bool,
     file: RuleFile | None,
@@ -52,19 +52,19 @@ def distill_online(
     source_names: Sequence[str] = (),
 ) -> Policy:
     """A plan of no steps gets the default budget. `output` gets the best tree, however the work ends."""
-    if plan.method and not tutor.heads:
+    if plan.method and not expert.heads:
         raise DpicError(f"the paper's methods are for discrete actions; drop --method {plan.method}")
-    origin = {"source_names": source_names or tutor.task.input_names}
-    template = shielded(replace(template_policy(tutor.task), provenance=origin), file)
+    origin = {"source_names": source_names or expert.task.input_names}
+    template = shielded(replace(template_policy(expert.task), provenance=origin), file)
     verifier = _verifier(template, file, plan)
-    plan = replace(plan, steps=plan.steps or _default_steps(tutor, plan, notify))
-    shown = _try_teacher(tutor, plan.steps, notify, progress)
+    plan = replace(plan, steps=plan.steps or _default_steps(expert, plan, notify))
+    shown = _try_teacher(expert, plan.steps, notify, progress)
     finished: list[Outcome] = []
     latest: deque[Outcome] = deque(maxlen=1)  # the best tree of the run under way
     chosen: Outcome | None = None
 
     def saved(outcome: Outcome, figures: dict[str, Any]) -> Policy:
-        record = _origin(tutor, plan, outcome, file) | origin | figures
+        record = _origin(expert, plan, outcome, file) | origin | figures
         record |= {} if plan.target is None else {"target_reached": outcome.enough}
         record |= {} if verifier is None else {"claims_proved": outcome.proved}
         policy = replace(template, body=outcome.tree, provenance=record)
@@ -82,11 +82,11 @@ def distill_online(
     with (
         sigterm_raised(),
         last_resort(lambda cause: stop_message(describe(cause), output if kept(cause) else None)),
-        open_workers(tutor.task, workers, scheduler, notify) as pool,
+        open_workers(expert.task, workers, scheduler, notify) as pool,
     ):
         try:
-            evaluator = GymnasiumEvaluator(tutor.task, template, pool)
-            learner = Learner(tutor, evaluator, pool, verifier, latest.append)
+            evaluator = GymnasiumEvaluator(expert.task, template, pool)
+            learner = Learner(expert, evaluator, pool, verifier, latest.append)
             for outcome in _outcomes(learner, plan, sweep, progress):
                 finished.append(outcome)
                 latest.clear()
@@ -134,25 +134,29 @@ def _verifier(template: Policy, file: RuleFile | None, plan: Plan) -> Verifier |
     return verifier
 
 
-def _default_steps(tutor: Tutor, plan: Plan, notify: Callable[[str], object]) -> int:
-    budget = runs.default_steps(tutor)
+def _default_steps(expert: Expert, plan: Plan, notify: Callable[[str], object]) -> int:
+    budget = runs.default_steps(expert)
     steps = budget if plan.target is None else budget // 3
     if budget < runs.BUDGETS[0][1]:
-        notify(f"{tutor.task.name} is slow to step, so the budget is {steps:,} steps; --steps sets another")
+        notify(f"{expert.task.name} is slow to step, so the budget is {steps:,} steps; --steps sets another")
     return steps
 
 
-def _try_teacher(tutor: Tutor, budget: int, notify: Callable[[str], object], progress: Progress) -> Episodes:
+def _try_teacher(
+    expert: Expert, budget: int, notify: Callable[[str], object], progress: Progress
+) -> Episodes:
     """Measure the teacher before the long work, so that a wrong set-up is told at once."""
-    if tutor.teacher.kind == "actions":
-        notify(f"{tutor.teacher.name} gives only actions, so dpic is cloning it before it searches on return")
+    if expert.teacher.kind == "actions":
+        notify(
+            f"{expert.teacher.name} gives only actions, so dpic is cloning it before it searches on return"
+        )
 
     def enough(_: list[float], lengths: list[int]) -> bool:
         progress("measuring the teacher", 0.0)
         return len(lengths) >= _LEAST_REPORTED_EPISODES and sum(lengths) >= budget / 20
 
-    shown = play(tutor.task, tutor.act, evaluation_seeds(_REPORTED_EPISODES), enough=enough)
-    report_doubts(shown, tutor.task, tutor, notify)
+    shown = play(expert.task, expert.act, evaluation_seeds(_REPORTED_EPISODES), enough=enough)
+    report_doubts(shown, expert.task, expert, notify)
     return shown
 
 
@@ -172,8 +176,8 @@ def _measured(
     return record
 
 
-def _origin(tutor: Tutor, plan: Plan, chosen: Outcome, file: RuleFile | None) -> dict[str, Any]:
-    task = tutor.task
+def _origin(expert: Expert, plan: Plan, chosen: Outcome, file: RuleFile | None) -> dict[str, Any]:
+    task = expert.task
     settings = {
         "method": plan.method or "default",
         "max_leaves": plan.max_leaves,
@@ -188,8 +192,8 @@ def _origin(tutor: Tutor, plan: Plan, chosen: Outcome, file: RuleFile | None) ->
         **chosen.settings,
     }
     return {
-        "teacher": os.path.basename(tutor.teacher.name),
-        "teacher_digest": tutor.teacher.digest,
+        "teacher": os.path.basename(expert.teacher.name),
+        "teacher_digest": expert.teacher.digest,
         "environment": task.name,
         "settings": {name: value for name, value in settings.items() if value is not None},
     }

@@ -12,7 +12,7 @@ import numpy as np
 
 from dpic.base.progress import Progress, quiet
 from dpic.expressions.expression import FALSE
-from dpic.learn.teaching import Tutor
+from dpic.learn.teaching import Expert
 from dpic.policy.policy import Policy
 from dpic.rollout.actor import actor
 from dpic.rollout.episodes import Act, Episodes, play, visit
@@ -83,10 +83,10 @@ def eval(
     with closing(open_task(env, env_kwargs, max_episode_steps=max_episode_steps, masks=action_masks)) as task:
         fitted = task if tree is None else task.fitted_to(tree)
         task = replace(fitted, input_places=None, action_places=None, action_indices=None)  # for teachers
-        tutor = None if teacher is None else Tutor.hired(teacher, task, teacher_options)
-        player = tree or Tutor.hired(policy, task, None if tutor else teacher_options)
+        expert = None if teacher is None else Expert.for_task(teacher, task, teacher_options)
+        player = tree or Expert.for_task(policy, task, None if expert else teacher_options)
         act = fitted.adapted(actor(player)) if isinstance(player, Policy) else player.act
-        played = [_recorded(task, act, seeds)] if tutor else []
+        played = [_recorded(task, act, seeds)] if expert else []
         rest = seeds[sum(len(part.returns) for part in played) :]
         if isinstance(player, Policy) and task.system and scheduler is None:
             played += _compiled(task, task.system, player, rest, workers, progress)
@@ -96,12 +96,12 @@ def eval(
         else:
             played += _in_batches(player.play, rest, Workers(), progress)
         whole = Episodes.joined(played)
-        report_doubts(whole, task, player if isinstance(player, Tutor) else None, notify)
+        report_doubts(whole, task, player if isinstance(player, Expert) else None, notify)
         result = summary(whole, task, seeds)
-        if tutor is None:
+        if expert is None:
             return result
         chosen = _actions(player, fitted, played[0])
-        return _beside_teacher(result, played[0], chosen, tutor, seeds, notify, progress)
+        return _beside_teacher(result, played[0], chosen, expert, seeds, notify, progress)
 
 
 def summary(played: Episodes, task: Task, seeds: range) -> Evaluation:
@@ -122,14 +122,16 @@ def summary(played: Episodes, task: Task, seeds: range) -> Evaluation:
     )
 
 
-def report_doubts(played: Episodes, task: Task, tutor: Tutor | None, notify: Callable[[str], object]) -> None:
+def report_doubts(
+    played: Episodes, task: Task, expert: Expert | None, notify: Callable[[str], object]
+) -> None:
     """Say if episodes were cut at a limit that nobody chose, or a teacher did worse than in training."""
     if not task.states_limit and (cut := np.count_nonzero(played.lengths == task.max_episode_steps)):
         notify(
             f"{task.name} states no time limit, and {cut} episodes were cut at {task.max_episode_steps} "
             "steps; set another limit with --max-episode-steps"
         )
-    if tutor and (doubt := shortfall(tutor.teacher, max(interval(played.returns) or played.returns))):
+    if expert and (doubt := shortfall(expert.teacher, max(interval(played.returns) or played.returns))):
         notify(doubt)
 
 
@@ -175,9 +177,9 @@ def _in_batches(
     return played
 
 
-def _actions(player: Policy | Tutor, fitted: Task, played: Episodes) -> np.ndarray:
+def _actions(player: Policy | Expert, fitted: Task, played: Episodes) -> np.ndarray:
     """A row of actions for each recorded step. Both are in the environment's order."""
-    if isinstance(player, Tutor):
+    if isinstance(player, Expert):
         return player.actions(played)
     actions = player.predict(played.observations[:, fitted.input_places or slice(None)])
     if fitted.action_indices:
@@ -189,22 +191,22 @@ def _beside_teacher(
     result: Evaluation,
     own: Episodes,
     chosen: np.ndarray,
-    tutor: Tutor,
+    expert: Expert,
     seeds: range,
     notify: Callable[[str], object],
     progress: Progress,
 ) -> Evaluation:
-    shown = _recorded(tutor.task, tutor.act, seeds)
+    shown = _recorded(expert.task, expert.act, seeds)
     taught = Episodes.joined(
-        [shown, *_in_batches(tutor.play, seeds[len(shown.returns) :], Workers(), progress)]
+        [shown, *_in_batches(expert.play, seeds[len(shown.returns) :], Workers(), progress)]
     )
-    report_doubts(taught, tutor.task, tutor, notify)
-    difference = chosen.reshape(own.steps, -1).astype(np.float64) - tutor.actions(own)
+    report_doubts(taught, expert.task, expert, notify)
+    difference = chosen.reshape(own.steps, -1).astype(np.float64) - expert.actions(own)
     return replace(
         result,
         teacher_return=float(taught.returns.mean()),
         teacher_interval=interval(taught.returns),
-        agreement=float(np.mean(~difference.any(axis=1))) if tutor.heads else None,
-        action_error=None if tutor.heads else float(np.sqrt(np.mean(difference**2))),
+        agreement=float(np.mean(~difference.any(axis=1))) if expert.heads else None,
+        action_error=None if expert.heads else float(np.sqrt(np.mean(difference**2))),
         mmd=mmd(own.observations, shown.observations),
     )

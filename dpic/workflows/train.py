@@ -11,7 +11,7 @@ from typing import Any
 from dpic.base import storage
 from dpic.base.errors import DpicError
 from dpic.base.progress import Progress, quiet
-from dpic.learn.teaching import Tutor
+from dpic.learn.teaching import Expert
 from dpic.policy import writing
 from dpic.rollout.seeds import evaluation_seeds, training_seeds
 from dpic.rollout.statistics import interval
@@ -87,7 +87,7 @@ def train(
                 progress=lambda stage, done: progress(stage + keeper.news, done),
             )
             trained = keeper.steps
-        returns = Tutor.hired(output, task).play(unseen).returns
+        returns = Expert.for_task(output, task).play(unseen).returns
     return Training(
         environment=task.name,
         algo=algo,
@@ -140,8 +140,8 @@ class _Keeper:
 
     def consider(self, model: Any) -> bool:
         """Whether training should go on."""
-        tutor = Tutor.hired(model, self.task)
-        mean = float(tutor.play(self.seeds).returns.mean())
+        expert = Expert.for_task(model, self.task)
+        mean = float(expert.play(self.seeds).returns.mean())
         if self.folder is not None:
             _save_checkpoint(model, self.folder / f"steps-{model.num_timesteps:09d}.zip")
         if mean >= self.best:
@@ -149,7 +149,7 @@ class _Keeper:
             if self.output.suffix.lower() == ".zip":
                 _save_checkpoint(model, self.output)
             else:
-                weights.save(replace(tutor.teacher, recorded_return=mean), self.output)
+                weights.save(replace(expert.teacher, recorded_return=mean), self.output)
         self.news = f": return {mean:.5g}, best {self.best:.5g}"
         return self.target_return is None or mean < self.target_return
 

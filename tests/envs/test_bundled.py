@@ -2,7 +2,7 @@ import pytest
 
 import dpic
 from dpic.envs.bundled import FOLDER, teacher_path
-from dpic.learn.teaching import Tutor
+from dpic.learn.teaching import Expert
 from dpic.rollout.task import open_task
 from examples.autopilot.flagship import try_out
 from tests import needs
@@ -16,8 +16,8 @@ def test_each_teacher_is_under_a_megabyte():
 
 @pytest.mark.parametrize(("name", "success"), [("Autopilot", "arrived"), ("Fighting", "won")])
 def test_the_teacher_succeeds_in_nine_episodes_of_ten(name, success):
-    tutor = Tutor.hired(f"bundled:{name}", open_task(f"dpic/{name}-v0"))
-    assert try_out(f"dpic/{name}-v0", tutor.act, 60).outcomes[success] >= 54
+    expert = Expert.for_task(f"bundled:{name}", open_task(f"dpic/{name}-v0"))
+    assert try_out(f"dpic/{name}-v0", expert.act, 60).outcomes[success] >= 54
 
 
 def test_the_cartpole_teacher_never_falls():

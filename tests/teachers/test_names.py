@@ -13,7 +13,7 @@ from sklearn.tree import DecisionTreeClassifier
 import dpic
 from dpic import DpicError, load_teacher
 from dpic.base.signature import Head
-from dpic.learn.teaching import Tutor
+from dpic.learn.teaching import Expert
 from dpic.rollout.task import open_task
 from dpic.teachers.names import Columns
 from tests import needs
@@ -110,15 +110,15 @@ def test_an_environments_names_are_matched_too(driver):
     rows = np.column_stack([ROWS[:, 1], ROWS.sum(axis=1), ROWS[:, 0]])
     for source in (path, load_teacher(path)):
         for env in (Noise(wider), named_env("speed", "time", "gap")):
-            tutor = Tutor.hired(source, open_task(env))
-            assert [tutor.act(row) for row in rows] == expected.tolist()
+            expert = Expert.for_task(source, open_task(env))
+            assert [expert.act(row) for row in rows] == expected.tolist()
     with pytest.raises(DpicError, match=r"takes gap, speed, but .* has distance, speed"):
-        Tutor.hired(path, open_task(Noise(spaces.Dict(distance=NUMBER, speed=NUMBER))))
+        Expert.for_task(path, open_task(Noise(spaces.Dict(distance=NUMBER, speed=NUMBER))))
 
 
 def test_a_network_without_names_takes_an_environments_row_as_it_is():
     model = model_of("DQN", spaces.Box(-3, 3, (2,)))
-    assert_acts_alike(Tutor.hired(model.policy, open_task(named_env("x2", "x1"))).teacher, model)
+    assert_acts_alike(Expert.for_task(model.policy, open_task(named_env("x2", "x1"))).teacher, model)
 
 
 def test_a_lone_input_may_take_the_whole_observation_though_a_key_has_its_name(export):
@@ -150,11 +150,13 @@ def test_rule_text_finds_its_inputs_in_an_environment(tmp_path):
 
     dpic.compile(tree_on_gap(), "rules", output=tmp_path / "rules.txt")
     task = open_task(TwoViews(spaces.Box(-3, 3, (2,))))
-    renamed = Tutor.hired(tmp_path / "rules.txt", task.named(["v", "d"], None), own_names=task.input_names)
-    for tutor in (Tutor.hired(tmp_path / "rules.txt", task), renamed):
-        assert [tutor.act(row) for row in np.float32([[-2, 1], [2, -1]])] == [0, 2]
+    renamed = Expert.for_task(
+        tmp_path / "rules.txt", task.named(["v", "d"], None), own_names=task.input_names
+    )
+    for expert in (Expert.for_task(tmp_path / "rules.txt", task), renamed):
+        assert [expert.act(row) for row in np.float32([[-2, 1], [2, -1]])] == [0, 2]
     with pytest.raises(DpicError, match=r"takes gap, speed, but .* has v, d"):
-        Tutor.hired(tmp_path / "rules.txt", open_task(named_env("v", "d")))
+        Expert.for_task(tmp_path / "rules.txt", open_task(named_env("v", "d")))
 
 
 @pytest.mark.parametrize("model", [DecisionTreeClassifier(), RandomForestClassifier(3, random_state=0)])
@@ -163,5 +165,5 @@ def test_a_policys_heads_are_paired_by_name(model):
     policy = dpic.load(model.fit(ROWS, actions))
     policy = replace(policy, heads=(Head("steer", (0, 1)), Head("gear", (0, 1, 2))))
     env = Noise(spaces.Box(-3, 3, (2,)), spaces.Dict(gear=spaces.Discrete(3), steer=spaces.Discrete(2)))
-    teacher = Tutor.hired(policy, open_task(env)).teacher
+    teacher = Expert.for_task(policy, open_task(env)).teacher
     assert np.array_equal(teacher.act(ROWS), model.predict(ROWS)[:, ::-1])

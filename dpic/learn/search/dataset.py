@@ -8,7 +8,7 @@ import numpy as np
 
 from dpic.learn.fit import costs
 from dpic.learn.fit.goals import Costs, Goal, Targets
-from dpic.learn.teaching import Tutor
+from dpic.learn.teaching import Expert
 from dpic.rollout.episodes import Episodes
 
 
@@ -18,7 +18,7 @@ class Dataset:
     goal: Goal
 
     @classmethod
-    def labelled(cls, teacher: Tutor, linear_leaves: bool, episodes: Episodes) -> Self:
+    def labelled(cls, teacher: Expert, linear_leaves: bool, episodes: Episodes) -> Self:
         """The recorded states of some episodes, with the teacher's advantages or continuous actions."""
         if teacher.heads:
             table = costs.advantage_costs(teacher.scores(episodes), teacher.heads)

@@ -19,7 +19,7 @@ from dpic.learn.search.dataset import Dataset
 from dpic.learn.search.racing import is_good_enough, race
 from dpic.learn.search.settings import Plan
 from dpic.learn.search.stages import Stage, default_stages, run_stages
-from dpic.learn.teaching import Tutor
+from dpic.learn.teaching import Expert
 from dpic.rollout.actor import actor
 from dpic.rollout.episodes import Episodes, play, visit
 from dpic.rollout.evaluator import Evaluator
@@ -43,7 +43,7 @@ class Outcome:
 class Learner:
     """What stays the same from run to run. `checkpoint` is told of each run's best tree so far."""
 
-    teacher: Tutor
+    teacher: Expert
     evaluator: Evaluator
     workers: Workers = field(default_factory=Workers)  # for fits; the evaluator has its own for episodes
     verifier: Verifier | None = None
@@ -158,7 +158,7 @@ def finalists(outcomes: list[Outcome]) -> list[Outcome]:
     return [min(good, key=lambda outcome: outcome.tree.tree.n_leaves)] if good else rivals
 
 
-def default_steps(teacher: Tutor) -> int:
+def default_steps(teacher: Expert) -> int:
     """The budget for an environment of this speed, from about a hundred timed steps."""
     marks = []
 

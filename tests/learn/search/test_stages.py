@@ -20,7 +20,7 @@ from dpic.learn.search.racing import is_good_enough, race
 from dpic.learn.search.settings import Plan
 from dpic.learn.search.stages import Stage, run_stages
 from dpic.learn.search.tuning import tune
-from dpic.learn.teaching import Tutor
+from dpic.learn.teaching import Expert
 from dpic.learn.template import template_policy
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
 from dpic.policy.policy import Policy
@@ -117,7 +117,7 @@ def test_a_race_ranks_by_return_and_then_by_size():
 @pytest.mark.parametrize("stage", ["mutate", "tune"])
 def test_each_search_on_return_mends_a_tree_that_aims_for_the_wrong_place(stage):
     evaluator = evaluator_of(toys.Line, Plan(3, 60_000), home=0.5, length=30)
-    label = partial(Dataset.labelled, Tutor.hired(toys.line_teacher, evaluator.inner.task), False)
+    label = partial(Dataset.labelled, Expert.for_task(toys.line_teacher, evaluator.inner.task), False)
     found = (tune if stage == "tune" else partial(mutate, label))(stump(0), 60_000, evaluator)
     assert evaluator.spent <= 66_000
     assert mean_return(evaluator, found) > mean_return(evaluator, stump(0)) + 6
@@ -140,7 +140,7 @@ class Ledge(toys.Line):
 def test_a_rare_failure_is_found_and_mended():
     evaluator = evaluator_of(Ledge, Plan(1, 20_000), length=1)
     forwards = DiscreteTree(evaluator.inner.template.body.tree, [[2]])
-    label = partial(Dataset.labelled, Tutor.hired(toys.line_teacher, evaluator.inner.task), False)
+    label = partial(Dataset.labelled, Expert.for_task(toys.line_teacher, evaluator.inner.task), False)
     assert not is_good_enough(forwards, evaluator, top_return=0)
     assert is_good_enough(mutate(label, forwards, 2000, evaluator), evaluator, top_return=0)
 
@@ -180,4 +180,7 @@ def test_a_fault_lowers_the_returns_of_its_own_tree_alone():
 
 @pytest.mark.parametrize(("pause", "steps"), [(0.0, 6_000_000), (0.002, 100_000)])
 def test_a_slow_environment_gets_a_smaller_default_budget(pause, steps):
-    assert runs.default_steps(Tutor.hired(toys.line_teacher, open_task(toys.Line, {"pause": pause}))) == steps
+    assert (
+        runs.default_steps(Expert.for_task(toys.line_teacher, open_task(toys.Line, {"pause": pause})))
+        == steps
+    )

@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 import dpic
 from dpic import DpicError, TeacherOptions, load_teacher
-from dpic.learn.teaching import Tutor
+from dpic.learn.teaching import Expert
 from dpic.rollout.task import open_task
 from dpic.teachers.network import ACTIVATIONS
 from tests import needs
@@ -239,15 +239,15 @@ def test_a_model_on_actions_from_minus_one_plays_and_teaches_those_of_its_traini
     _, rows = samples(BOX)
     expected = model.predict(rows, deterministic=True)[0].tolist()
     for source in (saved(model), model.policy):
-        tutor = Tutor.hired(source, open_task(Noise(BOX, space)))
-        assert [tutor.act(row) for row in rows] == expected
-        assert tutor.task.heads[0].values == (0, 1, 2)
+        expert = Expert.for_task(source, open_task(Noise(BOX, space)))
+        assert [expert.act(row) for row in rows] == expected
+        assert expert.task.heads[0].values == (0, 1, 2)
     tree = dpic.distill(model, Noise(BOX, space), max_leaves=2, steps=1000, workers=1)
     assert tree.heads[0].values == (0, 1, 2)
     assert dpic.eval(tree, Noise(BOX, space), episodes=2).episodes == 2
     shifted = model_of("PPO")  # as when a wrapper moved the actions for training
-    tutor = Tutor.hired(shifted.policy, open_task(Noise(BOX, space)))
-    assert [tutor.act(row) + 1 for row in rows] == shifted.predict(rows, deterministic=True)[0].tolist()
+    expert = Expert.for_task(shifted.policy, open_task(Noise(BOX, space)))
+    assert [expert.act(row) + 1 for row in rows] == shifted.predict(rows, deterministic=True)[0].tolist()
 
 
 def test_discrete_observations_that_the_library_encodes_otherwise_are_refused(saved):

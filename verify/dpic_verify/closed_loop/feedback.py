@@ -102,8 +102,6 @@ class Feedback:
             _margin_shortfall(loop) if needs_invariant(loop.claim) else 0.0 for loop in self._loops(policy)
         )
 
-    frailty = margin_shortfall  # as the learner calls it
-
     def examine(self, policy: Policy, work: float) -> Examined:
         """Try to prove each claim, with `work` seconds' worth. From now on `shortfall` tries what fails."""
         n_states = len(self._read(policy).system.states)
