@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness import ROOT, table
-from benchmarks.stand_ins import tree, expert_of
+from benchmarks.stand_ins import expert_of, tree
 from dpic.envs.autopilot.world import BEAMS, STEER_NOTCH, STEP
 from dpic.envs.fighting.duel import ACTIONS, ATTACKS
 from dpic.explanation.importance import decision_importance

@@ -20,7 +20,7 @@ from dpic.teachers.teacher import Teacher
 
 @dataclass(frozen=True, eq=False)
 class Expert:
-    """The expert of imitation learning: a teacher that is fitted to a task. It obeys the task's action masks."""
+    """Imitation learning's expert: a teacher that is fitted to a task. It obeys the task's action masks."""
 
     teacher: Teacher
     task: Task

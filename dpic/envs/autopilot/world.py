@@ -4,8 +4,7 @@ The map's y axis points down, as on a screen, so positive angles and offsets are
 A place on the road is (along, offset): metres along the centre line, and metres to the right of it.
 
 The kernels share three record arrays: `road` holds the centre line's posts, SPACING apart; `cars` holds the
-one car; `walkers` holds the pedestrians. They live in one file because numba's cache follows only the
-file of the function that it compiled.
+one car; `walkers` holds the pedestrians.
 """
 
 import math
