@@ -99,7 +99,10 @@ class Policy(Function):
         return batch.decide(self, self.observations(observations, 2))
 
     def predict(self, observations: ArrayLike) -> NDArray[Any]:
-        """`act` for each row: a vector for one head, else a column for each head or output."""
+        """`act` for each row: a vector for one head, else a column for each head or output.
+
+        A data frame's columns are matched to the inputs by name.
+        """
         decisions = self.decisions(observations)
         if self.outputs:
             return decisions

@@ -59,7 +59,10 @@ def check(
     template: storage.PathLike | None = None,
     progress: Progress = quiet,
 ) -> CheckResult:
-    """Build and run a file against a policy, or with `exact` compile the policy again and compare bytes."""
+    """Build and run a file against a policy, or with `exact` compile the policy again and compare bytes.
+
+    `template` is the folder of templates that the file was compiled with, if any.
+    """
     loaded, path = load(policy), Path(file)
     code = storage.read_bytes(path)
     options, digest = _options(path, code)

@@ -27,6 +27,8 @@ _BATCH_STEPS = 2000
 
 @dataclass(frozen=True)
 class Collection:
+    """What was written, and the teacher's return in it."""
+
     output: str
     environment: str
     rows: int

@@ -23,6 +23,7 @@ def compile(
     """The text of one self-contained file, which is also written to `output`; `x.c` gets an `x.h` beside it.
 
     Without a `target`, the name of `output` says which. `optimize` is "speed", "size" or "readable".
+    `name` prefixes the symbols.
     `scores` gives a single tree the entry point for scores that ensembles always have.
     `template` is a folder whose files take the place of the target's own.
     """

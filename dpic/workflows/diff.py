@@ -59,7 +59,7 @@ def diff(
 ) -> Comparison:
     """Compare the actions' values on every input that `assume` allows, and give up to `limit` differences.
 
-    The inputs are those of `on_common_inputs`.
+    Inputs are matched by name, and given in the first policy's order, or the second's if that has more.
     """
     loaded, texts = (load(first), load(second)), (assume,) if isinstance(assume, str) else tuple(assume)
     _check_fit(*loaded, limit)

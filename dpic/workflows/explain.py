@@ -47,6 +47,8 @@ class Flip:
 
 @dataclass(frozen=True)
 class Decision:
+    """Why the policy acts as it does at one input."""
+
     input: tuple[float, ...]
     action: ActionValue | tuple[ActionValue, ...]
     reasons: tuple[str, ...]
@@ -57,6 +59,8 @@ class Decision:
 
 @dataclass(frozen=True)
 class Explanation:
+    """The importance of each input, and one decision if a state was given."""
+
     importance: tuple[Share, ...]
     by_action: dict[str, tuple[Share, ...]]  # for one tree with discrete actions
     decision: Decision | None

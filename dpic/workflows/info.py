@@ -11,6 +11,8 @@ from dpic_codegen.layouts.cost import cost
 
 @dataclass(frozen=True)
 class Info:
+    """A policy's inputs, actions, size and provenance."""
+
     digest: str
     inputs: tuple[str, ...]
     precision: str

@@ -45,8 +45,8 @@ def load(
 ) -> Policy:
     """The policy in a file, told by its contents, or in a fitted scikit-learn, LightGBM or XGBoost model.
 
-    `regressor` says whether a regressor's outputs are Q-values or continuous actions. `action_names` are the
-    labels of the actions, head after head, or the names of the continuous outputs.
+    `regressor` says whether a regressor's outputs are Q-values or continuous actions. `input_names` rename
+    the inputs. `action_names` are the labels of the actions, head after head, or the names of the outputs.
 
     The next three give what a booster or its file does not hold: the value that means `missing` to XGBoost,
     LightGBM's `classes` in sorted order, and whether XGBoost uses "all" `iterations` or stops at the "best".

@@ -24,8 +24,13 @@ A command's options are the keywords of its function, of `load`, or of `TeacherO
 |---|---|
 | `policy` | A `Policy`, or a file or model that [`load`](#load) reads |
 | `teacher` | Any [teacher](teachers.md) |
-| `env` | A Gymnasium id, `module:function`, a function that makes an environment, or an instance |
+| `env` | A Gymnasium id, a system file, `module:function`, a function that makes an environment, or an instance |
 | `rules` | The path of a [rule file](rule-files.md), or its tables as a dictionary |
+| `env_kwargs`, `max_episode_steps` | The environment's arguments; the step at which episodes are cut |
+| `action_masks` | True also takes [masks](environments.md#action-masks) from `info`; False takes none |
+| `episodes`, `seed` | How many episodes to play; the first seed, or in learning the only one |
+| `workers`, `scheduler` | How many local processes play episodes; a Dask cluster's address |
+| `timeout` | The seconds for each question, after which its answer is unknown |
 | `notify` | A function that is given each notice as text |
 | `progress` | A function that is given the present stage, and the share that is done |
 """

@@ -97,7 +97,8 @@ def fitted_q(
 ) -> FittedQ:
     """Learn until the greedy policy reaches `target_return`, or for about `steps` environment steps.
 
-    The target defaults to the environment's `reward_threshold`, and the regressor to LightGBM.
+    The target defaults to the environment's `reward_threshold`, and the regressor to LightGBM. `gamma` is
+    the discount.
     """
     task = open_task(env, masks=False)
     if task.masks and task.mask_source:
