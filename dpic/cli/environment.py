@@ -3,9 +3,12 @@
 import ast
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from dpic.workflows.evaluations import Difference, Evaluation
 
 Command = Callable[..., Any]
 
@@ -58,6 +61,14 @@ def environment_options(*, required: bool = True) -> Callable[[Command], Command
     )
 
 
+fails_option = click.option(
+    "--fails",
+    metavar="CONDITION",
+    help="An episode fails if this holds after any step. It reads inputs, actions, reward, terminated, "
+    "truncated and info.KEY.",
+)
+
+
 def worker_options(default: str) -> Callable[[Command], Command]:
     """Adds the parameters `workers` and `scheduler`."""
     return _with(
@@ -70,3 +81,20 @@ def worker_options(default: str) -> Callable[[Command], Command]:
 
 def mean_with_interval(mean: float, interval: Any) -> str:
     return f"{mean:.5g}" + (f" (95% interval {interval[0]:.5g} to {interval[1]:.5g})" if interval else "")
+
+
+def failure_count(result: "Evaluation") -> str:
+    from dpic.rollout.statistics import share
+
+    rates = (
+        f"{share(result.failure_rate or 0)}; at most {share(result.failure_bound or 1)} with 95% confidence"
+    )
+    return f"{result.failures:,} of {result.episodes:,} ({rates})"
+
+
+def difference_rows(difference: "Difference", which: str) -> list[tuple[str, str]]:
+    rows = [(f"return {which}", mean_with_interval(difference.mean_return, difference.interval))]
+    if difference.failure_rate is not None and difference.failure_interval:
+        rate, low, high = (f"{100 * x:.3g}" for x in (difference.failure_rate, *difference.failure_interval))
+        rows.append((f"failures {which}", f"{rate} in 100 episodes (95% interval {low} to {high})"))
+    return rows

@@ -54,7 +54,7 @@ class _Commands(click.Group):
 def group() -> None:
     """Distil a neural policy into a small tree, compile it, and prove it safe.
 
-    Exit status: 0 done or proved, 1 violated or different, 2 bad input, 3 unknown or vacuous,
+    Exit status: 0 done, proved or held, 1 violated, different or worse, 2 bad input, 3 unknown or vacuous,
     4 an unexpected error, 130 interrupted.
     """
 

@@ -6,6 +6,7 @@ import click
 
 from dpic.base.errors import DpicError
 from dpic.cli.data_option import data_option
+from dpic.cli.environment import environment_options, step_count, worker_options
 from dpic.cli.output import json_option, print_json, progress_shown, say
 from dpic.cli.policy_argument import policy_argument
 from dpic.workflows.sources import PolicyFile
@@ -22,7 +23,14 @@ def timeout_option(what: str) -> Callable[[Any], Any]:
 @policy_argument("policy")
 @click.argument("rules", required=False)
 @data_option("Count how often these real states break each rule.")
-@timeout_option("each rule and claim")
+@timeout_option("each rule, claim and risk")
+@environment_options(required=False)
+@click.option("--episodes", metavar="N", type=step_count, help="Play at most this many for a risk's verdict.")
+@click.option("--seed", metavar="S", type=int, show_default="0", help="The seed of a risk's first episode.")
+@click.option(
+    "--search", metavar="N", type=step_count, help="Episodes to spend looking for a risk's mildest failure."
+)
+@worker_options("1")
 @click.option(
     "--engine",
     type=click.Choice(["boxes", "z3"], case_sensitive=False),
@@ -38,7 +46,7 @@ def timeout_option(what: str) -> Callable[[Any], Any]:
 )
 @json_option
 def command(policy: PolicyFile, rules: str | None, recheck: str | None, as_json: bool, **options: Any) -> int:
-    """Prove the rules and claims in RULES, or show an input that breaks them."""
+    """Prove the rules and claims in RULES and test its risks, or show what breaks them."""
     from dpic.workflows import verify
 
     if recheck is not None:
@@ -50,7 +58,7 @@ def command(policy: PolicyFile, rules: str | None, recheck: str | None, as_json:
         raise click.UsageError(f"Missing argument '{'RULES' if policy.path else 'POLICY'}'.")
     else:
         with progress_shown() as progress:
-            verification = verify.verify(policy, rules, progress=progress, **options)
+            verification = verify.verify(policy, rules, notify=say, progress=progress, **options)
     if as_json:
         print_json(verification)
     else:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import reduce
 from operator import add
 from typing import Any
@@ -13,9 +13,13 @@ from dpic.base.errors import DpicError
 from dpic.rollout import spaces
 from dpic.rollout.stopping import describe
 from dpic.rollout.task import Task
+from dpic.rollout.watcher import Watcher
 
 Act = Callable[[np.ndarray], Any]
 """From one flat observation to the action's value, or a tuple of values, as `Policy.act` gives."""
+
+AfterStep = Callable[[Any, Any, float, bool, bool, dict[str, Any]], object]
+"""Takes the action in the environment's order, and then what `step` gave. A cut episode is truncated."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,11 @@ class Episodes:
     lengths: np.ndarray
     observations: np.ndarray
     teacher_observations: np.ndarray  # empty unless the teacher sees something else than the tree
-    failed: np.ndarray  # whether each episode reached a system's `fails`
+    failed: np.ndarray  # whether each episode met `Task.fails`, or without one reached a system's `fails`
+    # These need a `Task.fails`: how near each episode came to it, which is at most 0 where it failed, and
+    # the keys of `info` and the texts in it that the steps had, for `failures.check_keys`.
+    margins: np.ndarray = field(default_factory=lambda: np.empty(0))
+    found: np.ndarray = field(default_factory=lambda: np.empty(0, str))
 
     @property
     def steps(self) -> int:
@@ -34,7 +42,7 @@ class Episodes:
 
     @classmethod
     def joined(cls, parts: Sequence["Episodes"]) -> "Episodes":
-        columns = [[getattr(part, field.name) for part in parts] for field in fields(cls)]
+        columns = [[getattr(part, each.name) for part in parts] for each in fields(cls)]
         return cls(*(np.concatenate([a for a in column if len(a)] or column) for column in columns))
 
 
@@ -46,10 +54,12 @@ def play(
     record: bool = False,
     enough: Callable[[list[float], list[int]], bool] | None = None,
     bonus: float = 0.0,
+    after_step: AfterStep | None = None,
 ) -> Episodes:
     """An episode a seed, or fewer once `enough(returns, lengths)` says so. Returns start at `bonus`.
 
     In a task that is fitted to a policy, `act` and the recorded observations have that policy's order.
+    `after_step` is called with what each step gave.
     """
     act = task.adapted(act)
     returns: list[float] = []
@@ -57,20 +67,30 @@ def play(
     rows: list[np.ndarray] = []
     teacher_rows: list[np.ndarray] = []
     failures: list[bool] = []
-    episode = _episode_player(task, act, (rows, teacher_rows) if record else None)
+    margins: list[float] = []
+    watcher = task.fails and Watcher(task, task.fails)
+    listeners = [listener for listener in (watcher and watcher.take, after_step) if listener]
+    episode = _episode_player(task, act, (rows, teacher_rows) if record else None, listeners)
     for seed in seeds:
         rewards, failed = episode(seed)
         returns.append(total(rewards, bonus))
         if not math.isfinite(returns[-1]):
             raise DpicError(f"{task.name} gave the return {returns[-1]} for the seed {seed}")
         lengths.append(len(rewards))
+        if watcher:
+            holds, margin = watcher.finish()
+            failed = bool(holds.any())
+            margins.append(margin)
         failures.append(failed)
         if enough and enough(returns, lengths):
             break
     seen = np.array(rows)[:, task.input_places] if rows and task.input_places else np.array(rows)
-    return Episodes(
-        np.array(returns), np.array(lengths, np.int64), seen, np.array(teacher_rows), np.array(failures, bool)
+    outcome = (
+        np.array(failures, bool),
+        np.array(margins),
+        np.array(sorted(watcher.found if watcher else ()), str),
     )
+    return Episodes(np.array(returns), np.array(lengths, np.int64), seen, np.array(teacher_rows), *outcome)
 
 
 def total(numbers: Iterable[float], start: float = 0.0) -> float:
@@ -79,19 +99,22 @@ def total(numbers: Iterable[float], start: float = 0.0) -> float:
 
 
 def _episode_player(
-    task: Task, act: Act, records: tuple[list[np.ndarray], list[np.ndarray]] | None
+    task: Task,
+    act: Act,
+    records: tuple[list[np.ndarray], list[np.ndarray]] | None,
+    listeners: list[AfterStep],
 ) -> Callable[[int], tuple[list[float], bool]]:
     """From a seed to the rewards, and whether the episode failed. `records` gets both views' rows."""
-    env, mask_source, allows_nan = task.env, task.mask_source, task.allows_nan or bool(task.system)
+    mask_source, allows_nan = task.mask_source, task.allows_nan or bool(task.system)
     read, write = spaces.row_reader(task.observation_space), spaces.action_writer(task.action_space)
-    step = env.step
 
     def episode(seed: int) -> tuple[list[float], bool]:
         rewards: list[float] = []
-        culprit = task.name
+        culprit, env = task.name, task.env_for(seed)
+        step = env.step
         try:
             observation, info = env.reset(seed=seed)
-            for _ in range(task.max_episode_steps):
+            for left in reversed(range(task.max_episode_steps)):
                 row = read(observation) if allows_nan else _without_nan(read(observation))
                 if mask_source:
                     row = np.concatenate((row, np.hstack(mask_source(env, info))))
@@ -100,10 +123,14 @@ def _episode_player(
                     if task.teacher_shape:
                         records[1].append(_without_nan(np.ravel(task.teacher_observation())).copy())
                 culprit = "the policy"
-                action = write(act(row))
+                action = write(chosen := act(row))
                 culprit = task.name
                 observation, reward, terminated, truncated, info = step(action)
                 rewards.append(float(reward))
+                culprit = "the condition"
+                for listener in listeners:
+                    listener(chosen, observation, rewards[-1], terminated, truncated or not left, info)
+                culprit = task.name
                 if terminated or truncated:
                     break
         except KeyboardInterrupt:

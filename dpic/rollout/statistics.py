@@ -1,4 +1,4 @@
-"""What episodes say: an interval for the mean return, and how far apart two sets of states lie."""
+"""What episodes say: intervals for returns and failure rates, and how far apart two sets of states lie."""
 
 import math
 
@@ -16,6 +16,24 @@ def interval(returns: np.ndarray) -> tuple[float, float] | None:
         return None
     half = float(stdtrit(len(returns) - 1, 0.975) * returns.std(ddof=1)) / math.sqrt(len(returns))
     return float(returns.mean()) - half, float(returns.mean()) + half
+
+
+def failure_bound(failures: int, episodes: int) -> float:
+    """The exact one-sided 95% upper bound on a rate (Clopper and Pearson, 1934)."""
+    from scipy.special import betaincinv
+
+    return float(betaincinv(failures + 1, episodes - failures, 0.95)) if failures < episodes else 1.0
+
+
+def paired_interval(only_first: int, only_second: int, episodes: int) -> tuple[float, float]:
+    """A 95% interval for one failure rate less another, from the seeds on which just one policy fails.
+
+    It is Bonett and Price's adjusted Wald interval for paired proportions (2012).
+    """
+    count = episodes + 2
+    more, fewer = (only_first + 1) / count, (only_second + 1) / count
+    half = 1.959964 * math.sqrt((more + fewer - (more - fewer) ** 2) / count)
+    return max(more - fewer - half, -1.0), min(more - fewer + half, 1.0)
 
 
 def mmd(first: np.ndarray, second: np.ndarray) -> float:
@@ -45,3 +63,8 @@ def state_summary(observations: np.ndarray) -> dict[str, np.ndarray]:
     """Where a tree's states lie, for the sliders and the map of a report."""
     low, typical, high = np.percentile(np.nan_to_num(observations), (1, 50, 99), axis=0, method="nearest")
     return {"input_range": np.column_stack([low, high]), "input_typical": typical}
+
+
+def share(rate: float, digits: int = 3) -> str:
+    """A percentage, or for a small rate its reciprocal."""
+    return f"{100 * rate:.{digits}g}%" if rate >= 1e-4 or not rate else f"1 in {1 / rate:,.0f}"

@@ -25,10 +25,12 @@ from dpic.rollout import spaces, wrappers
 from dpic.rollout.imports import import_named
 from dpic.rollout.known_names import WELL_KNOWN
 from dpic.rollout.stopping import describe
+from dpic.spec.rules import RuleFile
 
 if TYPE_CHECKING:
     from dpic.envs.system import SystemEnv
     from dpic.spec.environments import Environment
+    from dpic.spec.failures import Failure
 
 DEFAULT_EPISODE_STEPS = 10_000
 """Where an episode is cut if the environment states no limit. A poor tree may never end one."""
@@ -62,6 +64,8 @@ class Task:
     action_indices: Mapping[ActionValue, int] | None = (
         None  # set by `fitted_to`, from `policy_heads` to `heads`
     )
+    fails: "Failure | None" = None  # set by `failures.watching`: what `Episodes.failed` then tells
+    vary: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # set by `varying`
     borrowed: bool = False  # the caller's own instance: never copied, never closed
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
@@ -71,6 +75,32 @@ class Task:
         if getattr(_this_thread, "key", None) != self.key:
             _keep(self, self.make())
         return cast("gymnasium.Env", _this_thread.env)
+
+    def varying(self, ranges: Mapping[str, tuple[float, float]]) -> "Task":
+        """The task in which each episode draws these keyword arguments of the environment uniformly."""
+        if not ranges:
+            return self
+        if self.system:
+            raise DpicError("a system has no keyword arguments; give the range under start or disturbance")
+        if self.borrowed:
+            raise DpicError("an environment that is already made cannot vary; pass its id or a function")
+        if fixed := [name for name in ranges if name in self.kwargs]:
+            raise DpicError(f"--env-kwargs sets {fixed[0]!r} too; leave it out there")
+        return replace(self, vary=ranges, key=uuid.uuid4().hex)
+
+    def drawn(self, seed: int) -> dict[str, float]:
+        """The varied keyword arguments of a seed's episode, independent of all that the seed draws in it."""
+        shares = np.random.default_rng([1, 1, seed]).random(len(self.vary)).tolist()
+        return {
+            name: low + (high - low) * share
+            for (name, (low, high)), share in zip(sorted(self.vary.items()), shares, strict=True)
+        }
+
+    def env_for(self, seed: int) -> gymnasium.Env:
+        """`env`, made anew for this seed's episode if the task varies."""
+        if self.vary:
+            _keep(self, _made(self.name, partial(self.make, **self.drawn(seed))))
+        return self.env
 
     @property
     def n_observed(self) -> int:
@@ -174,7 +204,7 @@ class Task:
         )
 
 
-EnvSource = str | os.PathLike[str] | Callable[..., gymnasium.Env] | gymnasium.Env | Task
+EnvSource = str | os.PathLike[str] | Callable[..., gymnasium.Env] | gymnasium.Env | RuleFile | Task
 
 
 def open_task(
@@ -220,6 +250,12 @@ def open_task(
         raise DpicError(f"{name} failed as it started: {describe(error)}") from error
 
 
+def masks_for(policies: Sequence[Policy], asked: bool | None) -> bool | None:
+    """The `masks` of `open_task`: as the user asked, or else true if a policy takes masks."""
+    takes_masks = any(f"{MASK}[0]" in policy.inputs.names for policy in policies)
+    return True if asked is None and takes_masks else asked
+
+
 def _examined(task: Task, masks: bool | None) -> Task:
     """The task with what only a running environment shows: the teacher's view, masks and names."""
     info, observing = wrappers.first_reset(task.env)
@@ -234,7 +270,7 @@ def _first_instance(
     env: Any, kwargs: dict[str, Any], max_episode_steps: int | None
 ) -> tuple[str, Callable[..., gymnasium.Env], gymnasium.Env]:
     """The environment's name, a way to make more of it, and one instance."""
-    if isinstance(env, os.PathLike) or (isinstance(env, str) and env.lower().endswith(".toml")):
+    if isinstance(env, os.PathLike | RuleFile) or (isinstance(env, str) and env.lower().endswith(".toml")):
         from dpic.envs.system import make_env
 
         if kwargs:
@@ -252,6 +288,14 @@ def _first_instance(
         if isinstance(env, str)
         else partial(env, **kwargs)
     )
+    instance = _made(name, make)
+    if instance.spec and instance.spec.id == env:
+        # A worker has not run the code that registered this id, so it gets the registration itself.
+        make = partial(_make_registered, gymnasium.spec(env), max_episode_steps, **kwargs)
+    return name, make, instance
+
+
+def _made(name: str, make: Callable[[], Any]) -> gymnasium.Env:
     try:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             instance = make()
@@ -261,10 +305,7 @@ def _first_instance(
         raise DpicError(f"cannot make {name}: {error}") from error
     if not isinstance(instance, gymnasium.Env):
         raise DpicError(f"{name} gives a {type(instance).__name__}, not a Gymnasium environment")
-    if instance.spec and instance.spec.id == env:
-        # A worker has not run the code that registered this id, so it gets the registration itself.
-        make = partial(_make_registered, gymnasium.spec(env), max_episode_steps, **kwargs)
-    return name, make, instance
+    return instance
 
 
 def _is_system(env: gymnasium.Env) -> "TypeGuard[SystemEnv]":

@@ -1,4 +1,4 @@
-"""Rule files: TOML with `assume`, `[constants]`, `[[rule]]`, `[system]` and `[[claim]]`."""
+"""Rule files: TOML with `assume`, `[constants]`, `[[rule]]`, `[system]`, `[[claim]]` and `[[risk]]`."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Model:
 
 @dataclass(frozen=True)
 class RuleFile:
-    """A file's tables, not yet tied to a policy. `lines` has the line of each `[[rule]]` and `[[claim]]`.
+    """A file's tables, not yet tied to a policy. `lines` has the line of each rule, claim and risk.
 
     `digest` covers the file's tables and its model's. `constant_values` are the constants as written.
     """
@@ -61,6 +61,7 @@ class RuleFile:
     model: Model | None
     claims: tuple[Table, ...]
     lines: Mapping[tuple[str, int], int]
+    risks: tuple[Table, ...] = ()
 
 
 RuleSource = storage.PathLike | Table | RuleFile
@@ -88,14 +89,21 @@ class Rules:
     rules: tuple[Rule, ...]
 
 
-def read_rules(source: RuleSource, *, needs_goal: bool = True) -> RuleFile:
-    """Read a rule file, or take the same tables as a dictionary. A goal is a rule or a claim."""
+def read_rules(source: RuleSource, *, needs_goal: bool = True, checks_risks: bool = False) -> RuleFile:
+    """Read a rule file, or take the same tables as a dictionary. A goal is a rule, a claim or a risk.
+
+    A caller that is after the goals must say that it `checks_risks`, or a file with one is refused.
+    """
     if isinstance(source, RuleFile):
         return source
     if isinstance(source, Mapping):
-        return _checked(source, "the rules", "", needs_goal)
-    data, text = read_toml(source)
-    return _checked(data, os.fspath(source), text, needs_goal)
+        file = _checked(source, "the rules", "", needs_goal)
+    else:
+        data, text = read_toml(source)
+        file = _checked(data, os.fspath(source), text, needs_goal)
+    if file.risks and needs_goal and not checks_risks:
+        raise DpicError(f"{file.path} has a [[risk]], which this cannot check; keep it in a file of its own")
+    return file
 
 
 def read_toml(path: storage.PathLike) -> tuple[Table, str]:
@@ -112,14 +120,14 @@ def read_toml(path: storage.PathLike) -> tuple[Table, str]:
 
 def _checked(data: Table, path: str, text: str, needs_goal: bool) -> RuleFile:
     with place(path):
-        check_keys(data, ("assume", "constants", "rule", "system", "claim"))
+        check_keys(data, ("assume", "constants", "rule", "system", "claim", "risk"))
         assume = data.get("assume", [])
         assume = [assume] if isinstance(assume, str) else assume
         if not isinstance(assume, list) or not all(isinstance(line, str) for line in assume):
             raise DpicError("'assume' must be a list of conditions, each in quotes")
-        rules, claims = _tables(data, "rule"), _tables(data, "claim")
-        if needs_goal and not rules and not claims:
-            raise DpicError("there is no [[rule]] or [[claim]] to prove")
+        rules, claims, risks = (_tables(data, key) for key in ("rule", "claim", "risk"))
+        if needs_goal and not (rules or claims or risks):
+            raise DpicError("there is no [[rule]] or [[claim]] to prove, and no [[risk]] to check")
         for key in ("constants", "system"):
             if not isinstance(data.get(key, {}), Mapping):
                 raise DpicError(f"{key!r} must be one table, written [{key}]")
@@ -142,6 +150,7 @@ def _checked(data: Table, path: str, text: str, needs_goal: bool) -> RuleFile:
         model=model,
         claims=claims,
         lines=_lines(text),
+        risks=risks,
     )
 
 
@@ -158,8 +167,9 @@ def _model(name: object, folder: Path) -> Model:
     tables = read_toml(built_in.get(name, folder / name))[0]
     if not isinstance(tables.get("system"), Mapping):
         raise DpicError(f"{name} has no [system]")
-    # A model's file may be a rule file in its own right, whose rules and claims are proved from there.
-    if others := [key for key in tables if key not in ("system", "aliases", "assume", "rule", "claim")]:
+    # A model's file may be a rule file in its own right, whose goals are checked from there.
+    own = ("system", "aliases", "assume", "rule", "claim", "risk")
+    if others := [key for key in tables if key not in own]:
         raise DpicError(f"{name}: only a model's [system] is read; move {excerpt(others[0])!r} to this file")
     aliases = tables.get("aliases", {})
     if not isinstance(aliases, Mapping):
@@ -178,7 +188,7 @@ def _constants(table: Table) -> dict[str, Meaning]:
     constants = {}
     for name, value in table.items():
         with place(f"constant {name!r}"):
-            if name in ("assume", "when", "require", "rule", "claim"):
+            if name in ("assume", "when", "require", "rule", "claim", "risk"):
                 raise DpicError("this key does not belong under [constants]")
             constants[name] = constant(value)
     return constants
@@ -187,7 +197,7 @@ def _constants(table: Table) -> dict[str, Meaning]:
 def _lines(text: str) -> dict[tuple[str, int], int]:
     lines, seen = {}, Counter[str]()
     for number, line in enumerate(text.split("\n"), 1):
-        if match := re.match(r"\s*\[\[\s*(rule|claim)\s*\]\]", line):
+        if match := re.match(r"\s*\[\[\s*(rule|claim|risk)\s*\]\]", line):
             lines[match[1], seen[match[1]]] = number
             seen[match[1]] += 1
     return lines

@@ -28,10 +28,11 @@ from dpic.policy.policy import Policy
 from dpic.spec.claims import Claim
 from dpic.spec.systems import System
 from dpic.tape.faults import fault_message
-from dpic.tape.playing import Batch, Loop, play
+from dpic.tape.playing import Batch, Loop, finish, play
 from dpic.tape.program import Floats, Integers
 from dpic.tape.stepping import NEEDS_IMPLICIT, STATE, STEP, Stepper
 from dpic.tape.trees import Forest, Shape
+from dpic.tape.watching import Watched
 
 _LANES = 136  # not a power of two, whose rows would compete for the same places in the cache
 _WORTH_THREADS = 500_000  # instructions, over all steps of all episodes
@@ -46,6 +47,8 @@ class Played:
     `margins` and `broken_at` have a column for each claim: its robustness, which is negative if the claim
     broke or an `eventually` has not come true yet, and the step at or before which it broke, or -1. `faults`
     is not 0 where the equations gave no finite answer. Such an episode has failed, and breaks every claim.
+    If the simulator has a `watched` condition, `failed` tells whether that held after some step, and
+    `failure_margins` how near it came, which is at most 0 where it did.
 
     The last five are empty unless recorded. They have a row for each step, which is 0 past the episode's
     end. `states` has one more, as it begins with the start. `decisions` are as `Policy.decide` gives them.
@@ -58,6 +61,7 @@ class Played:
     faults: Integers
     margins: Floats
     broken_at: Integers
+    failure_margins: Floats
     last_states: Floats
     lanes: Floats  # the Stepper's rows at the end, for `Simulator.check`
     states: Floats
@@ -86,8 +90,15 @@ class Simulator:
     """Plays a system that was read for this policy. `until_decided` stops an episode once all claims are."""
 
     def __init__(
-        self, system: System, policy: Policy, claims: Sequence[Claim] = (), *, until_decided: bool = False
+        self,
+        system: System,
+        policy: Policy,
+        claims: Sequence[Claim] = (),
+        *,
+        until_decided: bool = False,
+        watched: Watched | None = None,
     ) -> None:
+        self.watched = watched
         self.system, self.policy, self.claims = system, policy, tuple(claims)
         self.threads: int = config.NUMBA_NUM_THREADS  # one a core, unless that variable says otherwise
         self._until_decided, self._shape = until_decided, Shape(policy)
@@ -96,7 +107,7 @@ class Simulator:
 
     def _new_stepper(self, implicit: bool) -> Stepper:
         options = {"until_decided": self._until_decided, "implicit": implicit}
-        return Stepper(self.system, self.policy, self._shape, self.claims, **options)
+        return Stepper(self.system, self.policy, self._shape, self.claims, watched=self.watched, **options)
 
     def play(self, seeds: Seeds, steps: int, *, record: bool = False) -> Played:
         """The policy's episodes of at most `steps`. A seed gives the same one as in `dpic.make_env`."""
@@ -155,7 +166,9 @@ class Simulator:
 
     def _around(self, tree: DiscreteTree | ContinuousTree) -> Simulator:
         policy = replace(self.policy, body=tree)
-        return Simulator(self.system, policy, self.claims, until_decided=self._until_decided)
+        return Simulator(
+            self.system, policy, self.claims, until_decided=self._until_decided, watched=self.watched
+        )
 
     def _play(
         self,
@@ -178,15 +191,20 @@ class Simulator:
         state = slice(STATE, STATE + len(own.state))
         if given:
             kept[:, state] = given[0]
+        if own.watch:
+            kept[:, rows([own.watch.limit])] = steps
         track = np.zeros((count, steps + 1 if record else 0, sum(map(len, groups))))
         words, pushes = np.array(seeds, np.uint64), given[1] if given else np.zeros((0, 1, 0))
         batch = Batch(bodies, words, np.empty((len(words), 4), np.uint64), pushes, kept, recorded, track)
-        _spread(self._loop(), forest, batch, steps, own.initial, self.threads)
+        _spread(self._loop(), forest, batch, steps, own.initial, self.threads, own.finish)
 
         returns, ended, failed, faults = kept[:, rows([own.total, own.ended, own.failed, own.fault])].T
         if (faults == NEEDS_IMPLICIT).any():
             self._stepper = self._new_stepper(implicit=True)
             return self._play(forest, bodies, steps, record, seeds, given)
+        failure_margins = np.full(count, np.inf)
+        if own.watch:
+            failed, failure_margins = kept[:, rows([own.watch.failed, own.watch.margin])].T
         lengths, faulty = kept[:, STEP].astype(np.int64), faults[:, None] > 0
         margins = np.where(faulty, -np.inf, kept[:, rows(monitor.margin for monitor in own.monitors)])
         broken_at = kept[:, rows(monitor.broken_at for monitor in own.monitors)].astype(np.int64)
@@ -199,6 +217,7 @@ class Simulator:
             faults.astype(np.int64),
             margins,
             broken_at,
+            failure_margins,
             kept[:, state],
             kept,
         )
@@ -214,7 +233,9 @@ class Simulator:
         return Loop(*codes, system.start, system.bounds, disturbances, inputs, leaves, self._shape.n_trees)
 
 
-def _spread(loop: Loop, forest: Forest, batch: Batch, steps: int, initial: Floats, threads: int) -> None:
+def _spread(
+    loop: Loop, forest: Forest, batch: Batch, steps: int, initial: Floats, threads: int, last: Integers
+) -> None:
     """Play a batch in pieces, on threads. The caller's thread only waits, so that Ctrl-C reaches it."""
     count, stops = len(batch.kept), (time_is_up(), np.zeros(1, np.bool_))
 
@@ -224,6 +245,8 @@ def _spread(loop: Loop, forest: Forest, batch: Batch, steps: int, initial: Float
         lanes = max(min(_LANES, len(part.kept)), 1)
         values = np.repeat(initial[:, None], lanes, axis=1)
         play(loop, forest, part, steps, values, np.zeros((2, lanes), np.int64), stops)
+        if len(last) and not (stops[0][0] or stops[1][0]):
+            finish(loop, part, last, values)
 
     if count * steps * len(loop.move) < _WORTH_THREADS:
         piece(1, 0)

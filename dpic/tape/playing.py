@@ -131,3 +131,28 @@ def play(
                 playing[lane], bodies[lane] = playing[lanes], bodies[lanes]
                 for row in range(len(loop.initial)):
                     values[row, lane] = values[row, lanes]
+
+
+@kernel
+def finish(loop: Loop, batch: Batch, code: Integers, values: Floats) -> None:
+    """Run `code` on each finished episode, under the disturbances that one more step would have.
+
+    An episode keeps the disturbances of its last step, which explain a fault.
+    """
+    kept, bounds, width = batch.kept, loop.bounds, values.shape[1]
+    for first in range(0, len(kept), width):
+        lanes = min(width, len(kept) - first)
+        for lane in range(lanes):
+            episode = first + lane
+            for row in range(kept.shape[1]):
+                values[row, lane] = kept[episode, row]
+            for axis in range(bounds.shape[1]):
+                if len(batch.seeds):
+                    drawn = uniform(batch.generators[episode], bounds[0, axis], bounds[1, axis])
+                else:
+                    drawn = batch.given[episode, int(kept[episode, STEP]) % batch.given.shape[1], axis]
+                values[loop.disturbances + axis, lane] = drawn
+        run_block(code, values, lanes)
+        for lane in range(lanes):
+            for row in range(loop.disturbances):
+                kept[first + lane, row] = values[row, lane]

@@ -18,6 +18,7 @@ from dpic.tape.lowering import decided, written
 from dpic.tape.monitors import Monitor, conjuncts, least_within_step
 from dpic.tape.plant import Plant
 from dpic.tape.trees import Shape
+from dpic.tape.watching import Watch, Watched
 
 # The first rows of a block. A lane is DUE when it has finished a step, and OVER when that was its last.
 STEP, DUE, OVER, STATE = range(4)
@@ -32,6 +33,7 @@ class Stepper:
     `start` runs once the state is set. `observe` runs once the disturbances are, and gives `inputs`. `move`
     runs once `leaves` holds what the trees reach there, or without a `shape` the decision itself. With a
     flow, one run of `move` tries one step of integration, and a lane is DUE again only at the period's end.
+    A `watched` condition needs the observation after a step, so `observe` judges it, and `finish` at the end.
     """
 
     def __init__(
@@ -43,6 +45,7 @@ class Stepper:
         *,
         until_decided: bool = False,
         implicit: bool = False,
+        watched: Watched | None = None,
     ) -> None:
         self.code = code = Assembler()
         self.system, self._until_decided, self._implicit = system, until_decided, implicit
@@ -50,6 +53,7 @@ class Stepper:
         self.state = code.variables(len(system.states))
         self.total, self.ended, self.failed, self.fault = code.variables(4)
         self.monitors = [Monitor(code, claim) for claim in claims]
+        self.watch = watched and Watch(code, watched)
         self.disturbances, self.reward = code.variables(len(system.disturbances)), code.variable()
         self.decision = code.variables(len(policy.action_names))
         self._now = Plant(system, self.state, self.disturbances, self.decision)
@@ -64,6 +68,9 @@ class Stepper:
 
         code.assign({self.failed: self._now.value(system.fails), **self._judged(code.constant(0))})
         self.start = code.take_code()
+        self._watch()
+        self.finish = code.take_code()
+        self._watch()
         self._observe(policy, shape)
         self.observe = code.take_code()
         if shape:
@@ -84,6 +91,11 @@ class Stepper:
             [written(self.code, sum_, registers(seen)) for sum_ in shape.nested] if shape else []
         )
         self.code.assign(dict(zip(self.inputs, seen, strict=True)))
+
+    def _watch(self) -> None:
+        if self.watch:
+            outcome = self.reward, self.ended, self.failed
+            self.code.assign(self.watch.after_step(self._now, self.step, self.due, *outcome))
 
     def _judged(self, ends: Value) -> dict[Value, Value]:
         changes = [monitor.at_step(self._now, self.step, ends) for monitor in self.monitors]

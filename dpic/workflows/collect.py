@@ -20,7 +20,7 @@ from dpic.rollout.episodes import Episodes, visit
 from dpic.rollout.seeds import training_seeds
 from dpic.rollout.task import EnvSource, open_task
 from dpic.teachers.options import TeacherOptions
-from dpic.workflows.eval import report_doubts
+from dpic.workflows.eval import noting, report_doubts
 
 _BATCH_STEPS = 2000
 
@@ -58,7 +58,7 @@ def collect(
     storage.check_output(output, teacher)
     with closing(open_task(env, env_kwargs, max_episode_steps=max_episode_steps, masks=action_masks)) as task:
         check_size(output, 4 * steps * len(task.input_names))
-        expert = Expert.for_task(teacher, task, teacher_options)
+        expert = Expert.for_task(teacher, task, noting(teacher_options, notify))
         played = _play(expert, steps, seed, progress)
         report_doubts(played, task, expert, notify)
         episode = np.repeat(np.arange(len(played.lengths), dtype=np.int32), played.lengths)

@@ -1,62 +1,34 @@
-"""`dpic eval`: a policy's or a teacher's return, and how closely the one follows the other."""
+"""`dpic eval`: a policy's or a teacher's return and failures, and how it compares with another."""
 
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from dpic.base.progress import Progress, quiet
-from dpic.expressions.expression import FALSE
 from dpic.learn.teaching import Expert
 from dpic.policy.policy import Policy
 from dpic.rollout.actor import actor
-from dpic.rollout.episodes import Act, Episodes, play, visit
+from dpic.rollout.episodes import Episodes, visit
+from dpic.rollout.failures import watching, watching_own
+from dpic.rollout.players import Player, open_pool, player_of
 from dpic.rollout.seeds import evaluation_seeds
 from dpic.rollout.statistics import interval, mmd
-from dpic.rollout.task import MASK, EnvSource, Task, open_task
-from dpic.rollout.workers import Workers, check_count, open_workers
+from dpic.rollout.task import EnvSource, Task, masks_for, open_task
+from dpic.rollout.workers import Workers
+from dpic.spec.rules import place
 from dpic.teachers.loading import is_teacher_file, shortfall
 from dpic.teachers.options import TeacherOptions
 from dpic.teachers.sb3.live_models import is_live_model
 from dpic.teachers.teacher import Teacher
+from dpic.workflows.evaluations import Evaluation, difference, evaluations
 from dpic.workflows.sources import load
 
-if TYPE_CHECKING:
-    from dpic.spec.environments import Environment
-
 _RECORDED_NUMBERS = 20_000_000
-_BATCHES = 20
-_COMPILED_BATCH = 4000  # episodes, which fill the lanes of many cores
-
-
-@dataclass(frozen=True, kw_only=True)
-class Evaluation:
-    """Intervals are 95% intervals of the mean. The fields from `teacher_return` on need a teacher.
-
-    `failures` and `failing_seeds` are the episodes that reach `fails`, in a system that has one.
-    """
-
-    environment: str
-    episodes: int
-    mean_return: float
-    interval: tuple[float, float] | None
-    std_return: float
-    min_return: float
-    max_return: float
-    mean_length: float
-    returns: tuple[float, ...]
-    failures: int | None = None
-    failing_seeds: tuple[int, ...] | None = None
-    teacher_return: float | None = None
-    teacher_interval: tuple[float, float] | None = None
-    agreement: float | None = None  # the share of the policy's own steps with the teacher's discrete action
-    action_error: float | None = None  # the root mean square difference from the teacher's continuous action
-    mmd: float | None = None
 
 
 def eval(
@@ -65,6 +37,8 @@ def eval(
     *,
     episodes: int = 100,
     seed: int = 0,
+    fails: str | None = None,
+    against: object = None,
     teacher: object = None,
     env_kwargs: Mapping[str, Any] | None = None,
     max_episode_steps: int | None = None,
@@ -75,51 +49,101 @@ def eval(
     notify: Callable[[str], object] = warnings.warn,
     progress: Progress = quiet,
 ) -> Evaluation:
-    """Play a policy, or a teacher, on the seeds from `seed` on. No training uses those."""
+    """Play a policy or a teacher for so many `episodes`, from `seed` on. No training uses those seeds.
+
+    An episode fails if the condition `fails` holds after any step. By default it fails if it reaches a
+    system's `fails`, or ends without the `is_success` that its environment reports. `against` is another
+    policy or teacher to play on the same seeds. So is `teacher`, whose actions and states are compared too.
+
+    `env` is made with `env_kwargs`, and its episodes are cut at `max_episode_steps`. If `action_masks` is
+    true, masks are also taken from `info`, and if it is false none are used. `teacher_options` say how to
+    read a teacher. A policy plays on so many `workers`, or on the Dask cluster at `scheduler`. `notify` is
+    told of doubts, and `progress` of each stage and the share that is done.
+    """
     seeds = evaluation_seeds(episodes, seed)
-    tree = None if _is_teacher(policy) else load(policy)
-    if action_masks is None and tree is not None and f"{MASK}[0]" in tree.inputs.names:
-        action_masks = True
-    with closing(open_task(env, env_kwargs, max_episode_steps=max_episode_steps, masks=action_masks)) as task:
-        fitted = task if tree is None else task.fitted_to(tree)
-        task = replace(fitted, input_places=None, action_places=None, action_indices=None)  # for teachers
-        expert = None if teacher is None else Expert.for_task(teacher, task, teacher_options)
-        player = tree or Expert.for_task(policy, task, None if expert else teacher_options)
-        act = fitted.adapted(actor(player)) if isinstance(player, Policy) else player.act
-        played = [_recorded(task, act, seeds)] if expert else []
-        rest = seeds[sum(len(part.returns) for part in played) :]
-        if isinstance(player, Policy) and task.system and scheduler is None:
-            played += _compiled(task, task.system, player, rest, workers, progress)
-        elif isinstance(player, Policy):
-            with open_workers(task, workers or (None if scheduler else 1), scheduler, notify) as pool:
-                played += _in_batches(partial(_play_policy, fitted, player), rest, pool, progress)
-        else:
-            played += _in_batches(player.play, rest, Workers(), progress)
-        whole = Episodes.joined(played)
-        report_doubts(whole, task, player if isinstance(player, Expert) else None, notify)
-        result = summary(whole, task, seeds)
-        if expert is None:
-            return result
-        chosen = _actions(player, fitted, played[0])
-        return _beside_teacher(result, played[0], chosen, expert, seeds, notify, progress)
+    options = noting(teacher_options, notify)
+    sources = [each if _is_teacher(each) else load(each) for each in (policy, against) if each is not None]
+    trees = [source for source in sources if isinstance(source, Policy)]
+    with (
+        closing(
+            open_task(
+                env, env_kwargs, max_episode_steps=max_episode_steps, masks=masks_for(trees, action_masks)
+            )
+        ) as task,
+        open_pool(task, workers if trees else None, scheduler if trees else None, notify) as pool,
+    ):
+        task = judging(task, fails, trees[0] if trees else None)
+        view = task  # the teachers': with the masks that the policy has, in the environment's order
+        if isinstance(sources[0], Policy):
+            view = replace(
+                task.fitted_to(sources[0]), input_places=None, action_places=None, action_indices=None
+            )
+        expert = None if teacher is None else Expert.for_task(teacher, view, options)
+        own_options = noting(None, notify) if expert else options
+        players = [
+            each if isinstance(each, Policy) else Expert.for_task(each, view, own_options) for each in sources
+        ]
+        players += [expert] if expert else []
+        rows = _RECORDED_NUMBERS // (len(view.input_names) + int(np.prod(view.teacher_shape or 0)) + 50)
+        played = [
+            played_by(
+                each,
+                task,
+                seeds,
+                rows * (bool(expert) and each in (players[0], expert)),
+                pool,
+                workers,
+                notify,
+                progress,
+            )
+            for each in players
+        ]
+        result, *others = evaluations(played, task, seeds, notify)
+        if others:
+            result = replace(result, difference=difference(result, others[0]))
+        if against is not None:
+            result = replace(result, against=others[0])
+        if expert:
+            chosen = _actions(players[0], task, played[0])
+            result = _beside_teacher(result, others[-1], played[0], played[-1], chosen, expert)
+        return result
 
 
-def summary(played: Episodes, task: Task, seeds: range) -> Evaluation:
-    returns, can_fail = played.returns, task.system and task.system.system.fails != FALSE
-    failing = tuple((seeds.start + np.flatnonzero(played.failed)).tolist())
-    return Evaluation(
-        environment=task.name,
-        episodes=len(returns),
-        mean_return=float(returns.mean()),
-        interval=interval(returns),
-        std_return=float(returns.std()),
-        min_return=float(returns.min()),
-        max_return=float(returns.max()),
-        mean_length=float(played.lengths.mean()),
-        returns=tuple(returns.tolist()),
-        failures=len(failing) if can_fail else None,
-        failing_seeds=failing if can_fail else None,
-    )
+def noting(options: TeacherOptions | None, notify: Callable[[str], object]) -> TeacherOptions:
+    """The options, with a command's `notify` unless they have one of their own."""
+    options = options or TeacherOptions()
+    return replace(options, notify=notify) if options.notify is warnings.warn else options
+
+
+def judging(task: Task, fails: str | None, policy: Policy | None) -> Task:
+    """The task with the condition of `--fails`, or else with its own."""
+    if fails is None:
+        return watching_own(task)
+    with place("--fails"):
+        return watching(task, fails, policy, task.system.file.constants if task.system else None)
+
+
+def played_by(
+    player: Policy | Expert,
+    task: Task,
+    seeds: range,
+    rows: int,
+    pool: Workers,
+    threads: int | None,
+    notify: Callable[[str], object],
+    progress: Progress,
+) -> Episodes:
+    """Each seed's episode, played once. The first are recorded, until they hold so many `rows`."""
+    if isinstance(player, Policy):
+        fitted = task.fitted_to(player)
+        recording = replace(fitted, input_places=None, action_places=None, action_indices=None)
+        act, rest = fitted.adapted(actor(player)), player_of(task, player, pool, threads)
+    else:
+        recording, act, rest = player.task, player.act, Player(player.play, Workers())
+    first = [visit(recording, act, rows, seeds)] if rows else []
+    played = Episodes.joined([*first, *rest.play(seeds[len(first[0].returns) if first else 0 :], progress)])
+    report_doubts(played, task, player if isinstance(player, Expert) else None, notify)
+    return played
 
 
 def report_doubts(
@@ -141,72 +165,27 @@ def _is_teacher(source: object) -> bool:
     return isinstance(source, Teacher | dict) or callable(source) or is_live_model(source)
 
 
-def _recorded(task: Task, act: Act, seeds: Sequence[int]) -> Episodes:
-    """As many of the episodes as fit in a bounded memory, with their states."""
-    return visit(
-        task,
-        act,
-        _RECORDED_NUMBERS // (len(task.input_names) + int(np.prod(task.teacher_shape or 0)) + 50),
-        seeds,
-    )
-
-
-def _play_policy(task: Task, policy: Policy, seeds: Sequence[int]) -> Episodes:
-    return play(task, actor(policy), seeds)
-
-
-def _compiled(
-    task: Task, system: "Environment", policy: Policy, seeds: range, threads: int | None, progress: Progress
-) -> list[Episodes]:
-    from dpic.rollout.compiled import CompiledEvaluator
-
-    evaluator = CompiledEvaluator(task, policy, system, task.max_episode_steps)
-    evaluator.simulator.threads = check_count(threads) or evaluator.simulator.threads
-    return _in_batches(evaluator.play_template, seeds, Workers(), progress, _COMPILED_BATCH)
-
-
-def _in_batches(
-    work: Callable[[Sequence[int]], Episodes], seeds: range, pool: Workers, progress: Progress, least: int = 1
-) -> list[Episodes]:
-    size = max(len(seeds) // (_BATCHES * pool.count), least)
-    chunks = [seeds[start : start + size] for start in range(0, len(seeds), size)]
-    played = []
-    for start in range(0, len(chunks), pool.count):
-        progress("playing episodes", start / len(chunks))
-        played += pool.map(work, chunks[start : start + pool.count])
-    return played
-
-
-def _actions(player: Policy | Expert, fitted: Task, played: Episodes) -> np.ndarray:
+def _actions(player: Policy | Expert, task: Task, played: Episodes) -> np.ndarray:
     """A row of actions for each recorded step. Both are in the environment's order."""
     if isinstance(player, Expert):
         return player.actions(played)
+    fitted = task.fitted_to(player)
     actions = player.predict(played.observations[:, fitted.input_places or slice(None)])
     if fitted.action_indices:
         actions = np.array([fitted.action_indices[value] for value in actions.tolist()])
-    return actions.reshape(played.steps, -1)[:, fitted.action_places or slice(None)]
+    return actions.reshape(len(played.observations), -1)[:, fitted.action_places or slice(None)]
 
 
 def _beside_teacher(
-    result: Evaluation,
-    own: Episodes,
-    chosen: np.ndarray,
-    expert: Expert,
-    seeds: range,
-    notify: Callable[[str], object],
-    progress: Progress,
+    result: Evaluation, taught: Evaluation, own: Episodes, shown: Episodes, chosen: np.ndarray, expert: Expert
 ) -> Evaluation:
-    shown = _recorded(expert.task, expert.act, seeds)
-    taught = Episodes.joined(
-        [shown, *_in_batches(expert.play, seeds[len(shown.returns) :], Workers(), progress)]
-    )
-    report_doubts(taught, expert.task, expert, notify)
-    difference = chosen.reshape(own.steps, -1).astype(np.float64) - expert.actions(own)
+    error = chosen.reshape(len(own.observations), -1).astype(np.float64) - expert.actions(own)
     return replace(
         result,
-        teacher_return=float(taught.returns.mean()),
-        teacher_interval=interval(taught.returns),
-        agreement=float(np.mean(~difference.any(axis=1))) if expert.heads else None,
-        action_error=None if expert.heads else float(np.sqrt(np.mean(difference**2))),
+        teacher_return=taught.mean_return,
+        teacher_interval=taught.interval,
+        teacher_failures=taught.failures,
+        agreement=float(np.mean(~error.any(axis=1))) if expert.heads else None,
+        action_error=None if expert.heads else float(np.sqrt(np.mean(error**2))),
         mmd=mmd(own.observations, shown.observations),
     )

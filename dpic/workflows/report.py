@@ -40,7 +40,8 @@ def report(
 ) -> str:
     """The page, which is also written to `output`. `others` are policies whose returns stand beside it.
 
-    Returns are measured in `env`; without one, they are those recorded in distilling.
+    Returns are measured in `env`; without one, they are those recorded in distilling. Risks are tested
+    there too.
     """
     if output is not None:
         storage.check_output(output, policy, *others, rules, teacher)
@@ -48,7 +49,7 @@ def report(
         raise DpicError("a teacher's return is measured in an environment; give --env too")
     sources = policy, *others
     policies = [load(source) for source in sources]
-    file = None if rules is None else read_rules(rules)
+    file = None if rules is None else read_rules(rules, checks_risks=True)
 
     figures = [each.provenance for each in policies]
     if env is not None:
@@ -71,7 +72,11 @@ def report(
     if file is not None:
         from dpic.workflows.verify import verify
 
-        verdicts = verify(policies[0], file, progress=progress).results
+        sampling: dict[str, Any] = {"env": env, "seed": seed, "env_kwargs": env_kwargs} if file.risks else {}
+        sampling |= (
+            {"max_episode_steps": max_episode_steps, "action_masks": action_masks} if file.risks else {}
+        )
+        verdicts = verify(policies[0], file, **sampling, notify=notify, progress=progress).results
 
     html = page(policies[0], names[0], compile(policies[0], "javascript"), Findings(returns, sizes, verdicts))
     if output is not None:

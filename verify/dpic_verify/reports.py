@@ -6,14 +6,14 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from dpic_verify.results import Result
+from dpic_verify.results import PASSING, Result
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Verification:
-    """It is true only if every rule and claim is proved. `assume` limits the rules, if there are any."""
+    """True only if every rule and claim is proved and every risk has held. `assume` limits the rules."""
 
     results: tuple[Result, ...]
     assume: tuple[str, ...]
@@ -23,9 +23,9 @@ class Verification:
 
     @property
     def status(self) -> int:
-        """The exit status: 0 all proved, 1 some violated, else 3."""
+        """The exit status: 0 all proved or held, 1 some violated, else 3."""
         verdicts = {result.verdict for result in self.results}
-        return 0 if verdicts == {"proved"} else 1 if "violated" in verdicts else 3
+        return 0 if verdicts and verdicts <= PASSING else 1 if "violated" in verdicts else 3
 
     @property
     def passed(self) -> bool:
@@ -34,11 +34,19 @@ class Verification:
     def __bool__(self) -> bool:
         return self.passed
 
-    def assert_proved(self) -> None:
-        """For a test: fail, with the whole report as the message, unless all is proved."""
+    def assert_passed(self) -> None:
+        """For a test: fail, with the whole report as the message, unless all is proved or has held."""
         __tracebackhide__ = True  # pytest then shows the caller's line
         if not self.passed:
+            raise AssertionError(f"not everything is proved or has held:\n{self}")
+
+    def assert_proved(self) -> None:
+        """As `assert_passed`, but a risk fails it too, since none is ever proved."""
+        __tracebackhide__ = True
+        if not self.passed:
             raise AssertionError(f"not everything is proved:\n{self}")
+        if any(result.verdict == "held" for result in self.results):
+            raise AssertionError(f"a risk has held, but is not proved; assert_passed accepts that:\n{self}")
 
     def __str__(self) -> str:
         lines: list[str] = []
@@ -55,10 +63,10 @@ class Verification:
         return [*result.details, *(assumed if result.assume else ())]
 
     def junit(self) -> str:
-        """JUnit XML with a test for each result. Any verdict but proved is a failure."""
+        """JUnit XML with a test for each result. Any verdict but proved and held is a failure."""
         from xml.etree import ElementTree as xml
 
-        failures = sum(result.verdict != "proved" for result in self.results)
+        failures = sum(result.verdict not in PASSING for result in self.results)
         root = xml.Element("testsuites")
         suite = xml.SubElement(
             root,
@@ -73,7 +81,7 @@ class Verification:
             xml.SubElement(properties, "property", name=name, value=getattr(self, name))
         for result in self.results:
             case = xml.SubElement(suite, "testcase", classname=self.rules_file, name=result.name)
-            if result.verdict == "proved":
+            if result.verdict in PASSING:
                 body = xml.SubElement(case, "system-out")
             else:
                 body = xml.SubElement(case, "failure", type=result.verdict, message=result.verdict)
@@ -82,10 +90,10 @@ class Verification:
         return _NOT_IN_XML.sub("\ufffd", xml.tostring(root, "unicode")) + "\n"
 
     def annotations(self) -> list[str]:
-        """GitHub Actions commands that mark each result that is not proved at its line of the rule file."""
+        """GitHub Actions commands that mark each result that has not passed at its line of the rule file."""
         commands = []
         for result in self.results:
-            if result.verdict != "proved":
+            if result.verdict not in PASSING:
                 place = f"file={_property(self.rules_file)},line={result.line or 1}"
                 title, message = f"{result.verdict}: {result.name}", "\n".join(self._details(result))
                 commands.append(f"::error {place},title={_property(title)}::{_message(message)}")

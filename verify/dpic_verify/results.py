@@ -7,7 +7,10 @@ from typing import Literal
 
 from dpic.base.signature import ActionValue
 
-Verdict = Literal["proved", "violated", "vacuous", "unknown"]
+Verdict = Literal["proved", "held", "violated", "vacuous", "unknown"]
+"""A rule or a claim can be proved. A risk can only have held, in sampled episodes."""
+
+PASSING = frozenset({"proved", "held"})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,9 +23,9 @@ class Counterexample:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """The verdict on a rule or a claim. `details` are for people, and `line` is its line in its file.
+    """The verdict on a rule, a claim or a risk. `details` are for people, and `line` is its line in its file.
 
-    `assume` has the conditions that limit it. A claim has none.
+    `assume` has the conditions that limit it. Only a rule has any.
     """
 
     name: str

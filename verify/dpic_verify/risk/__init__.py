@@ -1,0 +1,1 @@
+"""Risks: how often sampled episodes fail, and a search for the mildest failure."""

@@ -1,0 +1,38 @@
+"""What the verifier answers about a risk. The fields are the keys of `dpic verify --json`."""
+
+from dataclasses import dataclass, field
+
+from dpic_verify.results import Result
+
+
+@dataclass(frozen=True, kw_only=True)
+class FailingEpisode:
+    """An episode that the search found, with all that `dpic replay` needs to play it.
+
+    For a system that is `start`, and the `disturbances` of each step and of one more, which the last
+    observation has. For another environment it is a `seed` and `env_kwargs`. `severity` runs from 0, for the
+    calmest conditions, to 1 for the most extreme.
+    """
+
+    severity: float
+    start: dict[str, float] = field(default_factory=dict)
+    disturbances: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    seed: int | None = None
+    env_kwargs: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RiskResult(Result):
+    """The verdict rests on the first `episodes` seeds. The `searched` episodes have no part in it.
+
+    `failing_seeds` has the first 10,000 at most.
+    """
+
+    environment: str
+    at_most: float
+    confidence: float
+    episodes: int
+    failures: int
+    failing_seeds: tuple[int, ...]
+    searched: int = 0
+    mildest_failure: FailingEpisode | None = None
