@@ -74,7 +74,7 @@ def test_workers_give_the_same_result_also_where_the_environment_varies():
 
 
 def test_a_system_gives_the_same_result_compiled_and_stepped(tmp_path):
-    (tmp_path / "drift.toml").write_text(DRIFT + "[[risk]]\nfails = 'info.failed'\nat_most = 0.04")
+    (tmp_path / "drift.toml").write_text(DRIFT + "[[risk]]\nfails = 'abs(place) > 0.9'\nat_most = 0.12")
     (own,) = dpic.verify(policy(STEERER), tmp_path / "drift.toml", max_episode_steps=5).results
 
     def wrapped():
