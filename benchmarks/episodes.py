@@ -52,7 +52,7 @@ def _row(name: str, folder: Path) -> tuple[str, ...]:
     import gymnasium
 
     import dpic
-    from dpic.rollout.compiled import evaluator_for
+    from dpic.rollout.compiled import compiled_evaluator
     from dpic.rollout.task import open_task
 
     (system := folder / "system.toml").write_text(f'[system]\nmodel = "{name}"\n')
@@ -68,7 +68,7 @@ def _row(name: str, folder: Path) -> tuple[str, ...]:
         seconds = best_seconds({"compiled": compiled, "python": python}, 5, clock)
         ours, theirs = (seconds[key] / steps[key] for key in steps)
         cells += [f"{theirs * 1e9:,.0f} ns", f"{ours * 1e9:,.0f} ns", f"{theirs / ours:,.0f}×"]
-    evaluator = evaluator_for(open_task(system, max_episode_steps=1), policy)
+    evaluator = compiled_evaluator(open_task(system, max_episode_steps=1), policy)
     trees = best_seconds(
         {"": partial(evaluator.play, [(policy.body, [0])] * CANDIDATES)}, 5, time.process_time
     )

@@ -16,7 +16,7 @@ _FELL_SHORT = 1
 
 
 @click.command()
-@click.argument("teacher")
+@click.argument("teacher", required=False)
 @environment_options(required=False)
 @click.option(
     "-o", "--output", metavar="FILE", default="tree.pkl", help="Where the tree goes: .pkl or .json."
@@ -64,8 +64,8 @@ _FELL_SHORT = 1
 @teacher_options
 @worker_options("one a core")
 @json_option
-def command(teacher: str, as_json: bool, **options: Any) -> int:
-    """Learn a small tree from a teacher in an environment, or from a log.
+def command(teacher: str | None, as_json: bool, **options: Any) -> int:
+    """Learn a small tree in an environment, with or without a teacher, or from a log.
 
     Ctrl-C, SIGTERM and a failing environment all leave the best tree so far. The exit status is 1 if a
     target or a claim is not met.
@@ -97,9 +97,10 @@ def command(teacher: str, as_json: bool, **options: Any) -> int:
 
 
 def _rows(record: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    if "teacher_return" in record:
+    if "mean_return" in record:
         yield "mean return", mean_with_interval(record["mean_return"], record["interval"])
-        yield "teacher's return", mean_with_interval(record["teacher_return"], record["teacher_interval"])
+        if "teacher_return" in record:
+            yield "teacher's return", mean_with_interval(record["teacher_return"], record["teacher_interval"])
         yield "measured on", f"{record['episodes']} unseen episodes, after {record['steps']:,} steps"
     for size in record.get("sizes", ()):
         yield f"at {size['leaves']} leaves", mean_with_interval(size["mean_return"], size["interval"])

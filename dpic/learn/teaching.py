@@ -1,8 +1,9 @@
 """A teacher at work in an environment: playing episodes, and saying what actions cost."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,15 @@ from gymnasium.spaces import Box
 from dpic.base.errors import DpicError
 from dpic.learn.fit import costs
 from dpic.rollout.episodes import Episodes, play
+from dpic.rollout.seeds import training_seeds
 from dpic.rollout.task import Task
 from dpic.teachers.loading import load_teacher
 from dpic.teachers.names import Columns
 from dpic.teachers.options import TeacherOptions
 from dpic.teachers.teacher import Teacher
+
+_TRIAL_EPISODES = 5
+_DOUBTFUL_LEAD = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +48,16 @@ class Expert:
         faults = []
         for space, sees_more in views:
             try:
-                teacher = load_teacher(
+                load = partial(
+                    load_teacher,
                     source,
-                    options,
                     observation_space=space,
                     action_space=task.action_space,
-                    separate_observation=sees_more,
+                    separate_observation=sees_more or bool(task.system),  # equations give no pixels
                     named_actions=task.heads or task.outputs,
                     columns=columns.first(task.n_observed if space is task.observation_space else None),
                 )
+                teacher = _loaded(load, options or TeacherOptions(), task)
                 return cls(teacher, _with_values_of(teacher, task), sees_more)
             except DpicError as fault:
                 faults.append(fault)
@@ -113,6 +119,26 @@ class Expert:
     @cached_property
     def _first_values(self) -> np.ndarray:
         return np.array([head.values[0] for head in self.task.heads])
+
+
+def _loaded(load: Callable[[TeacherOptions], Teacher], options: TeacherOptions, task: Task) -> Teacher:
+    """A system file's controller gives actions in the file's units, unless episodes put that in doubt."""
+    try:
+        return load(options)
+    except DpicError as doubt:
+        if options.outputs or not (task.system and task.outputs):
+            raise
+        try:
+            clipped, squashed = (load(replace(options, outputs=kind)) for kind in ("continuous", "tanh"))
+        except DpicError:
+            raise doubt from None
+        own, other = (
+            Expert(each, task).play(islice(training_seeds(0), _TRIAL_EPISODES)).returns.mean()
+            for each in (clipped, squashed)
+        )
+        if other - own > _DOUBTFUL_LEAD * abs(own):
+            raise
+        return clipped
 
 
 def _with_values_of(teacher: Teacher, task: Task) -> Task:

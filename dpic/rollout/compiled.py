@@ -1,39 +1,48 @@
-"""Compiled episodes for a task that has equations, and the choice between them and Gymnasium's."""
+"""Compiled episodes for a task that has equations."""
 
+import math
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
+from dpic.base.floats import narrowed
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
 from dpic.policy.policy import Policy
 from dpic.rollout.episodes import Episodes
-from dpic.rollout.evaluator import Evaluator, GymnasiumEvaluator, Job, subsampled
+from dpic.rollout.evaluator import Job, subsampled
 from dpic.rollout.models import built_in_model
 from dpic.rollout.task import Task
-from dpic.rollout.workers import Workers
 from dpic.spec.environments import Environment
 from dpic.spec.rules import place
 from dpic.tape.episodes import Played, Simulator
+from dpic.tape.trees import Shape
 
 _RECORDED_NUMBERS = 20_000_000
+_DIVERGED = -1e30
 
 
-def evaluator_for(task: Task, template: Policy, workers: Workers | None = None) -> Evaluator:
-    """The fastest way to play trees in a task, whose heads `template` has as `task.policy_heads`.
+def compiled_evaluator(task: Task, template: Policy) -> "CompiledEvaluator | None":
+    """For a system file, and for a Gymnasium task that a built-in model matches. It is for searches.
 
-    That is compiled episodes for a system file, and for a Gymnasium task that a built-in model matches. A
-    return that is reported for the latter must still come from a `GymnasiumEvaluator`.
+    `template` has the task's `policy_heads`. A return that is reported must come from the task itself.
     """
-    if found := ((task.system, task.max_episode_steps) if task.system else built_in_model(task)):
-        return CompiledEvaluator(task, template, *found)
-    return GymnasiumEvaluator(task, template, workers or Workers())
+    found = (task.system, task.max_episode_steps) if task.system else built_in_model(task)
+    return found and CompiledEvaluator(task, template, *found, forgiving=True)
 
 
 class CompiledEvaluator:
-    """Plays a system's equations, on all cores. `simulator` can also play many numbers for one tree."""
+    """Plays a system's equations, on all cores. `simulator` can also play many numbers for one tree.
 
-    def __init__(self, task: Task, template: Policy, environment: Environment, steps: int) -> None:
+    Equations that give no finite answer are an error. A search tries trees that drive any plant to overflow,
+    so if `forgiving`, such an episode only has the worst of returns, unless that was its first step.
+    """
+
+    def __init__(
+        self, task: Task, template: Policy, environment: Environment, steps: int, forgiving: bool = False
+    ) -> None:
+        self._forgiving = forgiving
         self.template, self.steps, self._where = template, steps, f"{environment.file.path}, system"
         fitted = task.fitted_to(template)
         inputs = fitted.input_places or range(len(template.inputs))
@@ -53,18 +62,48 @@ class CompiledEvaluator:
             for tree, seeds in jobs
         ]
 
+    def shortened(self, share: float) -> "CompiledEvaluator":
+        other = copy(self)
+        other.steps = math.ceil(share * self.steps)
+        return other
+
     def play_template(self, seeds: Sequence[int]) -> Episodes:
         """The template's own episodes. It may be an ensemble."""
         return self._episodes(self.simulator.play(seeds, self.steps))
 
     def _episodes(self, played: Played) -> Episodes:
+        returns = played.returns
         if played.faults.any():
             with place(self._where):
-                self.simulator.check(played)
+                self.simulator.check(played[played.lengths <= 1] if self._forgiving else played)
+            returns = np.where(played.faults, _DIVERGED, returns)
         nothing = np.empty(0)
-        return Episodes(played.returns, played.lengths, nothing, nothing, played.failed)
+        return Episodes(
+            returns.clip(min=_DIVERGED) if self._forgiving else returns,
+            played.lengths,
+            nothing,
+            nothing,
+            played.failed,
+        )
 
     def _recorded(self, tree: DiscreteTree | ContinuousTree, seeds: Sequence[int], states: int) -> Episodes:
         (played,) = self.simulator.play_trees([(tree, seeds)], self.steps, record=True)
-        rows = played.observations[played.taken].astype(np.float32)
+        rows = narrowed(played.observations[played.taken], "float32").astype(np.float32)
         return subsampled(replace(self._episodes(played), observations=rows), seeds, states)
+
+
+class TrialSimulator(Simulator):
+    """Also plays many trees from the same given starts."""
+
+    def play_trials(
+        self,
+        trees: Sequence[DiscreteTree | ContinuousTree],
+        starts: np.ndarray,
+        pushes: np.ndarray,
+        steps: int,
+    ) -> Played:
+        """Each start, with disturbances as in `play_from`, for each tree in turn. No sum may be nested."""
+        forest = Shape.joined([Shape(self.policy, tree) for tree in trees])
+        bodies = np.repeat(np.arange(len(trees), dtype=np.int64), len(starts))
+        given = np.tile(starts, (len(trees), 1)), np.tile(pushes, (len(trees), 1, 1))
+        return self._play(forest, bodies, steps, False, (), given)

@@ -34,6 +34,9 @@ class Evaluator(Protocol):
         An episode depends only on its tree and its seed, whatever else is in the batch.
         """
 
+    def shortened(self, share: float) -> "Evaluator":
+        """The same, with episodes cut off after this share of their greatest length."""
+
 
 @dataclass(frozen=True)
 class GymnasiumEvaluator:
@@ -50,6 +53,10 @@ class GymnasiumEvaluator:
         work = partial(_play, self.task, self.template, states)
         played = iter(self.workers.map(work, [piece for pieces in cut for piece in pieces]))
         return [Episodes.joined([next(played) for _ in pieces]) for pieces in cut]
+
+    def shortened(self, share: float) -> "GymnasiumEvaluator":
+        steps = math.ceil(share * self.task.max_episode_steps)
+        return replace(self, task=replace(self.task, max_episode_steps=steps))
 
 
 def _pieces(job: Job, most: int) -> list[Job]:

@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from dpic.base import storage
@@ -30,7 +31,7 @@ MAX_LEAVES = 4096
 
 
 def distill(
-    teacher: object,
+    teacher: object = None,
     env: EnvSource | None = None,
     *,
     max_leaves: int | None = None,
@@ -59,7 +60,16 @@ def distill(
     """The tree of greatest return that a budget of environment steps finds. Its provenance has the figures.
 
     With `target_return`, the smallest that reaches it. Without an environment, `teacher` is a log, or
-    labels the observations in the log `data`.
+    labels the observations in the log `data`. Without a teacher, the tree is learnt from the rewards of `env`
+    and the margins of the claims in `rules`. It learns under the shield of that file's rules.
+
+    A tree has at most `max_leaves`: 16, or 64 for a target. `splits` are "axis" or "linear", and
+    `leaf_model` is "linear" or "constant", for continuous actions. `method` is one of the paper's in place
+    of the default. `steps` is the budget, by default set by the environment's speed. `sweep` learns at 2, 4,
+    8... leaves and records each return. The same `seed` gives the same tree. `input_names` and `action_names`
+    replace the source's own. `action_masks` says whether to take masks from the environment.
+    `teacher_options` and `log_options` say what those files do not. Episodes that are not compiled run on
+    `workers` processes, or on the Dask cluster at `scheduler`. `notify` gets notices, `progress` the stages.
 
     Ctrl-C gives the best tree so far. A failure, such as an exception in the environment, raises
     `DistillError` with that tree as its `policy`. Either way, and on SIGTERM, it is written to `output`.
@@ -67,8 +77,17 @@ def distill(
     if max_leaves is None:
         max_leaves = DEFAULT_LEAVES if target_return is None else DEFAULT_LEAVES_FOR_A_TARGET
     _check_settings(max_leaves, splits, leaf_model, method, steps, target_return, sweep, seed)
+    if teacher is None and (env is None or method is not None):
+        raise DpicError(
+            f"--method {method} imitates a teacher; give one, or drop it"
+            if env is not None
+            else "there is nothing to learn from; give a teacher, a log or an environment (--env)"
+        )
+    teacher_options = teacher_options or TeacherOptions()
+    if teacher_options.notify is warnings.warn:
+        teacher_options = replace(teacher_options, notify=notify)
     if output is not None:
-        storage.check_output(output, teacher, data, rules)
+        storage.check_output(output, teacher, data, rules, env)
         writing.check_name(output)
     file = None if rules is None else read_rules(rules)
     log = _log_in(teacher, env) if data is None else data
@@ -100,12 +119,14 @@ def distill(
             open_task(env, env_kwargs, max_episode_steps=max_episode_steps, masks=action_masks)
         ) as task:
             renamed = task.renamed(input_names, action_names)
-            expert = Expert.for_task(
-                teacher, renamed, teacher_options, task.input_names if input_names else ()
+            own_names = task.input_names if input_names else ()
+            expert = (
+                None if teacher is None else Expert.for_task(teacher, renamed, teacher_options, own_names)
             )
             linear_leaves = leaf_model == "linear" and not task.heads
             plan = Plan(max_leaves, steps or 0, splits, linear_leaves, seed, method, target_return)
             return distill_online(
+                expert.task if expert else renamed,
                 expert,
                 plan,
                 sweep,

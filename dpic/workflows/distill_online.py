@@ -14,15 +14,20 @@ from dpic.learn.search import runs
 from dpic.learn.search.cegis import Verifier
 from dpic.learn.search.runs import Learner, Outcome
 from dpic.learn.search.settings import Plan
+from dpic.learn.synthesis.structure import blank
 from dpic.learn.teaching import Expert
 from dpic.learn.template import template_policy
 from dpic.policy.policy import Policy
+from dpic.rollout.actor import actor
+from dpic.rollout.compiled import compiled_evaluator
 from dpic.rollout.episodes import Episodes, play
 from dpic.rollout.evaluator import Evaluator, GymnasiumEvaluator
 from dpic.rollout.seeds import evaluation_seeds
 from dpic.rollout.statistics import interval, state_summary
 from dpic.rollout.stopping import Terminated, describe, last_resort, sigterm_raised
+from dpic.rollout.task import Task
 from dpic.rollout.workers import open_workers
+from dpic.spec.claims import read_claims
 from dpic.spec.rules import RuleFile
 from dpic.workflows.eval import report_doubts
 
@@ -39,7 +44,8 @@ class DistillError(DpicError):
 
 
 def distill_online(
-    expert: Expert,
+    task: Task,
+    expert: Expert | None,
     plan: Plan,
     sweep: bool,
     file: RuleFile | None,
@@ -52,19 +58,26 @@ def distill_online(
     source_names: Sequence[str] = (),
 ) -> Policy:
     """A plan of no steps gets the default budget. `output` gets the best tree, however the work ends."""
-    if plan.method and not expert.heads:
+    if plan.method and not task.heads:
         raise DpicError(f"the paper's methods are for discrete actions; drop --method {plan.method}")
-    origin = {"source_names": source_names or expert.task.input_names}
-    template = shielded(replace(template_policy(expert.task), provenance=origin), file)
+    origin = {"source_names": source_names or task.input_names}
+    template = shielded(
+        replace(template_policy(replace(task, heads=task.policy_heads)), provenance=origin), file
+    )
     verifier = _verifier(template, file, plan)
-    plan = replace(plan, steps=plan.steps or _default_steps(expert, plan, notify))
-    shown = _try_teacher(expert, plan.steps, notify, progress)
+    is_direct = expert is None or bool(verifier and task.system)
+    claims = read_claims(file, template) if file and verifier and is_direct else None
+    # The paper's methods are kept as they were published, in Gymnasium.
+    compiled = None if plan.method or scheduler else compiled_evaluator(task, template)
+    if not plan.steps:
+        plan = replace(plan, steps=_default_steps(task, template, plan, bool(compiled), is_direct, notify))
+    shown = expert and _try_teacher(expert, plan.steps, notify, progress)
     finished: list[Outcome] = []
     latest: deque[Outcome] = deque(maxlen=1)  # the best tree of the run under way
     chosen: Outcome | None = None
 
     def saved(outcome: Outcome, figures: dict[str, Any]) -> Policy:
-        record = _origin(expert, plan, outcome, file) | origin | figures
+        record = _origin(task, expert, plan, outcome, file) | origin | figures
         record |= {} if plan.target is None else {"target_reached": outcome.enough}
         record |= {} if verifier is None else {"claims_proved": outcome.proved}
         policy = replace(template, body=outcome.tree, provenance=record)
@@ -82,17 +95,17 @@ def distill_online(
     with (
         sigterm_raised(),
         last_resort(lambda cause: stop_message(describe(cause), output if kept(cause) else None)),
-        open_workers(expert.task, workers, scheduler, notify) as pool,
+        open_workers(task, workers or (1 if compiled else None), scheduler, notify) as pool,
     ):
         try:
-            evaluator = GymnasiumEvaluator(expert.task, template, pool)
-            learner = Learner(expert, evaluator, pool, verifier, latest.append)
+            evaluator = GymnasiumEvaluator(task, template, pool)
+            learner = Learner(expert, compiled or evaluator, pool, verifier, latest.append, claims=claims)
             for outcome in _outcomes(learner, plan, sweep, progress):
                 finished.append(outcome)
                 latest.clear()
             chosen = learner.choose(finished, plan)
             progress("measuring the tree", 1.0)
-            return saved(chosen, _measured(chosen, finished, evaluator, shown))
+            return saved(chosen, _measured(chosen, finished, evaluator, shown, plan))
         except BaseException as cause:
             if (policy := kept(cause)) is None:
                 raise
@@ -134,11 +147,22 @@ def _verifier(template: Policy, file: RuleFile | None, plan: Plan) -> Verifier |
     return verifier
 
 
-def _default_steps(expert: Expert, plan: Plan, notify: Callable[[str], object]) -> int:
-    budget = runs.default_steps(expert)
+def _default_steps(
+    task: Task,
+    template: Policy,
+    plan: Plan,
+    is_compiled: bool,
+    is_direct: bool,
+    notify: Callable[[str], object],
+) -> int:
+    if is_compiled:
+        budget = runs.COMPILED_BUDGET if is_direct else runs.BUDGETS[0][1]
+    else:
+        act = actor(replace(template, body=blank(template)))
+        budget = runs.default_steps(task, task.fitted_to(template).adapted(act) if task.system else act)
     steps = budget if plan.target is None else budget // 3
     if budget < runs.BUDGETS[0][1]:
-        notify(f"{expert.task.name} is slow to step, so the budget is {steps:,} steps; --steps sets another")
+        notify(f"{task.name} is slow to step, so the budget is {steps:,} steps; --steps sets another")
     return steps
 
 
@@ -161,13 +185,19 @@ def _try_teacher(
 
 
 def _measured(
-    chosen: Outcome, outcomes: list[Outcome], evaluator: Evaluator, shown: Episodes
+    chosen: Outcome, outcomes: list[Outcome], evaluator: Evaluator, shown: Episodes | None, plan: Plan
 ) -> dict[str, Any]:
     """The figures of the provenance. The seeds that measure the tree have had no say in its choice."""
-    seeds = evaluation_seeds(len(shown.returns))
+    seeds = evaluation_seeds(len(shown.returns) if shown else _LEAST_REPORTED_EPISODES)
     [played] = evaluator.play([(chosen.tree, seeds)], states=sys.maxsize)
+    if not shown and (count := min(len(seeds) * plan.steps // 20 // played.steps, _REPORTED_EPISODES)) > len(
+        seeds
+    ):
+        seeds = evaluation_seeds(count)
+        [played] = evaluator.play([(chosen.tree, seeds)], states=sys.maxsize)
     record = {"steps": sum(outcome.steps for outcome in outcomes), "episodes": len(seeds), **_figures(played)}
-    record |= {"teacher_return": shown.returns.mean(), "teacher_interval": interval(shown.returns)}
+    if shown:
+        record |= {"teacher_return": shown.returns.mean(), "teacher_interval": interval(shown.returns)}
     record |= state_summary(played.observations)
     if len(outcomes) > 1:
         trees = sorted((outcome.tree for outcome in outcomes), key=lambda body: body.tree.n_leaves)
@@ -176,8 +206,9 @@ def _measured(
     return record
 
 
-def _origin(expert: Expert, plan: Plan, chosen: Outcome, file: RuleFile | None) -> dict[str, Any]:
-    task = expert.task
+def _origin(
+    task: Task, expert: Expert | None, plan: Plan, chosen: Outcome, file: RuleFile | None
+) -> dict[str, Any]:
     settings = {
         "method": plan.method or "default",
         "max_leaves": plan.max_leaves,
@@ -191,9 +222,9 @@ def _origin(expert: Expert, plan: Plan, chosen: Outcome, file: RuleFile | None) 
         "rules_digest": file and file.digest,
         **chosen.settings,
     }
+    teacher = expert and expert.teacher
     return {
-        "teacher": os.path.basename(expert.teacher.name),
-        "teacher_digest": expert.teacher.digest,
+        **({"teacher": os.path.basename(teacher.name), "teacher_digest": teacher.digest} if teacher else {}),
         "environment": task.name,
         "settings": {name: value for name, value in settings.items() if value is not None},
     }

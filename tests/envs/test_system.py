@@ -6,7 +6,7 @@ from gymnasium.utils.env_checker import check_env
 
 import dpic
 from dpic.policy.text.reader import read
-from dpic.rollout.compiled import CompiledEvaluator, evaluator_for
+from dpic.rollout.compiled import CompiledEvaluator, compiled_evaluator
 from dpic.rollout.evaluator import GymnasiumEvaluator
 from dpic.rollout.task import open_task
 
@@ -86,7 +86,10 @@ def test_the_length_of_an_episode(saved, claims, limit, steps):
 @pytest.mark.parametrize(("system", "text"), PAIRS, ids=NAMES)
 def test_compiled_episodes_are_those_of_the_environment(saved, system, text):
     task, policy = open_task(saved(system), max_episode_steps=12), read(text, "policy")
-    fast, slow = evaluator_for(task, policy), GymnasiumEvaluator(pickle.loads(pickle.dumps(task)), policy)
+    fast, slow = (
+        compiled_evaluator(task, policy),
+        GymnasiumEvaluator(pickle.loads(pickle.dumps(task)), policy),
+    )
     assert isinstance(fast, CompiledEvaluator)
     (ours,), (theirs,) = (each.play([(policy.body, range(3, 23))], states=5) for each in (fast, slow))
     for name in ("returns", "lengths", "failed", "observations"):

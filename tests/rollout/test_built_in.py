@@ -6,7 +6,7 @@ from gymnasium.wrappers import ClipReward
 
 import dpic
 from dpic.policy.text.reader import read
-from dpic.rollout.compiled import CompiledEvaluator, evaluator_for
+from dpic.rollout.compiled import CompiledEvaluator, compiled_evaluator
 from dpic.rollout.evaluator import GymnasiumEvaluator
 from dpic.rollout.models import built_in_model
 from dpic.rollout.task import open_task
@@ -48,7 +48,7 @@ def test_an_unchanged_task_plays_the_same_episodes_compiled_under_the_users_name
         "inputs: p, v, a, w\naction: no, yes\n\nif a + w <= 0.1:\n    action = no\nelse:\n    action = yes\n"
     )
     policy, task = read(text, "policy"), open_task("CartPole-v1").renamed(list("pvaw"), ["no", "yes"])
-    fast, jobs = evaluator_for(task, policy), [(policy.body, range(10))]
+    fast, jobs = compiled_evaluator(task, policy), [(policy.body, range(10))]
     assert isinstance(fast, CompiledEvaluator)
     assert (
         fast.play(jobs)[0].returns.tolist() == GymnasiumEvaluator(task, policy).play(jobs)[0].returns.tolist()

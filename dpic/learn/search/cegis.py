@@ -53,6 +53,9 @@ class PenalisedEvaluator:
     def template(self) -> Policy:
         return self.inner.template
 
+    def shortened(self, share: float) -> "PenalisedEvaluator":
+        return replace(self, inner=self.inner.shortened(share))
+
     def play(self, jobs: Sequence[Job], states: int = 0) -> list[Episodes]:
         faults = self.workers.map(partial(_fault, self.fault, self.template), [tree for tree, _ in jobs])
         return [

@@ -35,19 +35,25 @@ class Mutator:
         mutations = (kinds[kind]() for kind in self.rng.choice(len(kinds), 20 * count, p=odds / odds.sum()))
         return list(islice(filter(None, map(self.apply, filter(None, mutations))), count))
 
-    def apply(self, mutation: Mutation) -> Body | None:
+    def apply(self, mutation: Mutation, merge: bool = True) -> Body | None:
         """The mutated tree. If that is a leaf too large, it loses another leaf, where it has one to lose."""
         top = Node(None, None, (self.root,))
         for node in draft.nodes(top):
             node.children = tuple(_copy(child, mutation) for child in node.children)
         [root] = top.children
         for node in reversed(list(draft.nodes(root))):
-            if node.children and node.children[0].value == node.children[1].value is not None:
+            if merge and node.children and node.children[0].value == node.children[1].value is not None:
                 node.become(node.children[0])
         if len(draft.leaves(root)) <= self.plan.max_leaves:
             return fitting.body_of(root, self.problem)
         removal = self._remove(spare=mutation)
-        return self.apply(removal | mutation) if removal else None
+        return self.apply(removal | mutation, merge) if removal else None
+
+    def divide(self) -> Mutation:
+        """Part a leaf into two that are equal, so that tuning can move them apart."""
+        leaf = self._pick(lambda node: not node.children)
+        fork = leaf and self._fork(self.rows[leaf], Node(leaf.value), Node(leaf.value), thin=False)
+        return {leaf: fork} if leaf and fork else {}
 
     def _shift(self) -> Mutation:
         """Move a threshold past anything from a few of its node's states to most of those on one side."""
@@ -131,7 +137,7 @@ class Mutator:
             value[place] = (float(np.float32(f"{action:.2g}").clip(goal.low[place], goal.high[place])), None)
         return tuple(value)
 
-    def _fork(self, rows: np.ndarray, one: Node, other: Node) -> Node | None:
+    def _fork(self, rows: np.ndarray, one: Node, other: Node, thin: bool = True) -> Node | None:
         """A split of the rows between two subtrees: the teacher's choice among some inputs, or at random."""
         rng, inputs = self.rng, self.obs.shape[1]
         guided = rng.random() < self.plan.settings.guided_share
@@ -155,7 +161,8 @@ class Mutator:
                 merit = np.stack([below, saving.sum() - below])
             else:  # the first subtree gets a tail of the states, more often a thin one
                 share = (ends + 1) / len(rows)
-                merit = -np.abs(np.stack([share, 1 - share]) - 0.7 * 10 ** rng.uniform(-1.7, 0))
+                wanted = 0.7 * 10 ** rng.uniform(-1.7 if thin else -0.6, 0)
+                merit = -np.abs(np.stack([share, 1 - share]) - wanted)
                 merit[rng.integers(2)] = -np.inf
             side, place = np.unravel_index(merit.argmax(), merit.shape)
             if merit[side, place] > most:

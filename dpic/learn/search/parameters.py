@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,7 @@ class Parameters:
     def __init__(self, policy: Policy, obs: np.ndarray, plan: Plan, rng: np.random.Generator) -> None:
         assert isinstance(policy.body, Body)
         self._base, self._outputs, self._plan, self._rng = policy.body, policy.outputs, plan, rng
-        tree = policy.body.tree
+        tree, self._states = policy.body.tree, dict[int, np.ndarray]()
         self._terms = [tree.term_of(index) for index in range(tree.n_splits)]
         rows = {tree.root: np.arange(len(obs))}
         for index, (_, threshold, _, left, right) in enumerate(tree.splits):
@@ -67,6 +68,38 @@ class Parameters:
         self.affines = found[: counts.searchsorted(plan.settings.most_parameters, side="right")]
         ends = np.cumsum([len(affine.start) for affine in self.affines])
         self.slices = [slice(end - len(a.start), end) for a, end in zip(self.affines, ends, strict=True)]
+
+    @property
+    def start(self) -> np.ndarray:
+        """The vector of the tree as it is."""
+        return np.concatenate([affine.start for affine in self.affines])
+
+    @property
+    def free(self) -> np.ndarray:
+        """Which of the vector's numbers may move."""
+        return np.concatenate([[True] + [each.free_weights] * len(each.inputs) for each in self.affines])
+
+    @cached_property
+    def _correlations(self) -> dict[Affine, np.ndarray]:
+        scaled = {
+            each: (self._states[each.node][:, each.inputs] - each.centre) / each.spread
+            for each in self.affines
+            if each.node < 0
+        }
+        return {each: rows.T @ rows / len(rows) for each, rows in scaled.items()}
+
+    def saturation(self, vector: np.ndarray) -> float:
+        """The root mean square of the most clipped formula, where its output's bounds are -1 and 1."""
+        most = 0.0
+        for affine, numbers in zip(self.affines, self.slices, strict=True):
+            if affine.node < 0:
+                output, weights = self._outputs[affine.output], vector[numbers][1:]
+                offset = affine.scale * vector[numbers][0] - (output.low / 2 + output.high / 2)
+                size = math.sqrt(
+                    offset**2 + affine.scale**2 * abs(weights @ self._correlations[affine] @ weights)
+                )
+                most = max(most, size / (output.high / 2 - output.low / 2 or 1.0))
+        return most
 
     def tree(self, vector: np.ndarray, resolution: float = 0.0) -> Body:
         """The tree for a vector, which holds the numbers of each affine function in turn."""
@@ -113,9 +146,11 @@ class Parameters:
         if not isinstance(self._base, ContinuousTree):
             return []
         found, centre, spread = [], states.mean(axis=0), states.std(axis=0)
+        self._states[node] = states
         for index, (output, formula) in enumerate(zip(self._outputs, self._base.formula[~node], strict=True)):
             offset = 0.0 if formula else self._base.constant[~node, index]
-            if scale := scales[index] or min(output.high / 4 - output.low / 4, 1.0):
+            quarter = output.high / 4 - output.low / 4
+            if scale := scales[index] or (quarter if quarter < 1e30 else 1.0):
                 found.append(self._affine(node, index, formula, offset, scale, centre, spread))
         return found
 

@@ -19,15 +19,22 @@ from dpic.learn.search.dataset import Dataset
 from dpic.learn.search.racing import is_good_enough, race
 from dpic.learn.search.settings import Plan
 from dpic.learn.search.stages import Stage, default_stages, run_stages
+from dpic.learn.synthesis.growing import Found, synthesise
+from dpic.learn.synthesis.structure import blank
 from dpic.learn.teaching import Expert
 from dpic.rollout.actor import actor
-from dpic.rollout.episodes import Episodes, play, visit
+from dpic.rollout.episodes import Act, Episodes, play, visit
 from dpic.rollout.evaluator import Evaluator
 from dpic.rollout.seeds import training_seeds
+from dpic.rollout.task import Task
 from dpic.rollout.workers import Workers
+from dpic.spec.claims import Claims
 
 BUDGETS = ((1e-4, 6_000_000), (4e-4, 2_500_000), (1e-3, 1_000_000), (1e-2, 100_000), (math.inf, 20_000))
 """The default steps, by the most seconds that one takes. Wide tiers keep a busy machine from moving it."""
+
+COMPILED_BUDGET = 150_000_000
+"""The default steps of direct policy search in compiled episodes. It mostly ends by itself well before."""
 
 
 @dataclass(frozen=True)
@@ -41,14 +48,18 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Learner:
-    """What stays the same from run to run. `checkpoint` is told of each run's best tree so far."""
+    """What stays the same from run to run. `checkpoint` is told of each run's best tree so far.
 
-    teacher: Expert
+    Without a teacher, or with `claims`, a run is direct policy search. Else it is the `stages`.
+    """
+
+    teacher: Expert | None
     evaluator: Evaluator
     workers: Workers = field(default_factory=Workers)  # for fits; the evaluator has its own for episodes
     verifier: Verifier | None = None
     checkpoint: Callable[[Outcome], object] = lambda _: None
     stages: Callable[[Dagger, float, BudgetedEvaluator], list[Stage]] = default_stages
+    claims: Claims | None = None
 
     def run(self, plan: Plan, progress: Progress = quiet) -> Outcome:
         """Learn one tree."""
@@ -57,7 +68,9 @@ class Learner:
         def checkpoint(tree: Body) -> None:
             self.checkpoint(Outcome(tree, evaluator.spent))
 
-        return (self._by_the_paper if plan.method else self._by_stages)(evaluator, checkpoint)
+        if self.teacher is None or self.claims:
+            return self._by_synthesis(evaluator)
+        return (self._by_the_paper if plan.method else self._by_stages)(self.teacher, evaluator, checkpoint)
 
     def sweep(self, plan: Plan, progress: Progress) -> Iterator[Outcome]:
         """A run at 2, 4, 8... leaves, up to the most that are allowed."""
@@ -86,14 +99,32 @@ class Learner:
         sized = replace(plan, max_leaves=leaves)
         return self.run(sized, lambda stage, part: progress(f"{leaves} leaves: {stage}", done + share * part))
 
-    def _demonstration(self, steps: float, evaluator: BudgetedEvaluator) -> Episodes:
-        return evaluator.charge([visit(self.teacher.task, self.teacher.act, int(steps), evaluator.seeds)])[0]
+    def _by_synthesis(self, evaluator: BudgetedEvaluator) -> Outcome:
+        def checkpoint(found: Found) -> None:
+            self.checkpoint(Outcome(found.tree, evaluator.spent, proved=found.proved))
 
-    def _by_stages(self, evaluator: BudgetedEvaluator, checkpoint: Callable[[Body], None]) -> Outcome:
-        plan, settings, teacher = evaluator.plan, evaluator.settings, self.teacher
-        evaluator.announce("watching the teacher")
-        wanted = max(settings.demonstration_steps, settings.demonstration_steps_a_leaf * plan.max_leaves)
-        shown = self._demonstration(min(wanted, settings.demonstration_share * plan.steps), evaluator)
+        imitations = self._imitations(self.teacher, evaluator) if self.teacher else iter(())
+        found = synthesise(evaluator, imitations, self.claims, self.verifier, checkpoint)
+        enough = evaluator.plan.target is not None and is_good_enough(found.tree, evaluator, math.inf)
+        return Outcome(found.tree, evaluator.spent, enough, found.proved)
+
+    def _imitations(self, teacher: Expert, evaluator: BudgetedEvaluator) -> Iterator[Body]:
+        """DAgger's best tree at each of some doubling sizes. Linear leaves can do without any split."""
+        plan, settings = evaluator.plan, evaluator.settings
+        label = partial(Dataset.labelled, teacher, plan.linear_leaves)
+        data = label(_demonstration(teacher, evaluator))
+        for leaves in [1] * plan.linear_leaves + _doubling(min(plan.max_leaves, 16)):
+            evaluator.plan, dagger = replace(plan, max_leaves=leaves), Dagger(label, data, self.workers)
+            tree = blank(evaluator.inner.template)
+            for _ in range(settings.imitation_rounds):
+                tree = dagger.round(tree, plan.steps / 200, evaluator)
+            evaluator.plan = plan
+            yield tree
+
+    def _by_stages(
+        self, teacher: Expert, evaluator: BudgetedEvaluator, checkpoint: Callable[[Body], None]
+    ) -> Outcome:
+        plan, settings, shown = evaluator.plan, evaluator.settings, _demonstration(teacher, evaluator)
         label = partial(Dataset.labelled, teacher, plan.linear_leaves)
         data, top_return = [label(shown)], shown.returns.max()
         checkpoint(clone := fit(plan, (data[0], None)))
@@ -115,9 +146,11 @@ class Learner:
         enough = is_good_enough(tree, evaluator, top_return) if enough is None else enough
         return Outcome(tree, evaluator.spent, enough, proved)
 
-    def _by_the_paper(self, evaluator: BudgetedEvaluator, checkpoint: Callable[[Body], None]) -> Outcome:
+    def _by_the_paper(
+        self, teacher: Expert, evaluator: BudgetedEvaluator, checkpoint: Callable[[Body], None]
+    ) -> Outcome:
         """Up to half of the budget goes to states, and the rest to choosing among trees on common seeds."""
-        plan, settings, teacher = evaluator.plan, evaluator.settings, self.teacher
+        plan, settings = evaluator.plan, evaluator.settings
         assert plan.method is not None
         rounds = min(max(plan.steps // settings.viper_round_steps, 10), 40)
         samples, scorings = paper.calls(plan.method, rounds)
@@ -151,6 +184,14 @@ class Learner:
         return Outcome(tree, evaluator.spent, settings=chosen)
 
 
+def _demonstration(teacher: Expert, evaluator: BudgetedEvaluator) -> Episodes:
+    plan, settings = evaluator.plan, evaluator.settings
+    evaluator.announce("watching the teacher")
+    wanted = max(settings.demonstration_steps, settings.demonstration_steps_a_leaf * plan.max_leaves)
+    steps = int(min(wanted, settings.demonstration_share * plan.steps))
+    return evaluator.charge([visit(teacher.task, teacher.act, steps, evaluator.seeds)])[0]
+
+
 def finalists(outcomes: list[Outcome]) -> list[Outcome]:
     """The smallest tree that is good enough, else all of them. A proof comes before either."""
     rivals = [outcome for outcome in outcomes if outcome.proved] or outcomes
@@ -158,17 +199,17 @@ def finalists(outcomes: list[Outcome]) -> list[Outcome]:
     return [min(good, key=lambda outcome: outcome.tree.tree.n_leaves)] if good else rivals
 
 
-def default_steps(teacher: Expert) -> int:
+def default_steps(task: Task, act: Act) -> int:
     """The budget for an environment of this speed, from about a hundred timed steps."""
     marks = []
 
     def timed(row: np.ndarray) -> Any:
         marks.append(time.perf_counter())
-        action = teacher.act(row)
+        action = act(row)
         marks.append(time.perf_counter())
         return action
 
-    task = replace(teacher.task, max_episode_steps=min(100, teacher.task.max_episode_steps))
+    task = replace(task, max_episode_steps=min(100, task.max_episode_steps))
     play(task, timed, training_seeds(0), enough=lambda _, lengths: sum(lengths) >= 100)
     seconds = np.quantile(np.diff(marks)[1::2], 0.25)
     return next(steps for slowest, steps in BUDGETS if seconds <= slowest)

@@ -63,6 +63,36 @@ class Settings:
     last_proof_work: float = 30.0
     stabilising_episodes: int = 200  # about the shortest stage of tuning
 
+    # Direct policy search, in `learn.synthesis`. A gain is a share of the size of the return.
+    population: int = 16
+    wide_sigma: float = 0.7  # from a blank tree, in the units of `sigma`
+    fine_sigma: float = 0.3
+    # For each start from a blank tree: the shares of an episode that it learns on before the whole.
+    first_horizons: tuple[tuple[float, ...], ...] = ((0.06, 0.25), (0.1, 0.35), (1.0,), ())
+    saturation: float = 2.0  # a formula that is clipped more has little slope left to learn or prove by
+    most_starts: int = 16  # from a blank tree, while none keeps the claims
+    short_generations: int = 40  # enough to tell a promising start or split from a poor one
+    long_generations: int = 200
+    generations_a_check: int = 8
+    check_episodes: int = 64  # at most, to compare trees of different generations
+    checks: int = 1000  # the budget should pay for so many of those
+    quick_ratio: int = 8  # a sample plays this many times fewer
+    hardest_trials: int = 8
+    proposals: int = 200  # mutants, when a tree is to grow
+    growth_patience: tuple[int, int] = (
+        8,
+        2,
+    )  # attempts that fail to pay, with constant and with linear leaves
+    least_gain: float = 0.002
+    least_repair: float = 0.03  # the same, as a share of what the margins lack
+    proved_leaf_gain: float = 0.015
+    margin_shares: tuple[float, ...] = (
+        0.1,
+        0.35,
+        0.8,
+    )  # of the widest margin found: one for each proof attempt
+    imitation_rounds: int = 2  # for each size of the trees that it starts from
+
     # The paper's methods fit to all of their states, so these bound the time that a large budget takes.
     paper_rows: int = 400_000
     paper_episodes: int = 300

@@ -26,9 +26,7 @@ def tune(tree: Body, steps: float, evaluator: BudgetedEvaluator) -> Body:
     parameters = Parameters(policy, played.observations, evaluator.plan, evaluator.rng)
     if not parameters.affines:
         return tree
-    mean = np.concatenate([affine.start for affine in parameters.affines])
-    free = [[True] + [affine.free_weights] * len(affine.inputs) for affine in parameters.affines]
-    sigma = settings.sigma * np.concatenate(free)
+    mean, sigma = parameters.start, settings.sigma * parameters.free
     late, done = [], 0.0
     while done < 1:
         mean, sigma = _generation(parameters, mean, sigma, steps / settings.generations, evaluator)

@@ -180,7 +180,5 @@ def test_a_fault_lowers_the_returns_of_its_own_tree_alone():
 
 @pytest.mark.parametrize(("pause", "steps"), [(0.0, 6_000_000), (0.002, 100_000)])
 def test_a_slow_environment_gets_a_smaller_default_budget(pause, steps):
-    assert (
-        runs.default_steps(Expert.for_task(toys.line_teacher, open_task(toys.Line, {"pause": pause})))
-        == steps
-    )
+    expert = Expert.for_task(toys.line_teacher, open_task(toys.Line, {"pause": pause}))
+    assert runs.default_steps(expert.task, expert.act) == steps

@@ -1,0 +1,99 @@
+"""Better numbers for a tree of a given structure, and then fewer and shorter ones."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dpic.learn.fit.goals import Body
+from dpic.learn.search.parameters import Parameters
+from dpic.learn.synthesis.cma import Strategy
+from dpic.learn.synthesis.objective import Objective
+from dpic.policy.bodies import ContinuousTree
+
+_SHIFTED = 7
+
+
+def evolve(tree: Body, objective: Objective, generations: int, sigma: float) -> Body:
+    """The best tree that CMA-ES finds before it stalls."""
+    evaluator, settings = objective.evaluator, objective.evaluator.settings
+    if evaluator.left <= 0 or not (parameters := _parameters(tree, objective, [tree])).affines:
+        return tree
+    if isinstance(tree, ContinuousTree):  # an input that this tree holds still may move under its samples
+        is_offset = np.concatenate([[each.node < 0] + [0] * len(each.inputs) for each in parameters.affines])
+        shifts = sigma * is_offset * evaluator.rng.standard_normal((_SHIFTED, len(is_offset)))
+        parameters = _parameters(tree, objective, [tree, *map(parameters.tree, parameters.start + shifts)])
+    if not parameters.affines:
+        return tree
+    limit = max(objective.saturation, parameters.saturation(parameters.start))
+    vector, free = parameters.start, parameters.free
+    strategy = Strategy(vector[free], sigma, settings.population, evaluator.rng)
+
+    def filled(numbers: np.ndarray) -> np.ndarray:
+        vector[free] = numbers
+        return vector
+
+    [score] = objective.full([tree])
+    marked, idle = None, 0
+    for generation in range(1, generations + 1):
+        samples = strategy.ask()
+        trees = [parameters.tree(filled(row)) for row in samples]
+        scores = objective.quick(trees)
+        excess = [max(parameters.saturation(filled(row)), limit) for row in samples]
+        order = sorted(range(len(trees)), key=lambda place: (excess[place], scores[place]))
+        strategy.tell(order)
+        if is_flat := min(scores) == max(scores):
+            strategy.sigma = min(strategy.sigma * 1.5, 10.0)
+        is_last = generation == generations or evaluator.left <= 0
+        if generation % settings.generations_a_check and not is_last:
+            continue
+        rivals = [parameters.tree(filled(strategy.mean)), trees[order[0]]]
+        own, rival = min(zip(objective.full(rivals), rivals, strict=True), key=lambda pair: pair[0])
+        if own < score:
+            tree, score = rival, own
+        # The first samples are mostly worse than the given tree, so progress is that of the samples alone.
+        gain = settings.least_gain if own.is_safe and objective.wanted is not None else settings.least_repair
+        marked, idle = (own, 0) if not marked or own.leads(marked, gain) else (marked, idle + 1 + is_flat)
+        if is_last or idle >= 1 + free.sum() ** 0.5:
+            break
+    return tree
+
+
+def simplified(tree: Body, objective: Objective) -> Body:
+    """Without the weights that gain next to nothing, and with the shortest numbers that do as well."""
+    parameters = _parameters(tree, objective, [tree])
+    if not parameters.affines:
+        return tree
+    [score], slack = objective.full([tree]), objective.evaluator.settings.least_gain
+
+    def does_as_well(other: Body) -> bool:
+        return not score.leads(objective.full([other])[0], slack)
+
+    vector = parameters.start
+    for places, numbers in _removals(parameters):
+        trial = vector.copy()
+        trial[places] = numbers
+        if objective.evaluator.left > 0 and (trial != vector).any() and does_as_well(parameters.tree(trial)):
+            vector = trial
+    rounded = (parameters.tree(vector, resolution) for resolution in (0.1, 0.01, 1e-3, 1e-4, 0.0))
+    return next(filter(does_as_well, rounded), tree)
+
+
+def _removals(parameters: Parameters) -> Iterator[tuple[slice, np.ndarray]]:
+    """New values for parts of the vector: a constant for a formula, then 0 for each weight, least first."""
+    start, weights = parameters.start, list[int]()
+    for affine, places in zip(parameters.affines, parameters.slices, strict=True):
+        own = [places.start + 1 + k for k in np.argsort(np.abs(affine.start[1:]))] * affine.free_weights
+        weights += own[:-1] if affine.node >= 0 else own
+        if affine.node < 0:
+            zeros = np.zeros(len(affine.inputs))
+            yield places, np.append(start[places.start], zeros)
+            yield places, np.append(0.0, zeros)
+    for place in sorted(weights, key=lambda place: abs(start[place])):
+        yield slice(place, place + 1), np.zeros(1)
+
+
+def _parameters(tree: Body, objective: Objective, players: Sequence[Body]) -> Parameters:
+    evaluator = objective.evaluator
+    policy = replace(evaluator.inner.template, body=tree)
+    return Parameters(policy, objective.states(*players), evaluator.plan, evaluator.rng)

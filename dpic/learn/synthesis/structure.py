@@ -1,0 +1,108 @@
+"""A first tree, and changes of structure that pay: a leaf more, or a leaf less."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import cycle
+
+import numpy as np
+
+from dpic.learn.fit import draft, fitting
+from dpic.learn.fit.goals import Body, Costs, Goal, Targets
+from dpic.learn.search.dataset import Dataset
+from dpic.learn.search.mutations import Mutator
+from dpic.learn.synthesis.numbers import evolve
+from dpic.learn.synthesis.objective import Objective
+from dpic.policy.bodies import ContinuousTree
+from dpic.policy.policy import Policy
+
+
+def blank(template: Policy) -> Body:
+    """One leaf: the first action, or the middle of each output's range."""
+    if isinstance(template.body, ContinuousTree):
+        return replace(template.body, constant=_ranges(template).mean(axis=0)[None].astype(np.float32))
+    assert isinstance(template.body, Body)
+    return template.body
+
+
+def first_tree(objective: Objective, imitations: Sequence[Body]) -> Body:
+    """The best of several short searches: from a teacher's trees, and from a blank one.
+
+    Some begin on short episodes, in which an unstable plant has not yet run away. Every other one begins on
+    the return alone, which may show a way where the claims show none.
+    """
+    evaluator, settings = objective.evaluator, objective.evaluator.settings
+    generations = settings.short_generations
+    found = [evolve(tree, objective, generations, settings.fine_sigma) for tree in imitations]
+    for number, horizons in zip(range(settings.most_starts), cycle(settings.first_horizons), strict=False):
+        tree, sigma = blank(evaluator.inner.template), settings.wide_sigma
+        aim = objective if number % 2 else replace(objective, margins=None)
+        for horizon in horizons:
+            tree, sigma = evolve(tree, aim.shortened(horizon), generations, sigma), settings.fine_sigma
+        found.append(evolve(tree, objective, generations, sigma))
+        found, spent = [objective.best(found)], evaluator.spent / evaluator.plan.steps
+        is_ample = spent > 0.05 or number + 1 >= len(settings.first_horizons)
+        if spent > 0.35 or (is_ample and objective.full(found)[0].is_safe):
+            break
+    return found[0]
+
+
+def grown(tree: Body, objective: Objective, others: Sequence[Body]) -> Body:
+    """The best of some trees that differ by a split or a leaf, and of `others`, each of them tuned."""
+    evaluator, settings = objective.evaluator, objective.evaluator.settings
+    mutator = _mutator(tree, objective)
+    count = min(evaluator.episodes_in(evaluator.left / len(objective.seeds), least=8), settings.proposals)
+    rivals = mutator.mutants(count) or [tree]
+    scores = objective.quick([tree, *rivals])
+    # A mutant that plays just as the tree does would crowd out those that differ.
+    order = sorted(range(len(rivals)), key=lambda k: (scores[k + 1] == scores[0], scores[k + 1]))
+    rivals = [rivals[place] for place in order[: 1 + count // 12]]
+    rivals.sort(key=dict(zip(rivals, objective.full(rivals), strict=True)).__getitem__)
+    if evaluator.plan.linear_leaves:
+        rivals = [rivals[0], *filter(None, (mutator.apply(mutator.divide(), merge=False) for _ in range(2)))]
+    generations = settings.short_generations if evaluator.plan.has_weights else settings.generations_a_check
+    tuned = [evolve(rival, objective, generations, settings.fine_sigma) for rival in [*rivals[:3], *others]]
+    return objective.best(tuned)
+
+
+def pruned(tree: Body, objective: Objective, slack: float) -> Body:
+    """Without the splits whose loss costs less than a share `slack` of the return, in all."""
+    [score] = objective.full([tree])
+    while tree.tree.n_splits:
+        mutator = _mutator(tree, objective)
+        cuts = [{node: child} for node in draft.nodes(mutator.root) for child in node.children]
+        smaller = list(filter(None, map(mutator.apply, cuts)))
+        scores = objective.quick(smaller)
+        smaller = [smaller[k] for k in sorted(range(len(smaller)), key=scores.__getitem__)[:3]]
+        if score.leads(objective.full([best := objective.best(smaller)])[0], slack):
+            break
+        tree = best
+    return tree
+
+
+def with_shares(tree: Body, objective: Objective) -> Body:
+    """The same function, with each leaf's share taken from the tree's own states."""
+    obs = objective.states(tree)
+    root = fitting.draft_of(tree)
+    counts = [len(rows) for _, rows in draft.routed_leaves(root, obs, np.arange(len(obs)))]
+    return replace(tree, tree=draft.to_tree(root, counts))
+
+
+def _mutator(tree: Body, objective: Objective) -> Mutator:
+    """With no teacher's costs to guide it: all actions cost the same, and new constants are random."""
+    evaluator, obs = objective.evaluator, objective.states(tree)
+    plan, template = evaluator.plan, evaluator.inner.template
+    goal: Goal
+    if heads := tuple(map(len, template.heads)):
+        goal = Costs(np.zeros((len(obs), sum(heads))), heads)
+    else:
+        low, high = _ranges(template)
+        goal = Targets(evaluator.rng.uniform(low, high, (len(obs), len(low))), low, high)
+    unguided = replace(plan, settings=replace(plan.settings, guided_share=0.0))
+    return Mutator(tree, Dataset(obs, goal), unguided, evaluator.rng)
+
+
+def _ranges(template: Policy) -> np.ndarray:
+    """A row of low and a row of high bounds. An output without bounds is tried near 0."""
+    bounds = np.array([(output.low, output.high) for output in template.outputs]).T
+    near = np.clip(0.0, *bounds) + np.array([[-1.0], [1.0]])
+    return np.where(np.abs(bounds) < 1e30, bounds, near)
