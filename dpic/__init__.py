@@ -25,7 +25,7 @@ _EXPORTS = {
     "load": "dpic.workflows.sources",
     "load_teacher": "dpic.teachers.loading",
     "make_env": "dpic.envs.system",
-    "recheck": "dpic.workflows.verify",
+    "recheck": "dpic.workflows.recheck",
     "report": "dpic.workflows.report",
     "robustness": "dpic.workflows.robustness",
     "shield": "dpic.workflows.shield",

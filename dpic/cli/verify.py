@@ -50,10 +50,12 @@ def command(policy: PolicyFile, rules: str | None, recheck: str | None, as_json:
     from dpic.workflows import verify
 
     if recheck is not None:
+        from dpic.workflows.recheck import recheck as rechecked
+
         kept = {name: options.pop(name) for name in ("timeout", "junit")}
         if given := [name for name, value in options.items() if value not in (None, "boxes")]:
             raise DpicError(f"--recheck does not take --{given[0].replace('_', '-')}")
-        verification = verify.recheck(recheck, policy if policy.path else None, rules, **kept)
+        verification = rechecked(recheck, policy if policy.path else None, rules, **kept)
     elif rules is None:
         raise click.UsageError(f"Missing argument '{'RULES' if policy.path else 'POLICY'}'.")
     else:

@@ -1,13 +1,11 @@
-"""`dpic verify`: a verdict on each rule and claim of a file, by proof or from a certificate."""
+"""`dpic verify`: a verdict on each rule and claim of a file."""
 
-import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from dpic.base import storage
-from dpic.base.deadline import time_limit
 from dpic.base.errors import DpicError
 from dpic.base.progress import Progress, quiet
 from dpic.policy.policy import Policy
@@ -23,20 +21,6 @@ from dpic_verify.subject import DEFAULT_SECONDS, Clock
 
 if TYPE_CHECKING:
     from dpic.rollout.task import EnvSource
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Uncertified(Verification):
-    """The verdicts of a run that was asked for a certificate and has none."""
-
-    no_certificate: str
-
-    @property
-    def status(self) -> int:
-        return super().status or 3
-
-    def __str__(self) -> str:
-        return f"{super().__str__()}\n{self.no_certificate}"
 
 
 def verify(
@@ -113,50 +97,18 @@ def verify(
         results += (decided := deciding.decide_claims(claims, timeout, progress))
         if draw:
             drawing.draw(claims, decided, draw)
-    verification = _verification(loaded, file, [*results, *risks], junit)
-    if certificate and (why := _certify(certificate, loaded, rules, file, results, timeout)):
-        return _Uncertified(**vars(verification), no_certificate=f"{certificate} is not written: {why}")
+    verification = verification_of(loaded, file, [*results, *risks], junit)
+    if certificate:
+        from dpic.workflows.certify import certified
+
+        return certified(verification, results, certificate, loaded, rules, file, timeout)
     return verification
 
 
-def recheck(
-    certificate: storage.PathLike,
-    policy: object = None,
-    rules: RuleSource | None = None,
-    *,
-    timeout: float = DEFAULT_SECONDS,
-    junit: storage.PathLike | None = None,
-) -> Verification:
-    """Prove each claim again from a certificate's sets, with none of the engines that found them.
-
-    The sets are held to `policy` and `rules` if those are given, else to the certificate's own copies. Rules
-    about one decision have no certificate, and are proved again directly.
-    """
-    from dpic.spec.claims import read_claims
-    from dpic_verify.closed_loop.certificate.checking import recheck_claims
-    from dpic_verify.closed_loop.certificate.container import read_certificate
-
-    if (policy is None) != (rules is None):
-        raise DpicError("give both a policy and its rules to check a certificate against, or neither")
-    if junit:
-        storage.check_output(junit, certificate, policy, rules)
-    held = read_certificate(certificate)
-    loaded, file = (held.policy, held.rules) if rules is None else (load(policy), read_rules(rules))
-    if not file.claims:
-        raise DpicError(f"{file.path} has no [[claim]] to recheck")
-    bound, claims = bind(file, loaded), read_claims(file, loaded)
-    checker = RuleChecker(ENGINES["boxes"](loaded, bound.assume, Clock(timeout)), None)
-    note = "a certificate does not cover a rule, so this was decided again directly"
-    results: list[Result] = [
-        replace(result, assume=file.assume, details=(*result.details, note))
-        for result in map(checker.result, bound.rules)
-    ]
-    return _verification(loaded, file, [*results, *recheck_claims(claims, held.proofs, timeout)], junit)
-
-
-def _verification(
+def verification_of(
     policy: Policy, file: RuleFile, results: Iterable[Result], junit: storage.PathLike | None
 ) -> Verification:
+    """The results, marked with what they are about, and written to `junit` if that names a file."""
     digests: dict[str, Any] = {"policy_digest": policy.digest, "rules_digest": file.digest}
     stamped = tuple(replace(result, **digests) for result in results)
     assume = file.assume if file.rules else ()
@@ -164,37 +116,3 @@ def _verification(
     if junit:
         storage.write(junit, verification.junit())
     return verification
-
-
-def _certify(
-    path: storage.PathLike,
-    policy: Policy,
-    source: RuleSource,
-    file: RuleFile,
-    results: Sequence[Result],
-    seconds: float,
-) -> str | None:
-    """Write a certificate whose very bytes have passed the checker, or say why there is none."""
-    from dpic.spec.claims import read_claims
-    from dpic_verify.closed_loop.certificate import container
-    from dpic_verify.closed_loop.certificate.checking import recheck_claims
-
-    if unproved := [result.name for result in results if result.verdict != "proved"]:
-        return f"{unproved[0]!r} is not proved"
-    proofs = {}
-    for result in results[-len(file.claims) :]:
-        certify, proof = vars(result)["certify"], None
-        with time_limit(seconds):
-            proof = certify and certify()
-        if proof is None:
-            return f"no sets that the checker accepts were found for {result.name!r} within {seconds:g} s"
-        proofs[result.name] = proof
-    content = container.certificate_text(policy, source, file, proofs).encode()
-    if len(content) > container.MAX_BYTES:
-        return f"it would be larger than the limit of {container.MAX_BYTES >> 20} MiB"
-    held = container.parse_certificate(content, os.fspath(path))
-    for result in recheck_claims(read_claims(held.rules, held.policy), held.proofs, seconds):
-        if result.verdict != "proved":
-            return f"for {result.name!r}, {result.details[0]}"
-    storage.write(path, content)
-    return None

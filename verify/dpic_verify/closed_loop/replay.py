@@ -75,8 +75,9 @@ def _fails_in_gymnasium(loop: Loop, start: Floats, noise: Floats, end: float) ->
     with env, time_limit(max(end - time.monotonic(), _LEAST_SECONDS)):
         env.reset(seed=0)
         place(env, start)
-        for row in timed(noise[:-1]):
-            if ended or not evaluate(loop.simulated_start, state[None])[0, GOING]:
+        outcome = evaluate(loop.simulated_start, state[None])[0]
+        for step, row in enumerate(timed(noise[:-1]), 1):
+            if ended or not outcome[GOING]:
                 break
             action = policy.act(evaluate(loop.view, np.append(state, row)[None])[0, : len(policy.inputs)])
             is_choice = isinstance(env.action_space, gymnasium.spaces.Discrete)
@@ -84,6 +85,7 @@ def _fails_in_gymnasium(loop: Loop, start: Floats, noise: Floats, end: float) ->
                 np.array(action, int).item() if is_choice else np.array(action, np.float32).reshape(1)
             )[2]
             state = np.array(env.state, dtype=np.float64)
-        outcome = evaluate(loop.simulated_start, state[None])[0]
+            judge = loop.simulated_start if step < loop.claim.first else loop.simulated_state
+            outcome = evaluate(judge, state[None])[0]
         return bool(outcome[BROKEN] or (outcome[GOING] and not loop.claim.always))
     return None

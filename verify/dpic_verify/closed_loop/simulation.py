@@ -71,19 +71,20 @@ def simulate(loop: Loop, starts: Floats, disturbances: Floats, horizon: int, rec
     """Play until the claim is decided or `horizon` steps are taken. The first `recorded` steps are kept."""
     first = evaluate(loop.simulated_start, starts)
     steps = np.where(first[:, GOING] != 0, horizon, 0)
-    states, margins = np.array(starts, order="C"), np.repeat(first[:, [MARGIN]], 2, axis=1)
-    track = np.full((len(starts), recorded, loop.n_states), np.nan)
+    states, margins = np.array(loop.clocked(starts), order="C"), np.repeat(first[:, [MARGIN]], 2, axis=1)
+    track = np.full((len(starts), recorded, states.shape[1]), np.nan)
     program = loop.simulated_step
     disturbances = np.array(disturbances, order="C")
     _play(program, program.constants.copy(), states, disturbances, steps, margins, track, time_is_up())
     check_time()
 
+    states, track = states[:, : loop.n_states], track[:, :, : loop.n_states]
     failed, steps = (steps < 0) | (first[:, BROKEN] != 0), np.abs(steps)
     loop.work += _WORK_OF_A_CALL + _WORK_OF_AN_OPERATION * float(steps.sum()) * (len(program.ops) + 1)
     if loop.claim.always:
         slack = margins[:, 0]
     else:
-        missed = evaluate(loop.simulated_start, states)[:, GOING] != 0
+        missed = evaluate(loop.simulated_state, states)[:, GOING] != 0
         failed |= missed & (steps == loop.claim.within)
         # Of two episodes that arrive in the same step, the one that overshoots less is nearer to being late.
         slack = np.arctan(np.where(missed, margins[:, 1], np.abs(margins[:, 1]))) / 2 - steps

@@ -17,6 +17,7 @@ from dpic_verify.closed_loop.engines.findings import Reach
 from dpic_verify.closed_loop.loops import Loop
 from dpic_verify.closed_loop.results import ClaimResult, Trajectory
 from dpic_verify.closed_loop.sets.affine import LIBRARY_ERROR
+from dpic_verify.closed_loop.sets.blame import too_wide
 
 
 def vacuous(claim: Claim, system: System) -> ClaimResult:
@@ -28,14 +29,15 @@ def vacuous(claim: Claim, system: System) -> ClaimResult:
 def violated(loop: Loop, episode: Trajectory, fails_in_gymnasium: bool | None) -> ClaimResult:
     claim, system, steps = loop.claim, loop.system, len(episode.actions)
     holds, fails = evaluate(loop.conditions, np.array(episode.trajectory[-1:]))[0]
-    if claim.always and not holds:
+    since = f" from step {claim.first} on" * (claim.first > 0)
+    if claim.always and not holds and steps >= claim.first:
         what = f"the condition fails at step {steps}"
     elif fails:
         what = f"the episode fails at step {steps}, where {system.texts['fails']}"
     elif steps == claim.within:
-        what = f"the condition has not held by step {steps}"
+        what = f"the condition has not held{since} by step {steps}"
     else:
-        what = f"the episode ends at step {steps}, before the condition has held"
+        what = f"the episode ends at step {steps}, before the condition has held{since}"
     details = [
         f"from the start {values(system.states, episode.start, '')}",
         f"{what}, with {values(system.states, episode.trajectory[-1])}",
@@ -56,11 +58,12 @@ def proved(proofs: Mapping[Loop, Reach], slowest: int | None) -> ClaimResult:
     steps = claim.within if claim.always else proof.steps
     until = "" if system.ends == FALSE else f" until it ends, which it does where {system.texts['ends']}"
     if not claim.always:
-        what = f"holds by step {steps}{', the least bound,' * (slowest == steps)} in every episode"
+        what = f"holds {_by(claim, proof.steps)}{', the least bound,' * (slowest == steps)} in every episode"
     elif steps is None:
-        what = f"holds in every episode{until}" if until else "holds for ever in every episode"
+        since = f" from step {claim.first} on" * (claim.first > 0)
+        what = f"holds{since} in every episode{until}" if until else f"holds for ever{since} in every episode"
     else:
-        what = f"holds from step 0 to step {steps} in every episode{until and ', or' + until}"
+        what = f"holds from step {claim.first} to step {steps} in every episode{until and ', or' + until}"
     if system.fails != FALSE:
         what += ", and none fails" + ("" if claim.always else f" by step {claim.within}")
     details = [what, f"from {_ranges(system.states, system.start)}"]
@@ -69,8 +72,25 @@ def proved(proofs: Mapping[Loop, Reach], slowest: int | None) -> ClaimResult:
     methods, trusts = dict.fromkeys(proof.method for proof in proofs.values()), tuple(_trusts(proofs))
     details += [f"by {', and '.join(methods)}", f"trusts {'; '.join(trusts)}"]
     return ClaimResult(
-        name=claim.name, verdict="proved", steps=steps, details=tuple(details), trusts=trusts, reach=proof
+        name=claim.name,
+        verdict="proved",
+        steps=steps,
+        details=tuple(details),
+        trusts=trusts,
+        reach=_drawn(loop, proof),
     )
+
+
+def _drawn(loop: Loop, reach: Reach) -> Reach | None:
+    """A finding, if its sets can be computed again from the whole loop's one `step`."""
+    has_sets = reach.grid is not None or reach.parts is not None
+    return (
+        reach if has_sets and loop.reduced is loop and not (loop.claim.first and reach.grid is None) else None
+    )
+
+
+def _by(claim: Claim, last: int) -> str:
+    return f"at some step from {claim.first} to {last}" if claim.first else f"by step {last}"
 
 
 def _trusts(proofs: Mapping[Loop, Reach]) -> Iterator[str]:
@@ -89,20 +109,26 @@ def unknown(claim: Claim, reaches: Mapping[Loop, Reach], slowest: int | None, se
         details.append(f"the slowest of the simulated episodes got there at step {slowest}")
     for loop, reach in reaches.items():
         if reach.proved and not loop.claim.always:
-            details.append(f"the condition holds by step {reach.steps} in every episode, by {reach.method}")
+            details.append(
+                f"the condition holds {_by(claim, reach.steps)} in every episode, by {reach.method}"
+            )
         elif reach.steps >= 0:
             what = "no episode fails" if loop.claim.always else "no episode ends short of the condition"
-            what, last = (
-                "the condition holds" if claim.always else what,
-                claim.within if reach.proved else reach.steps,
-            )
-            details.append(f"{what} from step 0 to step {last}, by {reach.method}")
+            first, last = 0, claim.within if reach.proved else reach.steps
+            if claim.always and reach.steps >= claim.first:
+                what, first = "the condition holds", claim.first
+            details.append(f"{what} from step {first} to step {last}, by {reach.method}")
         if reach.stuck is not None:
-            near = values(loop.system.states, reach.stuck, ".3g")
+            names = [name for name, kept in zip(loop.system.states, loop.relevant, strict=True) if kept]
+            near = values(names, reach.stuck[loop.relevant], ".3g")
             details.append(f"the proof could not rule out states near {near}")
-    first = next(iter(reaches.values()), None)
-    steps = first.steps if claim.always and first and first.steps >= 0 else None
-    return ClaimResult(name=claim.name, verdict="unknown", steps=steps, details=tuple(details), reach=first)
+        if not reach.proved and reach.box is not None and (wide := too_wide(loop, reach.box)) is not None:
+            name, (low, high) = loop.system.states[wide], reach.box[:, wide]
+            details.append(f"its set of states was too wide in {name}, from {low:.6g} to {high:.6g}")
+    own = next(iter(reaches.values()), None)
+    drawn = own and _drawn(next(iter(reaches)), own)
+    steps = own.steps if claim.always and own and own.steps >= claim.first else None
+    return ClaimResult(name=claim.name, verdict="unknown", steps=steps, details=tuple(details), reach=drawn)
 
 
 def caveats(system: System) -> Iterator[str]:

@@ -14,8 +14,8 @@ import numpy as np
 from dpic.tape.program import Floats
 from dpic_verify.closed_loop.engines.identification import Fit, Sample
 from dpic_verify.closed_loop.sets.affine import ROUNDING
-from dpic_verify.closed_loop.sets.images import Frame
-from dpic_verify.closed_loop.sets.reachability import Grid, plain_frame
+from dpic_verify.closed_loop.sets.images import Frame, plain_frame
+from dpic_verify.closed_loop.sets.reachability import Grid
 
 _WORST_DEFECT = 1e-6
 _WIDENINGS = 128

@@ -80,8 +80,9 @@ def affordable(loop: Loop, horizon: int, operations: int, most: int) -> int:
 def rounds(loop: Loop, operations: int) -> Iterator[tuple[Runs, Failure | None]]:
     """Endless rounds of about so many operations. The first are small, so an easy proof need not wait."""
     rng, box, within = np.random.default_rng(0), loop.system.start, loop.claim.within
+    horizons = [loop.claim.first + steps for steps in _FOR_EVER] if within is None else [within]
     elite = random_trials(loop, box, 0, rng)
-    for number, horizon in enumerate(itertools.cycle(_FOR_EVER if within is None else [within])):
+    for number, horizon in enumerate(itertools.cycle(horizons)):
         most = min(64 << min(number, 6), 16_384 // (1 + len(loop.system.disturbances)))
         count = affordable(loop, horizon, operations // 2, most)
         trials = random_trials(loop, box, count, rng, cornered=1 / (2 + number))

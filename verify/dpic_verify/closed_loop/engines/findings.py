@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from dpic.tape.program import Floats
+from dpic_verify.closed_loop.sets.polyhedra import Polyhedra
 from dpic_verify.closed_loop.sets.reachability import Grid
 
 
@@ -49,7 +50,8 @@ class Reach:
     """No episode breaks the claim in the steps up to `steps`. If it is `proved`, there is no more to follow.
 
     `stuck` is a state near which the method gave up. Its sets can be computed again from the `grid` that it
-    used, or from the `parts` of the box of starts that it followed one by one.
+    used, or from the `parts` of the box of starts that it followed one by one, and `polyhedra` holds
+    its own. `box` is the (low, high) of the set that it last worked on.
     """
 
     steps: int
@@ -58,6 +60,8 @@ class Reach:
     stuck: Floats | None = None
     grid: Grid | None = None
     parts: Floats | None = None
+    polyhedra: Polyhedra | None = None
+    box: Floats | None = None
 
 
 NOTHING_YET = Reach(-1, "")

@@ -15,7 +15,7 @@ from dpic.spec.systems import MAX_BOUND
 from dpic.tape.interpreter import evaluate
 from dpic.tape.program import Floats, Integers
 from dpic_verify.closed_loop.engines.falsification import affordable, random_trials
-from dpic_verify.closed_loop.loops import Loop
+from dpic_verify.closed_loop.loops import NEXT, Loop
 from dpic_verify.closed_loop.simulation import simulate
 
 _HORIZON = 300
@@ -23,6 +23,7 @@ _OPERATIONS = 1_500_000
 _FITTED_CELLS = 200_000  # steps times tests
 _MOST_TESTS = 2048
 _FEW_VALUES = 16
+_DIFFERENCED, _NUDGE = 256, 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,7 @@ class Sample:
 
 
 def sample(loop: Loop, episodes: int = 128) -> Sample:
-    horizon = loop.claim.horizon(_HORIZON)
+    horizon = loop.claim.horizon(loop.claim.first + _HORIZON)
     count = affordable(loop, horizon, _OPERATIONS, episodes)
     trials = random_trials(loop, loop.system.start, count, np.random.default_rng(1))
     track = simulate(loop, trials.starts, trials.disturbances, horizon, recorded=horizon).track
@@ -121,6 +122,18 @@ class Fit:
         weights, unstable = np.abs(vectors[:, np.abs(rates).argmax()]), np.ones(loop.n_states, np.bool_)
         unstable[smooth] = weights > 0.1 * weights.max()
         return cls(whole, sliding, in_units(decoupled), smooth[pivot], unstable)
+
+
+def unclipped_jacobian(loop: Loop, steps: Sample) -> Floats:
+    """A step's derivative, by differences, at the sampled states where the fewest of its entries are zero."""
+    rows, n = steps.before[:: 1 + len(steps.before) // _DIFFERENCED], loop.n_states
+    nudges = _NUDGE * np.maximum(np.ptp(steps.states, axis=0), _NUDGE)
+    moved = rows[:, None] + np.eye(n + 1, loop.n_variables) * np.append(nudges, 0.0)[:, None]
+    after = evaluate(loop.step, moved.reshape(-1, loop.n_variables))[:, NEXT:].reshape(-1, n + 1, n)
+    after = np.nan_to_num(after).clip(-MAX_BOUND, MAX_BOUND)
+    slopes = (after[:, :n] - after[:, n:]).transpose(0, 2, 1) / nudges
+    counts = np.count_nonzero(slopes, axis=(1, 2))
+    return np.median(slopes[counts == counts.max()], axis=0) if len(rows) else np.eye(n)
 
 
 def _fitted(causes: Floats, effects: Floats) -> Floats:

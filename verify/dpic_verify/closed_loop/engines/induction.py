@@ -34,31 +34,32 @@ def solve(loop: Loop, span: Floats) -> Engine:
     span = np.array([np.minimum(span[0], start[0]), np.maximum(span[1], start[1])])
     room = 2 * (span[1] - span[0]) + 1e-3 * (1 + np.abs(span).max(axis=0))
     envelope = np.array([span[0] - room, span[1] + room])
-    first, step = (
-        encoded(program, np.hstack([envelope, loop.system.bounds])) for program in (loop.start, loop.step)
-    )
-    if first is None or step is None:
-        return
+    box, step = np.hstack([envelope, loop.system.bounds]), None
+    may_return = claim.always and not claim.first
     episodes, anywhere = _Path(loop, envelope, start), _Path(loop, envelope, envelope)
     for steps in itertools.count():
-        broken, going = episodes.extend(step if steps else first)
+        if steps < 2 or 0 <= steps - claim.first < 2:  # at other steps the program is the last one's
+            step = encoded(loop.step_after(steps - 1) if steps else loop.start, box)
+        if step is None:
+            return
+        broken, going = episodes.extend(step)
         late = going if steps == claim.within and not claim.always else False
         if (yield from episodes.allows(z3.Or(broken, late))):
             yield episodes.failure()
             return
         # An episode that is back among the starts has the future of a shorter one.
-        returned = _inside(episodes.state, start) if claim.always and steps else False
+        returned = _inside(episodes.state, start) if may_return and steps else False
         episodes.solver.add(going, z3.Not(returned))
         if steps == claim.within or not (yield from episodes.allows(True)):
             yield Reach(
-                steps, "Z3, unrolling each episode to its end" + " or back to a start" * claim.always, True
+                steps, "Z3, unrolling each episode to its end" + " or back to a start" * may_return, True
             )
             return
         yield Reach(steps, "Z3")
-        if claim.always and steps:
+        if claim.always and steps > claim.first:
             broken, going = anywhere.extend(step)
             if not (yield from anywhere.allows(broken, patient=False)):
-                yield Reach(steps, f"Z3, by {steps}-step induction", True)
+                yield Reach(steps, f"Z3, by {steps - claim.first}-step induction", True)
                 return
             anywhere.solver.add(going)
 
@@ -118,7 +119,7 @@ class _Path:
 
         pushes = self.disturbances[1:] or self.disturbances  # step 0 takes none
         found = Trials(np.array([values(self.start)]), np.array([list(map(values, pushes))]))
-        horizon = _LONG_HORIZON if loop.claim.within is None else loop.claim.within
+        horizon = loop.claim.first + _LONG_HORIZON if loop.claim.within is None else loop.claim.within
         count = affordable(loop, horizon, 50_000_000, 2000)
         return played(loop, nearby_trials(loop, found, count, np.random.default_rng(3), -16), horizon)[1]
 

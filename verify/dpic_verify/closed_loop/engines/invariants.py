@@ -120,5 +120,5 @@ def check_candidate(loop: Loop, candidate: Candidate) -> Engine:
 
 def _is_diverging(attempt: Reachability) -> bool:
     """In a candidate that is large enough, ever fewer boxes grow."""
-    steps = attempt.steps - _TRANSIENT
+    steps = attempt.steps - attempt.grid.accumulate_from
     return steps >= 8 and len(attempt.fresh) * steps > 5 * len(attempt.boxes)

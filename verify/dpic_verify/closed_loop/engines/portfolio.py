@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dpic.base.deadline import check_time
 from dpic.tape.program import Floats, is_piecewise_linear
@@ -14,11 +14,13 @@ from dpic_verify.closed_loop.engines.findings import NOTHING_YET, Engine, Failur
 from dpic_verify.closed_loop.engines.identification import Fit, sample
 from dpic_verify.closed_loop.engines.invariants import candidates, check_candidate, needs_invariant
 from dpic_verify.closed_loop.engines.refinement import bisect_starts, refine
+from dpic_verify.closed_loop.engines.templates import intervals, polyhedra
 from dpic_verify.closed_loop.loops import Loop
 
 _LEADER_SHARE = 4.0  # the engine that has followed an `always` furthest gets this many times the work
 _HEAD_START = 1.0
-_Z3_HANDICAP = 0.1  # the work that each other engine gets first, since most claims need no more
+_HANDICAP = 0.1  # the work that each other engine gets before one that most claims do not need
+_DISTURBED_SHARE = 16.0  # for polyhedra on a piecewise-linear loop with disturbances, where cells do poorly
 _Z3_MOST_NODES = 10_000  # Z3 cannot be stopped while it reads a formula, and gets nowhere on larger ones
 
 
@@ -26,13 +28,26 @@ _Z3_MOST_NODES = 10_000  # Z3 cannot be stopped while it reads a formula, and ge
 class _Entry:
     engine: Engine
     spent: float = 0.0
+    share: float = 1.0
 
 
 def search(loop: Loop) -> Iterator[Failure | Reach]:
     """After each turn, the finding that got furthest. It ends with a failing episode or a proof.
 
-    Turns go by `Loop.work`, so the answer is the same on every run that the clock does not cut short.
+    Turns go by `Loop.work`, so the answer is the same on every run that the clock does not cut short. The
+    engines get `Loop.reduced`, so their sets say nothing of the variables that the claim cannot depend on.
     """
+    reduced = loop.reduced
+    for finding in _turns(reduced):
+        if reduced is not loop:
+            loop.work, reduced.work = loop.work + reduced.work, 0.0
+        if isinstance(finding, Failure):
+            starts = finding.trial.starts.clip(*loop.system.start)
+            finding = replace(finding, trial=replace(finding.trial, starts=starts))
+        yield finding
+
+
+def _turns(loop: Loop) -> Iterator[Failure | Reach]:
     falsifier = falsify(loop)
     best, leader = next(falsifier) or NOTHING_YET, None
     yield best
@@ -47,12 +62,15 @@ def search(loop: Loop) -> Iterator[Failure | Reach]:
         except StopIteration:
             entries.remove(entry)
             continue
-        entry.spent += (loop.work - before) / (_LEADER_SHARE if entry is leader else 1.0)
+        entry.spent += (loop.work - before) / max(entry.share, _LEADER_SHARE if entry is leader else 1.0)
         if isinstance(finding, Failure):
             yield finding
             return
         if finding and (finding.proved or (finding.steps, finding.stuck is not None) > (best.steps, False)):
-            best, leader = finding, entry if loop.claim.always else None
+            best = finding if finding.box is not None else replace(finding, box=best.box)
+            leader = entry if loop.claim.always else None
+        elif finding and finding.box is not None and best.box is None:
+            best = replace(best, box=finding.box)
         yield best
 
 
@@ -69,6 +87,10 @@ def _provers(loop: Loop) -> list[_Entry]:
     steps, claim = sample(loop), loop.claim
     plain, fit = plain_layout(steps), Fit.of(loop, steps)
     entries = [_Entry(refine(loop, layout)) for layout in (plain, *derived_layouts(fit, steps))]
+    is_linear = is_piecewise_linear(loop.step)
+    share = _DISTURBED_SHARE if is_linear and loop.system.disturbances else 1.0
+    entries.append(_Entry(intervals(loop), -_HEAD_START))  # it soon succeeds or gives up
+    entries.append(_Entry(polyhedra(loop, steps), 0.0 if is_linear else _HANDICAP, share))
     if needs_invariant(claim):
         # The first candidate is the likeliest to hold, and then it holds soon.
         head_starts = (-_HEAD_START, 0.0)
@@ -77,8 +99,8 @@ def _provers(loop: Loop) -> list[_Entry]:
         )
     if claim.within is not None:
         entries.append(_Entry(bisect_starts(loop)))
-    if is_piecewise_linear(loop.step) and len(loop.step.nodes) <= _Z3_MOST_NODES:
-        entries.append(_Entry(_solve(loop, plain.span), _Z3_HANDICAP))
+    if is_linear and len(loop.step.nodes) <= _Z3_MOST_NODES:
+        entries.append(_Entry(_solve(loop, plain.span), _HANDICAP))
     return entries
 
 

@@ -28,17 +28,23 @@ def refine(loop: Loop, layout: Layout) -> Engine:
         if attempt.exhausted:
             return
         # Accumulating forgets when a state is reached, so it waits until the transient is over.
-        accumulate_from = max(accumulate_from, min(attempt.steps + 2, _LATEST_ACCUMULATION))
+        latest = loop.claim.first + _LATEST_ACCUMULATION
+        accumulate_from = max(accumulate_from, min(attempt.steps + 2, latest))
 
 
 def findings_of(attempt: Reachability, method: str) -> Engine:
     """Run an analysis as an engine, with a finding for each step that it gains and for its end."""
     steps = -1
     for _ in attempt.run():
-        yield Reach(attempt.steps, method, grid=attempt.grid) if attempt.steps > steps else None
+        if attempt.steps > steps:
+            box = attempt.around(attempt.fresh[:1])[0] if len(attempt.fresh) else None
+            yield Reach(attempt.steps, method, grid=attempt.grid, box=box)
+        else:
+            yield None
         steps = attempt.steps
-    stuck = None if attempt.stuck is None else attempt.around(attempt.stuck[None])[0].mean(axis=0)
-    yield Reach(attempt.steps, method, attempt.proved, stuck, attempt.grid)
+    box = None if attempt.stuck is None else attempt.around(attempt.stuck[None])[0]
+    stuck = None if box is None else box.mean(axis=0)
+    yield Reach(attempt.steps, method, attempt.proved, stuck, attempt.grid, box=box)
 
 
 def bisect_starts(loop: Loop) -> Engine:
@@ -53,7 +59,10 @@ def bisect_starts(loop: Loop) -> Engine:
     while pending:
         part, depth = pending.pop()
         begins = follow(loop, loop.start, part, 1, must_end and not within) is not None
-        if begins and (steps := follow(loop, loop.step, part, within, must_end)) is not None:
+        if (
+            begins
+            and (steps := follow(loop, loop.clocked_step, loop.clocked(part), within, must_end)) is not None
+        ):
             parts.append(part)
             longest = max(longest, steps)
             yield None

@@ -2,8 +2,8 @@
 
 The forms of a state's variables together are a zonotope. `forms[r]` is (LOW, HIGH, CENTRE, ERROR, SPREAD,
 slopes...). Over a box of variables, each scaled to run from -1 to 1, the double in register r lies from LOW
-to HIGH, and within ERROR of CENTRE + slopes · variables. SPREAD is the sum of the slopes' sizes. A register
-that may be NaN or overflow is unbounded: its LOW and HIGH are NaN.
+to HIGH, and within ERROR of CENTRE + slopes · variables. SPREAD is the sum of the slopes' sizes. If a
+register may be NaN, its LOW and HIGH are NaN. If it may be beyond OVERFLOW, only they say anything.
 
 Rounding to nearest never reverses an order, so an operation on an interval's ends bounds the rounded results
 exactly, and whole numbers stay whole. The affine form keeps the relations between registers; every rounding,
@@ -35,6 +35,8 @@ def set_interval(forms: Floats, target: int, low: float, high: float) -> None:
     forms[target, ERROR] = (
         0.0 if low == high else 0.5 * (high - low) + ROUNDING * (abs(low) + abs(high)) + UNDERFLOW
     )
+    if abs(low) > OVERFLOW or abs(high) > OVERFLOW:
+        forms[target, CENTRE], forms[target, ERROR] = 0.0, math.inf
     for column in range(SPREAD, forms.shape[1]):
         forms[target, column] = 0.0
 
@@ -52,9 +54,9 @@ def settle(forms: Floats, target: int, low: float, high: float, centre: float, e
     for column in range(SLOPES, forms.shape[1]):
         spread += abs(forms[target, column])
     error += ROUNDING * (abs(centre) + spread + error) + UNDERFLOW
-    if not (abs(low) <= OVERFLOW and abs(high) <= OVERFLOW):
+    if math.isnan(low) or math.isnan(high):
         set_interval(forms, target, math.nan, math.nan)
-    elif not (2 * error < high - low and abs(centre) + spread <= OVERFLOW):
+    elif not (2 * error < high - low and max(-low, high) <= OVERFLOW and abs(centre) + spread <= OVERFLOW):
         set_interval(forms, target, low, high)
     else:
         forms[target, LOW] = max(low, centre - (spread + error))
@@ -78,15 +80,22 @@ def compute(forms: Floats, operation: int, target: int, a: int, b: int) -> None:
         low = high = math.nan
     elif operation == op.ADD:
         low, high, weight_b = a_low + b_low, a_high + b_high, 1.0
+        low = math.nan if math.isnan(a_low + b_high) or math.isnan(a_high + b_low) else low
     elif operation == op.SUBTRACT:
         low, high, weight_b = a_low - b_high, a_high - b_low, -1.0
+        low = math.nan if math.isnan(a_low - b_low) or math.isnan(a_high - b_high) else low
     elif operation == op.NEGATE:
         low, high, weight_a = -a_high, -a_low, -1.0
     elif operation <= op.DIVIDE:
         first, second = _arithmetic(operation, a_low, b_low), _arithmetic(operation, a_high, b_high)
         third, fourth = _arithmetic(operation, a_low, b_high), _arithmetic(operation, a_high, b_low)
         low, high = min(first, second, third, fourth), max(first, second, third, fourth)
-        if math.isnan(first + second + third + fourth) or (operation == op.DIVIDE and b_low <= 0 <= b_high):
+        a_size, b_size = max(-a_low, a_high), max(-b_low, b_high)
+        if (
+            math.isnan(abs(first) + abs(second) + abs(third) + abs(fourth))
+            or (b_low <= 0 <= b_high and (operation == op.DIVIDE or a_size == math.inf))
+            or (a_low <= 0 <= a_high and operation == op.MULTIPLY and b_size == math.inf)
+        ):
             low = high = math.nan
         elif operation == op.MULTIPLY:
             weight_a, weight_b, offset, error = b_middle, a_middle, -a_middle * b_middle, a_radius * b_radius
@@ -136,7 +145,7 @@ def radius_of(low: float, high: float) -> float:
 @inner
 def _function(operation: int, low: float, high: float, middle: float, radius: float) -> tuple[float, ...]:
     """A function's bounds over an interval, then its slope and value at the middle, and that line's error."""
-    if not (abs(low) <= OVERFLOW and abs(high) <= OVERFLOW):
+    if operation in (op.SIN, op.COS) and max(-low, high) > OVERFLOW:
         return math.nan, math.nan, 0.0, 0.0, 0.0
     if operation == op.ABSOLUTE:
         slope = 1.0 if low >= 0 else -1.0 if high <= 0 else (high + low) / (high - low)
@@ -151,7 +160,7 @@ def _function(operation: int, low: float, high: float, middle: float, radius: fl
         least, value = np.sqrt(low), np.sqrt(middle)
         return least, np.sqrt(high), 0.5 / value, value, 0.125 * (radius / low) * (radius / least)
     if operation == op.EXP:
-        least, value, most = math.exp(low), math.exp(middle), math.exp(high)
+        least, value, most = min(math.exp(low), OVERFLOW), math.exp(middle), math.exp(high)
         slack = 4 * LIBRARY_ERROR
         error = most * (0.5 * radius * radius + slack * (1 + radius))
         return least * (1 - slack) - UNDERFLOW, most * (1 + slack) + UNDERFLOW, value, value, error

@@ -29,7 +29,7 @@ from dpic_verify.closed_loop.sets.affine import (
     size,
 )
 
-_FAILS, _HOLDS, _OPEN = range(3)
+_FAILS, HOLDS, _OPEN = range(3)
 
 MAX_DEPTH = 48
 
@@ -104,7 +104,7 @@ def _operate(program: Program, work: Scratch) -> bool:
             if operation == JOIN:
                 first_open[target] = none_open
         elif test >= 0 and work.outcome[test] != _OPEN and not math.isnan(forms[a, LOW] + forms[b, LOW]):
-            lesser, greater = (a, b) if work.outcome[test] == _HOLDS else (b, a)
+            lesser, greater = (a, b) if work.outcome[test] == HOLDS else (b, a)
             if not _narrow(forms, lesser, greater, False):
                 return False
             _copy(forms, first_open, target, lesser if operation == op.MINIMUM else greater)
@@ -141,11 +141,11 @@ def _walk(program: Program, work: Scratch, target: int, root: int) -> bool:
             a, b, strict, outcome = tests[test, 0], tests[test, 1], tests[test, 2] != 0, work.outcome[test]
             if outcome != _OPEN:
                 if not (
-                    _narrow(forms, a, b, strict) if outcome == _HOLDS else _narrow(forms, b, a, not strict)
+                    _narrow(forms, a, b, strict) if outcome == HOLDS else _narrow(forms, b, a, not strict)
                 ):
                     return False
             elif forms[a, HIGH] < forms[b, LOW] or (not strict and forms[a, HIGH] == forms[b, LOW]):
-                outcome = _HOLDS
+                outcome = HOLDS
             elif forms[b, HIGH] < forms[a, LOW] or (strict and forms[b, HIGH] == forms[a, LOW]):
                 outcome = _FAILS
             else:
@@ -199,8 +199,8 @@ def split(tests: Integers, test: int, depth: int, step: int, work: Scratch, top:
     slack = (
         spread + forms[a, ERROR] + forms[b, ERROR] + ROUNDING * (size(forms, a) + size(forms, b)) + UNDERFLOW
     )
-    for outcome in (_FAILS, _HOLDS):
-        sign = 1.0 if outcome == _HOLDS else -1.0
+    for outcome in (_FAILS, HOLDS):
+        sign = 1.0 if outcome == HOLDS else -1.0
         # This is NaN if either side is unbounded, and then nothing shrinks.
         room = slack - sign * (forms[a, CENTRE] - forms[b, CENTRE])
         for axis in range(n_variables):

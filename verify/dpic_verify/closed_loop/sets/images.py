@@ -51,6 +51,10 @@ class Frame(NamedTuple):
     plain: NDArray[np.bool_]
 
 
+def plain_frame(n_states: int) -> Frame:
+    return Frame(np.eye(n_states), np.eye(n_states), 0.0, np.ones(n_states, np.bool_))
+
+
 class Horizon(NamedTuple):
     """How far to follow each box. Forms are carried from step to step, which loses less than a box at each.
 
@@ -95,14 +99,14 @@ def advance(
         while top:
             top, n_cases = top - 1, n_cases + 1
             depth = enter(work, top)
-            _load(frame, boxes[top], work.forms)
+            load(frame, boxes[top], work.forms)
             for step in range(1, horizon.steps + 1):
                 if stop[0]:
                     return PAUSED, source, longest, effort
                 effort += len(program.ops) + 1 + len(program.nodes) // _NODES_AN_OPERATION
                 if not run(program, work, depth, step) or work.forms[program.results[GIVEN], HIGH] == 0:
                     break
-                may_break, may_go_on, test = _outlook(program, work)
+                may_break, may_go_on, test = outlook(program, work)
                 if test < len(program.tests) and depth < MAX_DEPTH and n_cases < _MAX_CASES:
                     top = split(program.tests, test, depth + 1, step, work, top)
                     break
@@ -128,7 +132,7 @@ def advance(
 
 
 @inner
-def _outlook(program: Program, work: Scratch) -> tuple[bool, bool, int]:
+def outlook(program: Program, work: Scratch) -> tuple[bool, bool, int]:
     """Whether the step just run may break the claim, whether more may follow, and the test to split on."""
     results, test = program.results, len(program.tests)
     may_break, may_go_on = work.forms[results[BROKEN], HIGH] != 0, work.forms[results[GOING], HIGH] != 0
@@ -150,7 +154,7 @@ def _carry(state: Integers, disturbances: Floats, forms: Floats) -> None:
 
 
 @inner
-def _load(frame: Frame, box: Floats, forms: Floats) -> None:
+def load(frame: Frame, box: Floats, forms: Floats) -> None:
     """Write the registers of the state and the disturbances."""
     n_states, largest = len(frame.plain), 0.0
     for row in range(n_states):

@@ -6,7 +6,7 @@ If the boxes of all steps are accumulated and none grows, their union is an indu
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,11 +18,12 @@ from dpic_verify.closed_loop.sets.affine import ROUNDING, UNDERFLOW
 from dpic_verify.closed_loop.sets.cases import Scratch, scratch_for
 from dpic_verify.closed_loop.sets.cells import Cells, doubled, empty_cells
 from dpic_verify.closed_loop.sets.ellipsoids import Ellipsoid, with_levels
-from dpic_verify.closed_loop.sets.images import ONE_STEP, Frame, Horizon
+from dpic_verify.closed_loop.sets.images import ONE_STEP, Frame, Horizon, plain_frame
+from dpic_verify.closed_loop.sets.supports import load_supports
 from dpic_verify.closed_loop.simulation import load_simulation
 
 MAX_COORDINATES = 1 << 22  # cells times state variables, in one grid: about 130 MB
-_WORK_OF_A_CALL, _WORK_OF_A_SLOPE = 1e-4, 3e-9
+_WORK_OF_A_CALL, _WORK_OF_A_SLOPE, _WORK_OF_A_CELL = 1e-4, 3e-9, 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +63,7 @@ class Reachability:
     """
 
     def __init__(self, loop: Loop, grid: Grid) -> None:
+        grid = replace(grid, accumulate_from=max(grid.accumulate_from, loop.claim.first))
         self.loop, self.grid, self.steps = loop, grid, -1
         self._n_axes = len(grid.width)
         self._n_variables = loop.n_variables + len(grid.ellipsoids)
@@ -80,7 +82,7 @@ class Reachability:
 
     def run(self) -> Iterator[None]:
         """Do the work, pausing every few milliseconds and after each step."""
-        step, claim = self._with_levels(self.loop.step, first=False), self.loop.claim
+        claim = self.loop.claim
         covered = yield from self._cover_start()
         while covered:
             self.steps += 1
@@ -97,6 +99,8 @@ class Reachability:
                 self.cells = self._empty(2 * len(grown))
             if self.steps + 1 == self.grid.accumulate_from and self.grid.candidate is not None:
                 covered = yield from self._add(self.grid.candidate[None])
+            if self.steps == 0 or 0 <= claim.first - self.steps < 2:  # else the program is the last one's
+                step = self._with_levels(self.loop.step_after(self.steps), first=False)
             covered = covered and (yield from self.advance(step, self.fresh))
 
     def _with_levels(self, program: Program, first: bool) -> Program:
@@ -138,6 +142,7 @@ class Reachability:
                 if 2 * self.cells.keys.size > MAX_COORDINATES:
                     self.exhausted = True
                     return False
+                self.loop.work += _WORK_OF_A_CALL + _WORK_OF_A_CELL * len(self.cells.keys)
                 self.cells = doubled(self.cells)
             yield
 
@@ -163,8 +168,9 @@ def enclosure(loop: Loop, program: Program, box: Floats) -> Floats:
 
 
 def _ungridded(loop: Loop, program: Program, box: Floats, horizon: Horizon) -> tuple[int, int, Scratch]:
-    frame, unused = plain_frame(loop.n_states), empty_cells(box[0], box[0], box[0], 0)
-    work = scratch_for(program, loop.n_states, loop.n_variables)
+    n_states = box.shape[1]  # with the clock, if there is one
+    frame, unused = plain_frame(n_states), empty_cells(box[0], box[0], box[0], 0)
+    work = scratch_for(program, n_states, n_states + len(loop.system.disturbances))
     status, _, longest = _advance(loop, program, frame, box[None], horizon, unused, work)
     return status, longest, work
 
@@ -184,11 +190,8 @@ def _advance(
 def load_kernels() -> None:
     """Compile every kernel or read it from the cache, so that no time limit pays for that."""
     load_simulation()
+    load_supports()
     program, one = Tape(1).program([0]), np.ones(1)
     cells, work = doubled(empty_cells(one, one, one, 0)), scratch_for(program, 1, 1)
     no_boxes, no_disturbances = np.zeros((0, 2, 1)), np.zeros((2, 0))
     images.advance(program, plain_frame(1), no_boxes, no_disturbances, ONE_STEP, cells, work, time_is_up())
-
-
-def plain_frame(n_states: int) -> Frame:
-    return Frame(np.eye(n_states), np.eye(n_states), 0.0, np.ones(n_states, np.bool_))
