@@ -24,7 +24,7 @@ A command's options are the keywords of its function, of `load`, or of `TeacherO
 |---|---|
 | `policy` | A `Policy`, or a file or model that [`load`](#load) reads |
 | `teacher` | Any [teacher](teachers.md) |
-| `env` | A Gymnasium id, a system file, `module:function`, a function that makes an environment, or an instance |
+| `env` | A Gymnasium id, a system file, `module:function`, a function that makes one, or an instance |
 | `rules` | The path of a [rule file](rule-files.md), or its tables as a dictionary |
 | `env_kwargs`, `max_episode_steps` | The environment's arguments; the step at which episodes are cut |
 | `action_masks` | True also takes [masks](environments.md#action-masks) from `info`; False takes none |
@@ -107,7 +107,9 @@ def outline(kind, described=False):
 def member(owner, node, source, public):
     if isinstance(node, ast.AnnAssign):
         name, lines = node.target.id, [line[4:] for line in source[node.lineno - 1 : node.end_lineno]]
-    elif isinstance(node, ast.FunctionDef):
+    elif isinstance(node, ast.FunctionDef) and ".setter" not in "".join(
+        map(ast.unparse, node.decorator_list)
+    ):
         is_property = any("property" in ast.unparse(decorator) for decorator in node.decorator_list)
         text = (
             f"{node.name}: {ast.unparse(node.returns)}"
