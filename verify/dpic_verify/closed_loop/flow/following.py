@@ -30,7 +30,7 @@ from dpic_verify.closed_loop.flow.plants import Programs
 
 _NEVER = 1 << 62
 _SECONDS_OF_WORK, _SECONDS_A_CALL = 4e-9, 1e-4
-_CUTS_A_CASE = 8  # at one decision, on average. Beyond that, the leaves that a set reaches are joined
+CUTS_A_CASE = 8  # at one decision, on average. Beyond that, the leaves that a set reaches are joined
 
 
 class Precision(NamedTuple):
@@ -43,7 +43,7 @@ class Precision(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Goal:
-    """Episodes are followed from `step` up to `last`, or until they are in the box `home`, if there is one."""
+    """Episodes are followed from `step` up to `last`, or until they are in the box `home`, if any."""
 
     step: int
     last: int
@@ -153,7 +153,7 @@ class Follower:
             attempt.case = case = queue.pop(0)
             step, arrived = int(case.cursor[STEP]), case.cursor[ARRIVED]
             alone = not (queue or logs) and (self._task.always or arrived)
-            may_cut = self._most_cases > 1 and cuts < _CUTS_A_CASE * self._most_cases
+            may_cut = self._most_cases > 1 and cuts < CUTS_A_CASE * self._most_cases
             status = self._run(attempt, self._goal.last + 1 if alone else step + 1, may_cut, work)
             attempt.step = int(case.cursor[STEP])
             attempt.arrival = max(attempt.arrival, step if case.cursor[ARRIVED] > arrived else 0)

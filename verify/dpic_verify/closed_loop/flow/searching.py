@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,8 +21,9 @@ if TYPE_CHECKING:
     from dpic_verify.closed_loop.flow.refuting import Refuter, Violation
 
 _STEPS_WITHOUT_LIMIT = 1000
+_SHORT = 50  # steps, over which a box to which episodes return is not worth seeking
 _SUSPECTS = 8
-_REFUTING_COST = 3.0  # each search for a failing episode gets a third of a prover's work
+_ASIDE_COST = 3.0  # each search for a failing episode, or for more than is claimed, gets a third of the work
 
 
 @dataclass
@@ -62,7 +63,8 @@ class Search:
                     return
             self.proof = provers
 
-        return _Entry(turns(), lambda: sum(prover.work for prover in provers))
+        cost = 1.0 if provers[0].plant.claim == self.plant.claim else _ASIDE_COST
+        return _Entry(turns(), lambda: sum(prover.work for prover in provers), cost)
 
     def add_simulation(self) -> None:
         """Start all that needs simulation. An easy proof does without, and so never loads it."""
@@ -72,16 +74,18 @@ class Search:
         policy, system, claim = plant.policy, plant.system, plant.claim
         whole = plant_of(policy, system, claim, whole=True)
         self.refuter = refuter = refuting.Refuter(whole, sampling.Sampler(policy, system, claim))
-        self._entries.insert(0, _Entry(refuter.rounds(), lambda: refuter.work, _REFUTING_COST))
+        self._entries.insert(0, _Entry(refuter.rounds(), lambda: refuter.work, _ASIDE_COST))
         if whole.programs.n_pushes:
-            self._entries.append(_Entry(refuter.climbs(), lambda: refuter.work, _REFUTING_COST))
-        for home in invariants.homes(plant) if claim.within is None else ():
+            self._entries.append(_Entry(refuter.climbs(), lambda: refuter.work, _ASIDE_COST))
+        lasting = replace(plant, claim=replace(claim, within=None))  # which implies the claim
+        is_long = claim.always and (claim.within is None or claim.within - claim.first > _SHORT)
+        for home in invariants.homes(lasting) if is_long else ():
             first = max(claim.first, 1)  # from here on, all steps are alike
             goals = (Goal(step, first + invariants.STEPS, home) for step in (0, first))
             boxes = system.start, np.where(np.isfinite(home), home, 0.0)
             self._entries.append(
                 self._proving(
-                    *(Prover(plant, *pair, self._most_work) for pair in zip(goals, boxes, strict=True))
+                    *(Prover(lasting, *pair, self._most_work) for pair in zip(goals, boxes, strict=True))
                 )
             )
 

@@ -252,7 +252,7 @@ def _boxes(search: Search) -> Iterator[Floats]:
         pieces = [*prover.proved, *(piece for piece, _ in prover.open)]
         for piece in pieces:
             track = (
-                Follower(plant.programs, plant.claim, goal, piece.precision)
+                Follower(plant.programs, prover.plant.claim, goal, piece.precision)
                 .attempt(piece.box, _WORK_OF_A_DRAWING)
                 .track
             )
