@@ -18,13 +18,14 @@ from dpic_verify.closed_loop.certificate.flow.proofs import LISTS, batches
 from dpic_verify.closed_loop.certificate.flow.substeps import ClosedLoop, Decision, Rates
 from dpic_verify.closed_loop.certificate.flow.zonotopes import HUGE, Array, Sets
 from dpic_verify.closed_loop.flow.cases import Case, closest_pairs, merged
-from dpic_verify.closed_loop.flow.following import CUTS_A_CASE, Follower, Period, Precision
+from dpic_verify.closed_loop.flow.following import CUTS_A_CASE, Follower, Goal, Precision
 from dpic_verify.closed_loop.flow.periods import CURSOR_SIZE
+from dpic_verify.closed_loop.flow.plants import Plant
 from dpic_verify.closed_loop.flow.proving import Piece, Prover
 
 _TRIES = 6  # of Picard's iteration at one level
 _HALVINGS = 3  # beyond the prover's shortest substep
-_LOGGED = 4096
+_LOGGED, _MOST_WORK = 4096, 60.0
 _SPARE = 0.04  # of a range of rates. With it, a check does not turn on how a machine rounds
 _RETRIES = 8
 
@@ -49,9 +50,8 @@ def proof_of(provers: Sequence[Prover]) -> Proof | None:
 def _stage(loop: ClosedLoop, prover: Prover) -> dict[str, Any] | None:
     goal, pieces, records = prover.goal, prover.proved, {}
     home = None if goal.home is None else goal.home[:, loop.followed]
-    finest = max(_finest(prover, piece) for piece in pieces) + _HALVINGS
     for retry in range(_RETRIES):
-        guide = _Writer(loop, pieces, goal.last, min(finest + retry, FINEST))
+        guide = _Writer(loop, prover.plant, goal, pieces)
         generators = [piece.precision.generators + len(loop.system.states) for piece in pieces]
         for most, batch in batches(loop, generators):
             boxes = np.array([pieces[place].box[:, loop.followed] for place in batch])
@@ -62,13 +62,6 @@ def _stage(loop: ClosedLoop, prover: Prover) -> dict[str, Any] | None:
         if not pieces:
             return _arranged(records, prover.plant.followed)
     return None
-
-
-def _finest(prover: Prover, piece: Piece) -> int:
-    """The level of the prover's shortest substep."""
-    follower = Follower(prover.plant.programs, prover.plant.claim, prover.goal, piece.precision, log=_LOGGED)
-    periods = (move for move in follower.attempt(piece.box, np.inf).moves if isinstance(move, Period))
-    return int(max((period.log[:, 1].max() for period in periods), default=0))
 
 
 def _refined(piece: Piece, prover: Prover, retry: int) -> list[Piece]:
@@ -96,7 +89,7 @@ def _arranged(records: dict[Any, Any], followed: list[int]) -> dict[str, Any]:
 def _widened(low: Array, high: Array, share: float) -> Floats:
     """Wider by a share of the width, in numbers with few digits."""
     low, high = np.minimum(low, high), np.maximum(low, high)
-    spare = share * (high - low) + 1e-9 * np.maximum(np.abs(low), np.abs(high)) + 1e-30
+    spare = share * (high - low + 1e-7 * np.maximum(np.abs(low), np.abs(high)) + 1e-30)
     digits = np.nan_to_num(1 - np.floor(np.log10(spare)))
     bounds = np.nan_to_num([low - spare, high + spare]).clip(-HUGE, HUGE)
     scale = 10.0 ** np.abs(digits)
@@ -106,10 +99,17 @@ def _widened(low: Array, high: Array, share: float) -> Floats:
 class _Writer:
     """The guide that makes each choice, and records it."""
 
-    def __init__(self, loop: ClosedLoop, pieces: Sequence[Piece], last: int, finest: int) -> None:
-        self._loop, self._last, self._finest = loop, last, finest
-        self._least, _, self._cases = np.array([piece.precision for piece in pieces]).T
-        self._levels = self._least.copy()  # of each piece's last substep
+    def __init__(self, loop: ClosedLoop, plant: Plant, goal: Goal, pieces: Sequence[Piece]) -> None:
+        self._loop, self._last = loop, goal.last
+        least, _, self._cases = np.array([piece.precision for piece in pieces]).T
+        self._least, self._finest = least[:, None].repeat(goal.last + 1, axis=1), least + _HALVINGS
+        for place, piece in enumerate(pieces):  # each period gets as many substeps as the prover gave it
+            follower = Follower(plant.programs, plant.claim, goal, piece.precision, log=_LOGGED)
+            for log in follower.attempt(piece.box, _MOST_WORK).logs:
+                step, level = int(log[0, 0]), (len(log) - 1).bit_length()
+                self._least[place, step] = max(self._least[place, step], level)
+                self._finest[place] = max(self._finest[place], log[:, 1].max() + _HALVINGS)
+        self._levels = least.copy()  # of each piece's last substep
         self._cuts: Counter[tuple[int, int]] = Counter()
         self.records: list[dict[str, list[Any]]] = [{key: [] for key in LISTS} for _ in pieces]
         self.refused: set[int] = set()
@@ -150,7 +150,7 @@ class _Writer:
 
     def substeps(self, sets: Sets, step: int, ticks: Array, last: Rates | None) -> tuple[Array, Array, Array]:
         """A substep is halved until its rates are bounded and it is safe, and then it grows again."""
-        loop, least = self._loop, self._least[sets.piece]
+        loop, least = self._loop, self._least[sets.piece, step]
         aligned = FINEST - np.log2((ticks | PERIOD) & -(ticks | PERIOD)).astype(np.int64)
         levels = np.maximum(np.maximum(least, self._levels[sets.piece] - 1), aligned)
         if last is None:
@@ -163,7 +163,7 @@ class _Writer:
             bounds[:, pending], is_bounded, is_safe = self._bounded(
                 own, step, levels[pending], first[:, pending]
             )
-            pending = pending[~(is_bounded & is_safe) & (levels[pending] < self._finest)]
+            pending = pending[~(is_bounded & is_safe) & (levels[pending] < self._finest[own.piece])]
             levels[pending] += 1
         self._levels[sets.piece] = levels
         for piece, *substep in zip(sets.piece, levels.tolist(), *bounds.tolist(), strict=True):

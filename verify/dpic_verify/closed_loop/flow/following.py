@@ -50,32 +50,12 @@ class Goal:
     home: Floats | None = None
 
 
-class Cut(NamedTuple):
-    gap: Floats
-
-
-class Period(NamedTuple):
-    """The rows of a task's `log`, and the head of the set at the next decision."""
-
-    log: Floats
-    head: Floats
-
-
-class Merge(NamedTuple):
-    """Two cases by their places in the queue, and the edges of the parallelotope around them."""
-
-    first: int
-    second: int
-    frame: Floats
-
-
 @dataclass(eq=False)
 class Attempt:
     """How far the claim was shown. `status`, `culprit` and `case` tell what stopped it, at `step`.
 
     `track` is a task's, from step 0. `work` is in seconds of a usual machine, and unlike a clock it repeats.
-    `arrival` is the step by which the cases met an `eventually`. `moves` are kept with a log:
-    None among them stands for a case that is done.
+    `arrival` is the step by which the cases met an `eventually`. `logs` has a task's for each period.
     """
 
     track: Floats
@@ -85,7 +65,7 @@ class Attempt:
     work: float = 0.0
     arrival: int = 0
     straddles: bool = False
-    moves: list[Cut | Period | Merge | None] = field(default_factory=list)
+    logs: list[Floats] = field(default_factory=list)
 
     @property
     def culprit(self) -> int:
@@ -137,7 +117,7 @@ class Follower:
             _NEVER if goal.home is None else max(claim.first, goal.step + 1),
             np.zeros((0, 1, 0)) if schedule is None else np.ascontiguousarray(schedule),
             track,
-            np.empty((log, 2 + programs.n_states + 2 * len(programs.moving))),
+            np.empty((log, 2 + programs.n_states)),
             time_is_up(),
         )
 
@@ -158,17 +138,12 @@ class Follower:
             attempt.step = int(case.cursor[STEP])
             attempt.arrival = max(attempt.arrival, step if case.cursor[ARRIVED] > arrived else 0)
             if status == periods.STRADDLES:
-                queue[:0] = cut(case, attempt.culprit, gap := self._room.decide.forms[-1].copy())
-                attempt.moves += [Cut(gap)] * logs
+                queue[:0] = cut(case, attempt.culprit, self._room.decide.forms[-1])
                 cuts += 1
             elif status == periods.GOING and attempt.step <= self._goal.last:
                 queue.append(case)
-                attempt.moves += (
-                    [Period(self._task.log[: case.cursor[LOGGED]].copy(), case.head)] if logs else []
-                )
-            elif status == periods.DONE:
-                attempt.moves += [None] * logs
-            else:
+                attempt.logs += [self._task.log[: case.cursor[LOGGED]].copy()] * logs
+            elif status != periods.DONE:
                 attempt.status, attempt.step = status, min(attempt.step, self._goal.last)
                 return attempt
             if queue and queue[0].cursor[STEP] > step and not queue[0].outcomes:
@@ -202,9 +177,7 @@ class Follower:
     def _merge(self, queue: list[Case], attempt: Attempt) -> None:
         while len(queue) > self._most_cases:
             for first, second in closest_pairs(queue, len(queue) - self._most_cases):
-                case, frame = merged(first, second, self._programs.n_states)
-                if len(self._task.log):
-                    attempt.moves.append(Merge(queue.index(first), queue.index(second), frame))
+                case, _ = merged(first, second, self._programs.n_states)
                 queue.remove(first)
                 queue.remove(second)
                 queue.append(case)

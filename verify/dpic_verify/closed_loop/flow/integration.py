@@ -18,6 +18,7 @@ from dpic.base.kernels import inner
 from dpic.tape.program import Floats, Integers, Program
 from dpic_verify.closed_loop.flow.forms import (
     ERROR,
+    OPEN,
     SIZE,
     SLOPES,
     UNTESTED,
@@ -166,6 +167,39 @@ def sweep(
 
 
 @inner
+def bar(
+    flow: Program,
+    room: Registers,
+    work: Integrator,
+    moving: Integers,
+    head: Floats,
+    generators: Floats,
+    count: int,
+) -> None:
+    """Put in `drift` the bounds that the substep just swept cannot cross, or else infinities.
+
+    A variable cannot pass a bound if, beyond it, the derivative points back (Nagumo, 1942). This is only
+    tried where the equations switch: it holds a solution that slides along the switch.
+    """
+    swept, switches = work.swept, False
+    for test in range(len(room.outcomes)):
+        switches |= room.outcomes[test] == OPEN
+    for turn in range(2 * len(moving)):
+        work.drift[turn % 2, turn // 2] = np.inf if turn % 2 == HIGH else -np.inf
+    for turn in range(2 * len(moving) if switches else 0):
+        side, place = turn % 2, turn // 2
+        row, result = moving[place], flow.results[place]
+        kept, swept[1 - side, row] = swept[1 - side, row], head[side, row]
+        evaluate_afresh(flow, room, swept, generators, count + 1, UP)
+        narrow(room.forms, room.total, swept, generators, count + 1, result)
+        swept[1 - side, row] = kept
+        if (2 * side - 1) * room.forms[result, side] <= 0:
+            work.drift[side, place] = head[side, row]
+    if switches:
+        evaluate_afresh(flow, room, swept, generators, count + 1, UP)
+
+
+@inner
 def _series(work: Integrator, seconds: float) -> None:
     """With M the first of `matrices`, make the second the sum of M**k / (k + 1)!, and bound what that misses.
 
@@ -220,7 +254,7 @@ def advance(
     count: int,
     seconds: float,
 ) -> int:
-    """Move a set to the end of the substep that was just swept. Gives its new count of generators."""
+    """Move a set to the end of the substep that was just swept and barred. Gives its count of generators."""
     forms, vectors, change, (first, last) = room.forms, work.vectors, work.change, disturbances
     for place in range(len(moving)):
         result = flow.results[place]
@@ -257,7 +291,8 @@ def advance(
     for place in range(len(moving)):
         row = moving[place]
         low, high = _travel(work.rates, place, seconds)
-        head[LOW, row], head[HIGH, row] = add(head[LOW, row], low, DOWN), add(head[HIGH, row], high, UP)
+        head[LOW, row] = max(add(head[LOW, row], low, DOWN), work.drift[LOW, place])
+        head[HIGH, row] = min(add(head[HIGH, row], high, UP), work.drift[HIGH, place])
         head[CENTRE, row] += vectors[0, place]
         size = abs(head[CENTRE, row]) + head[SPREAD, row] + head[RADIUS, row]
         head[RADIUS, row] = vectors[1, place] * (1 + SUMS) + ROUNDING * size + TINY

@@ -24,7 +24,7 @@ from dpic_verify.closed_loop.flow.forms import (
     narrow,
     walk,
 )
-from dpic_verify.closed_loop.flow.integration import Integrator, advance, evaluate_afresh, sweep
+from dpic_verify.closed_loop.flow.integration import Integrator, advance, bar, evaluate_afresh, sweep
 from dpic_verify.closed_loop.flow.plants import CONDITION, ENDED, FAILED, HELD, Programs
 from dpic_verify.closed_loop.flow.rounding import HUGE, NEAREST, SUMS, TINY
 from dpic_verify.closed_loop.flow.zonotopes import (
@@ -61,7 +61,7 @@ class Task(NamedTuple):
     A set is DONE once it lies in the box `home`, from step `home_from` on. If the `schedule` has entries,
     `schedule[k, i]` has the disturbances in the i-th equal part of period k, and repeats. `track[k]` widens
     to the states at decision k and in the period after it. `log` takes a row for each substep: its step
-    and level, the centre from which it starts, and the least and greatest drift of each moving variable.
+    and level, and the centre from which it starts.
     """
 
     always: bool
@@ -107,12 +107,10 @@ def _record(track: Floats, step: int, where: int, head: Floats) -> None:
 
 
 @inner
-def _log(plant: Programs, entry: Floats, step: int, level: int, head: Floats, drift: Floats) -> None:
+def _log(plant: Programs, entry: Floats, step: int, level: int, head: Floats) -> None:
     entry[0], entry[1] = step, level
     for row in range(plant.n_states):
         entry[2 + row] = head[CENTRE, row]
-    for place in range(2 * len(plant.moving)):
-        entry[2 + plant.n_states + place] = drift[place % 2, place // 2]
 
 
 @inner
@@ -280,8 +278,9 @@ def _period(
             cursor[DOUBTS] += 1
         _record(task.track, cursor[STEP], IN_PERIOD, work.swept)
         if cursor[LOGGED] < len(task.log):
-            _log(plant, task.log[cursor[LOGGED]], cursor[STEP], level, head, work.drift)
+            _log(plant, task.log[cursor[LOGGED]], cursor[STEP], level, head)
         cursor[LOGGED] += 1
+        bar(plant.flow, room.flow, work, plant.moving, head, generators, count)
         count = advance(plant.flow, room.flow, work, plant.moving, pushes, head, generators, count, seconds)
         taken += 1
         if taken % _SUBSTEPS_A_RELEASE == 0:

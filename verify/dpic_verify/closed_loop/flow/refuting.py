@@ -10,7 +10,7 @@ import numpy as np
 from dpic.expressions import expression as ex
 from dpic.tape.interpreter import evaluate
 from dpic.tape.program import Floats
-from dpic_verify.closed_loop.flow.following import Attempt, Follower, Goal, Period, Precision
+from dpic_verify.closed_loop.flow.following import Attempt, Follower, Goal, Precision
 from dpic_verify.closed_loop.flow.periods import BROKEN, DONE, GOING
 from dpic_verify.closed_loop.flow.plants import Plant
 from dpic_verify.closed_loop.flow.sampling import Sampler
@@ -125,8 +125,7 @@ class Refuter:
         attempt = self._enclosed(episode, level + 1, horizon, log=8 << level)
         if attempt.status == BROKEN:
             return -np.inf
-        rows = [move.log[:, : 2 + n_states] for move in attempt.moves if isinstance(move, Period)]
-        log = np.vstack([*rows, [attempt.step, 0, *attempt.case.centre[:n_states]]])
+        log = np.vstack([*attempt.logs, [attempt.step, 0, *attempt.case.centre[:n_states]]])
         states = np.zeros((len(log), self.plant.programs.n_variables))
         states[:, :n_states] = log[:, 2:]
         holds, safe = np.nan_to_num(evaluate(self.plant.margins, states), nan=np.inf).T

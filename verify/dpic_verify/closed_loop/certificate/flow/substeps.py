@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +44,7 @@ class Decision(NamedTuple):
 
 
 class Rates(NamedTuple):
-    """Forms of the derivatives, stacked. Their slopes are about `centre`."""
+    """Forms of the derivatives, with slopes about `centre`. A set `switches` at an open test."""
 
     low: Array
     high: Array
@@ -51,6 +52,7 @@ class Rates(NamedTuple):
     slopes: Array
     error: Array
     centre: Array
+    switches: Array
 
 
 class ClosedLoop:
@@ -138,10 +140,13 @@ class ClosedLoop:
         If they lie within those bounds, no solution can be the first to leave: Picard's argument. It asks no
         smoothness of the equations, and lets a disturbance be any measurable function of time.
         """
-        logic = Logic(self.swept(sets, seconds, low, high, TINY), 1)
+        return self._derivatives(self.swept(sets, seconds, low, high, TINY), self.moving)
+
+    def _derivatives(self, sets: Sets, rows: Array) -> Rates:
+        logic = Logic(sets, 1)
         scope = self._scope(logic)
         scope.action = [logic.variable(row) for row in self._held[: len(self.policy.action_names)]]
-        return _stacked(logic, [scope.value(self.system.flow[row]) for row in self.moving])
+        return _stacked(logic, [scope.value(self.system.flow[row]) for row in rows])
 
     def is_safe(self, sets: Sets, seconds: Array, rates: Rates, step: int) -> Array:
         """Whether each set keeps to the claim all through a substep of the period after `step`."""
@@ -180,8 +185,22 @@ class ClosedLoop:
         radius = (applied(np.abs(linear), free.radius) + missed + bounds[..., 2]) * (1 + MANY)
         radius += FEW * np.abs(centre) + MANY * sets.extent[:, rows]
         low, high = plus(sets.low[:, rows], least, -1), plus(sets.high[:, rows], most, 1)
+        if rates.switches.any():
+            floor, ceiling = self._barriers(sets, self.swept(sets, seconds[:, 0], rates.low, rates.high))
+            low = np.where(floor & rates.switches[:, None], np.maximum(sets.low[:, rows], low), low)
+            high = np.where(ceiling & rates.switches[:, None], np.minimum(sets.high[:, rows], high), high)
         free = free.assigned(rows, low, high, centre, radius, linear @ free.generators)
         return self.disturbed(free).tightened()
+
+    def _barriers(self, sets: Sets, swept: Sets) -> Array:
+        """The bounds that hold, low and high, since beyond them the rate points back (Nagumo, 1942)."""
+        holds = np.zeros((2, len(sets), len(self.moving)), bool)
+        for place, row in enumerate(self.moving):
+            low, high, rows = swept.low.copy(), swept.high.copy(), self.moving[place : place + 1]
+            low[:, row], high[:, row] = sets.high[:, row], sets.low[:, row]
+            holds[0, :, place] = self._derivatives(replace(swept, high=high), rows).low[:, 0] >= 0
+            holds[1, :, place] = self._derivatives(replace(swept, low=low), rows).high[:, 0] <= 0
+        return holds
 
 
 def _travel(seconds: Array, low: Array, high: Array) -> tuple[Array, Array]:
@@ -197,4 +216,5 @@ def _stacked(logic: Logic, forms: Sequence[Form]) -> Rates:
     for place, form in enumerate(map(logic.narrow, forms)):
         numbers[..., place] = form.low, form.high, form.line.value, form.line.error
         slopes[:, place] = form.line.slopes
-    return Rates(numbers[0], numbers[1], numbers[2], slopes, numbers[3], sets.centre)
+    switches = np.any([logic.true.may_fail, *(where for where, _ in logic.open.values())], axis=0)
+    return Rates(numbers[0], numbers[1], numbers[2], slopes, numbers[3], sets.centre, switches)
