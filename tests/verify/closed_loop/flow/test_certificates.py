@@ -11,7 +11,7 @@ import pytest
 
 import dpic
 from dpic.base.errors import DpicError
-from dpic.workflows.verify import recheck
+from dpic.workflows.recheck import recheck
 from dpic_verify.closed_loop.certificate.checking import recheck_claims
 from tests.verify.closed_loop.flow.flows import claims_of, decided, policy_of, rules_of
 from tests.verify.closed_loop.flow.test_verdicts import DAMPING, HEATER, IDLE, LAG, RAMP, ROOM, SWING, UNIT
@@ -151,7 +151,7 @@ def test_verify_writes_a_certificate_that_rechecks(tmp_path):
 
 
 def test_the_sample_rechecks_with_no_engine_loaded():
-    script = "import sys, dpic.workflows.verify as v; assert v.recheck(sys.argv[1]); print(*sys.modules)"
+    script = "import sys, dpic.workflows.recheck as v; assert v.recheck(sys.argv[1]); print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", script, SAMPLE], capture_output=True, text=True, check=True)
     engines = (
         "numba",
