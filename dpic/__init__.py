@@ -26,6 +26,7 @@ _EXPORTS = {
     "load_teacher": "dpic.teachers.loading",
     "make_env": "dpic.envs.system",
     "recheck": "dpic.workflows.recheck",
+    "replay": "dpic.workflows.replay",
     "report": "dpic.workflows.report",
     "robustness": "dpic.workflows.robustness",
     "shield": "dpic.workflows.shield",

@@ -20,6 +20,7 @@ COMMANDS = [
     "collect",
     "distill",
     "eval",
+    "replay",
     "info",
     "compile",
     "check",

@@ -6,7 +6,13 @@ from typing import Any
 import click
 
 from dpic.cli.data_option import data_option
-from dpic.cli.environment import environment_options, mean_with_interval
+from dpic.cli.environment import (
+    difference_rows,
+    environment_options,
+    fails_option,
+    mean_with_interval,
+    worker_options,
+)
 from dpic.cli.output import json_option, print_json, print_rows, progress_shown, say
 from dpic.cli.policy_argument import policy_argument
 from dpic.cli.verify import timeout_option
@@ -19,20 +25,25 @@ from dpic.cli.verify import timeout_option
 @data_option("Count the decisions that change on these real states.")
 @environment_options(required=False)
 @click.option(
-    "--episodes", metavar="N", default=100, help="With --env, the episodes to play before and after."
+    "--episodes", metavar="N", default=500, help="With --env, the episodes to play before and after."
 )
 @click.option("--seed", metavar="S", default=0, help="The first of their seeds.")
-@timeout_option("each rule and claim")
+@fails_option
+@worker_options("1")
+@timeout_option("each rule, claim and risk")
 @json_option
 def command(policy: os.PathLike[str], rules: str, output: str, as_json: bool, **options: Any) -> int:
     """Make a policy obey RULES, changing only the decisions that break them."""
     from dpic.workflows.shield import shield
 
     with progress_shown() as progress:
-        result = shield(policy, rules, output, progress=progress, **options)
+        result = shield(policy, rules, output, notify=say, progress=progress, **options)
     if as_json:
         print_json({key: value for key, value in vars(result).items() if key != "policy"})
     else:
+        if result.worse:
+            click.echo(f"The shield makes this policy worse: {', and '.join(result.worse)}.")
+            click.echo(f"Remedy: {result.remedy}.\n")
         click.echo(str(result.verification))
         rows = []
         if result.changed is not None:
@@ -40,6 +51,12 @@ def command(policy: os.PathLike[str], rules: str, output: str, as_json: bool, **
         if result.return_before is not None and result.return_after is not None:
             rows.append(("return before", mean_with_interval(result.return_before, result.interval_before)))
             rows.append(("return after", mean_with_interval(result.return_after, result.interval_after)))
+        if result.fails is not None:
+            rows.append(("failures before", f"{result.failures_before:,} of {result.episodes:,}"))
+            rows.append(("failures after", f"{result.failures_after:,} of {result.episodes:,}"))
+            rows.append(("an episode fails if", result.fails))
+        if result.difference:
+            rows += difference_rows(result.difference, "after less before")
         print_rows(rows)
     say(f"wrote {output}")
-    return result.verification.status
+    return result.status

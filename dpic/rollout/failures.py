@@ -15,6 +15,7 @@ from dpic.policy.policy import Policy
 from dpic.rollout import spaces
 from dpic.rollout.task import Task
 from dpic.spec.failures import Failure, parse_failure, spelled
+from dpic.spec.rules import place
 
 _NO_SUCCESS = "(terminated or truncated) and not info.is_success"
 
@@ -40,15 +41,33 @@ def watching(
     return replace(task, fails=failure)
 
 
-def watching_own(task: Task) -> Task:
-    """`watching` for the environment's own idea of failure: a system's `fails`, or an end without success.
+def judging(
+    task: Task, fails: str | None, policy: Policy | None, constants: Mapping[str, Meaning] | None = None
+) -> Task:
+    """`watching` for the condition of `--fails`, or else a system's `fails` or an end without success.
 
-    Whether it has one shows only in the episodes: see `unseen_keys`.
+    Whether an environment reports success shows only in its episodes: see `settled`.
     """
-    if task.system:
-        return task if task.system.system.fails == FALSE else watching(task, "info.failed")
+    if fails is not None:
+        with place("--fails"):
+            return watching(
+                task, fails, policy, constants or (task.system.file.constants if task.system else None)
+            )
+    if task.system and task.system.system.fails == FALSE:
+        return task
     bare = Names(Inputs.numbered(1))  # the environment's own names could hide those of the condition
+    if task.system:
+        own = replace(parse_failure("info.failed", bare, [0], []), text=task.system.system.texts["fails"])
+        return replace(task, fails=own)
     return replace(task, fails=replace(parse_failure(_NO_SUCCESS, bare, [0], []), at_end=True))
+
+
+def settled(task: Task, found: Collection[str], episodes: int) -> Task:
+    """The task from `judging`, with no condition if it turned out to report no success. See `check_keys`."""
+    if task.fails and task.fails.at_end and unseen_keys(task, found):
+        return replace(task, fails=None)
+    check_keys(task, found, episodes)
+    return task
 
 
 def unseen_keys(task: Task, found: Collection[str]) -> list[str]:

@@ -47,8 +47,8 @@ class Played:
     `margins` and `broken_at` have a column for each claim: its robustness, which is negative if the claim
     broke or an `eventually` has not come true yet, and the step at or before which it broke, or -1. `faults`
     is not 0 where the equations gave no finite answer. Such an episode has failed, and breaks every claim.
-    If the simulator has a `watched` condition, `failed` tells whether that held after some step, and
-    `failure_margins` how near it came, which is at most 0 where it did.
+    If the simulator has a `watched` condition, `failed` tells whether that held after some step,
+    `failed_at` after how many, and `failure_margins` how near it came, which is at most 0 where it did.
 
     The last five are empty unless recorded. They have a row for each step, which is 0 past the episode's
     end. `states` has one more, as it begins with the start. `decisions` are as `Policy.decide` gives them.
@@ -61,6 +61,7 @@ class Played:
     faults: Integers
     margins: Floats
     broken_at: Integers
+    failed_at: Integers
     failure_margins: Floats
     last_states: Floats
     lanes: Floats  # the Stepper's rows at the end, for `Simulator.check`
@@ -204,7 +205,7 @@ class Simulator:
             return self._play(forest, bodies, steps, record, seeds, given)
         failure_margins = np.full(count, np.inf)
         if own.watch:
-            failed, failure_margins = kept[:, rows([own.watch.failed, own.watch.margin])].T
+            failed, failure_margins = kept[:, rows([own.watch.failed_at, own.watch.margin])].T
         lengths, faulty = kept[:, STEP].astype(np.int64), faults[:, None] > 0
         margins = np.where(faulty, -np.inf, kept[:, rows(monitor.margin for monitor in own.monitors)])
         broken_at = kept[:, rows(monitor.broken_at for monitor in own.monitors)].astype(np.int64)
@@ -217,6 +218,7 @@ class Simulator:
             faults.astype(np.int64),
             margins,
             broken_at,
+            (failed * bool(own.watch)).astype(np.int64),
             failure_margins,
             kept[:, state],
             kept,

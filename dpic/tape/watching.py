@@ -27,10 +27,11 @@ class Watched:
 
 
 class Watch:
-    """Whether the condition has held, and its least `margin` so far. `limit` is the episode's length."""
+    """After how many steps the condition first held, or 0, and its least `margin` so far."""
 
     def __init__(self, code: Assembler, watched: Watched) -> None:
-        self.failed, self.margin, self.limit = code.variable(), code.variable(math.inf), code.variable()
+        self.failed_at, self.margin = code.variable(), code.variable(math.inf)
+        self.limit = code.variable()  # the steps at which the episode is cut
         self._code, self._watched = code, watched
 
     def after_step(
@@ -73,6 +74,6 @@ class Watch:
         margin = Value(code, robustness(code, ex.Not(failure.condition), columns))
         counts = due & (step > 0)
         return {
-            self.failed: self.failed | (counts & holds),
+            self.failed_at: (counts & holds & (self.failed_at <= 0)).select(step, self.failed_at),
             self.margin: counts.select(self.margin.min(margin), self.margin),
         }

@@ -14,13 +14,12 @@ from dpic.learn.teaching import Expert
 from dpic.policy.policy import Policy
 from dpic.rollout.actor import actor
 from dpic.rollout.episodes import Episodes, visit
-from dpic.rollout.failures import watching, watching_own
+from dpic.rollout.failures import judging
 from dpic.rollout.players import Player, open_pool, player_of
 from dpic.rollout.seeds import evaluation_seeds
 from dpic.rollout.statistics import interval, mmd
 from dpic.rollout.task import EnvSource, Task, masks_for, open_task
 from dpic.rollout.workers import Workers
-from dpic.spec.rules import place
 from dpic.teachers.loading import is_teacher_file, shortfall
 from dpic.teachers.options import TeacherOptions
 from dpic.teachers.sb3.live_models import is_live_model
@@ -113,14 +112,6 @@ def noting(options: TeacherOptions | None, notify: Callable[[str], object]) -> T
     """The options, with a command's `notify` unless they have one of their own."""
     options = options or TeacherOptions()
     return replace(options, notify=notify) if options.notify is warnings.warn else options
-
-
-def judging(task: Task, fails: str | None, policy: Policy | None) -> Task:
-    """The task with the condition of `--fails`, or else with its own."""
-    if fails is None:
-        return watching_own(task)
-    with place("--fails"):
-        return watching(task, fails, policy, task.system.file.constants if task.system else None)
 
 
 def played_by(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dpic.rollout.episodes import Episodes
-from dpic.rollout.failures import check_keys, unseen_keys, unseen_texts
+from dpic.rollout.failures import settled, unseen_texts
 from dpic.rollout.statistics import failure_bound, interval, paired_interval
 from dpic.rollout.task import Task
 
@@ -58,9 +58,7 @@ def evaluations(
 ) -> list[Evaluation]:
     """The figures of each policy's episodes. A key of `info` need show in only one of them."""
     found = {name for each in played for name in each.found.tolist()}
-    if task.fails and task.fails.at_end and unseen_keys(task, found):
-        task = replace(task, fails=None)  # the environment does not report success
-    check_keys(task, found, len(seeds) * len(played))
+    task = settled(task, found, len(seeds) * len(played))
     if task.fails and not any(each.failed.any() for each in played):
         for line in unseen_texts(task.fails, found):
             notify(line)

@@ -1,7 +1,7 @@
 """The part of `dpic verify` that plays episodes: a verdict on each risk of a file."""
 
-from collections.abc import Callable, Mapping
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,8 @@ from dpic.spec.rules import RuleFile
 from dpic_verify.results import Result
 
 if TYPE_CHECKING:
-    from dpic.rollout.task import EnvSource
+    from dpic.rollout.task import EnvSource, Task
+    from dpic.rollout.workers import Workers
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,23 @@ class Sampling:
     workers: int | None = None
     scheduler: str | None = None
 
+    @contextmanager
+    def opened(
+        self, policy: Policy, file: RuleFile, notify: Callable[[str], object]
+    ) -> "Iterator[tuple[Task, Workers]]":
+        """The environment, or else the file's system, and the workers that play in it."""
+        from dpic.rollout.players import open_pool
+        from dpic.rollout.task import masks_for, open_task
 
-def environment_of(file: RuleFile, env: "EnvSource | None") -> "EnvSource":
-    """Where a file's risks are played."""
-    if env is None and file.system is None:
-        raise DpicError(f"{file.path} has a [[risk]] and no [system]; name an environment with --env")
-    return file if env is None else env
+        if self.env is None and file.system is None:
+            raise DpicError(f"{file.path} has a [[risk]] and no [system]; name an environment with --env")
+        env, masks = file if self.env is None else self.env, masks_for([policy], self.action_masks)
+        with closing(
+            open_task(env, self.env_kwargs, max_episode_steps=self.max_episode_steps, masks=masks)
+        ) as task:
+            task.fitted_to(policy)
+            with open_pool(task, self.workers, self.scheduler, notify) as pool:
+                yield task, pool
 
 
 def check_risks(
@@ -50,24 +62,19 @@ def check_risks(
         for name in (name for name, value in vars(sampling).items() if value is not None):
             raise DpicError(f"--{name.replace('_', '-')} is for risks, and {file.path} has no [[risk]]")
         return []
-    from dpic.rollout.players import open_pool, player_of
     from dpic.rollout.seeds import FIRST_TRAINING_SEED, evaluation_seeds
-    from dpic.rollout.task import masks_for, open_task
     from dpic.spec.risks import read_risks
-    from dpic_verify.risk.deciding import decide_risk, task_of
+    from dpic_verify.risk.checking import check_risk
+    from dpic_verify.risk.deciding import task_of
 
+    if (sampling.search or 0) < 0:
+        raise DpicError(f"--search must not be negative, but is {sampling.search}")
     risks, first = read_risks(file), sampling.seed or 0
     most = max(FIRST_TRAINING_SEED - first, 1) if sampling.episodes is None else sampling.episodes
-    seeds, env = evaluation_seeds(most, first), environment_of(file, sampling.env)
-    masks = masks_for([policy], sampling.action_masks)
-    with closing(
-        open_task(env, sampling.env_kwargs, max_episode_steps=sampling.max_episode_steps, masks=masks)
-    ) as task:
-        task.fitted_to(policy)
-        tasks, results = [task_of(risk, task, policy, file) for risk in risks], list[Result]()
-        with open_pool(task, sampling.workers, sampling.scheduler, notify) as pool:
-            for risk, own in zip(risks, tasks, strict=True):
-                with closing(own):
-                    player = player_of(own, policy, pool, sampling.workers)
-                    results.append(decide_risk(risk, own, player, seeds, seconds, progress))
+    seeds, results = evaluation_seeds(most, first), list[Result]()
+    with sampling.opened(policy, file, notify) as (task, pool):
+        how = seeds, sampling.search, pool, sampling.workers, seconds, progress
+        for risk, own in [(risk, task_of(risk, task, policy, file)) for risk in risks]:
+            with closing(own):
+                results.append(check_risk(risk, own, policy, *how))
     return results

@@ -1,7 +1,7 @@
 """`dpic shield`: a policy that obeys a file's rules, and what that costs."""
 
-from collections.abc import Mapping
-from contextlib import closing
+import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,8 @@ from dpic.base.progress import Progress, quiet
 from dpic.expressions.arrays import Rows
 from dpic.policy import writing
 from dpic.policy.policy import Policy
-from dpic.spec.rules import RuleSource, read_rules
+from dpic.spec.rules import RuleFile, RuleSource, read_rules
+from dpic.workflows.risks import Sampling
 from dpic.workflows.sources import load
 from dpic.workflows.states import read_states
 from dpic.workflows.verify import verify
@@ -22,7 +23,8 @@ from dpic_verify.step.shielding import build_shield
 from dpic_verify.subject import DEFAULT_SECONDS
 
 if TYPE_CHECKING:
-    from dpic.rollout.task import EnvSource, Task
+    from dpic.rollout.task import EnvSource
+    from dpic.workflows.evaluations import Difference, Evaluation
 
 _MEASURED = ("mean_return", "interval", "episodes", "held_out", "sizes", "target_reached", "claims_proved")
 _MOST_STATES = 100_000
@@ -30,16 +32,34 @@ _MOST_STATES = 100_000
 
 @dataclass(frozen=True, kw_only=True)
 class Shielding:
-    """`changed` is the share of `states` whose action changes. Intervals are 95% intervals of the mean."""
+    """`changed` is the share of `states` whose action changes. Intervals are 95% intervals of the mean.
 
+    The figures before and after come from the same seeds, and `difference` is after less before. `worse` has
+    a line for each figure whose interval lies wholly on the bad side, and `remedy` says what to do then.
+    """
+
+    worse: tuple[str, ...] = ()
+    remedy: str | None = None
     policy: Policy
     verification: Verification
     states: int | None = None
     changed: float | None = None
+    episodes: int | None = None
     return_before: float | None = None
     return_after: float | None = None
     interval_before: tuple[float, float] | None = None
     interval_after: tuple[float, float] | None = None
+    fails: str | None = None
+    failures_before: int | None = None
+    failures_after: int | None = None
+    failure_rate_before: float | None = None
+    failure_rate_after: float | None = None
+    difference: "Difference | None" = None
+
+    @property
+    def status(self) -> int:
+        """The exit status: 1 if the policy has become worse, else that of the verification."""
+        return 1 if self.worse else self.verification.status
 
 
 def shield(
@@ -49,39 +69,48 @@ def shield(
     *,
     data: Any = None,
     env: "EnvSource | None" = None,
-    episodes: int = 100,
+    episodes: int = 500,
     seed: int = 0,
+    fails: str | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     max_episode_steps: int | None = None,
     action_masks: bool | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
     timeout: float = DEFAULT_SECONDS,
+    notify: Callable[[str], object] = warnings.warn,
     progress: Progress = quiet,
 ) -> Shielding:
     """Add a shield that enforces the rules, and save the result if there is an `output`.
 
-    `verification` has the verdicts on the result: on the rules, and on the claims, which a shield may break.
+    `verification` has the verdicts on the result: on the rules, and on the claims and risks, which a shield
+    may break. Each has `timeout` seconds. Changed decisions are counted on `data`, a log or an array, else
+    on the new policy's episodes.
 
-    Changed decisions are counted on `data`, a log or an array, else on the new policy's episodes in `env`.
+    In `env`, the old and the new policy each play so many `episodes`, from `seed` on. One fails if `fails`
+    holds after any step; by default, if any risk's condition does, and without risks as in `eval`.
+    `env_kwargs`, `max_episode_steps`, `action_masks`, `workers`, `scheduler`, `notify` and `progress` are as
+    for `eval`.
     """
     if output is not None:
         storage.check_output(output, policy, rules, data)
         writing.check_name(output)
-    before, file = load(policy), read_rules(rules)
+    before, file = load(policy), read_rules(rules, checks_risks=True)
     if not file.rules:
-        raise DpicError(f"{file.path} has no [[rule]]; a shield enforces rules, not claims")
+        raise DpicError(f"{file.path} has no [[rule]]; a shield enforces rules, not claims or risks")
+    if fails is not None and env is None:
+        raise DpicError("--fails counts failures in an environment; give --env too")
+    sampling = Sampling(env, None, seed, 0, env_kwargs, max_episode_steps, action_masks, workers, scheduler)
     states = None if data is None else read_states(before, data)
     after = build_shield(before, file, timeout).apply(before)
-    verification = verify(after, file, timeout=timeout, progress=progress)
+    settings = vars(sampling) if file.risks else {}
+    verification = verify(after, file, timeout=timeout, **settings, notify=notify, progress=progress)
 
     figures: dict[str, Any] = {}
     if env is not None:
-        from dpic.rollout.task import open_task
-
-        with closing(
-            open_task(env, env_kwargs, max_episode_steps=max_episode_steps, masks=action_masks)
-        ) as task:
-            figures = _returns(before, after, task, episodes, seed, progress)
-            states = _visited(after, task, episodes, seed) if states is None else states
+        sampling = replace(sampling, episodes=episodes)
+        old, new, visited = _played(before, after, file, sampling, fails, states is None, notify, progress)
+        figures, states = _cost(old, new, file), visited if states is None else states
     if states is not None:
         differs = (before.decisions(states) != after.decisions(states)).any(axis=1)
         figures |= {"states": len(states), "changed": float(np.mean(differs))}
@@ -92,25 +121,62 @@ def shield(
     return Shielding(policy=after, verification=verification, **figures)
 
 
-def _returns(
-    before: Policy, after: Policy, task: "Task", episodes: int, seed: int, progress: Progress
-) -> dict[str, Any]:
-    from dpic.workflows.eval import eval
-
-    figures: dict[str, Any] = {}
-    for name, policy in {"before": before, "after": after}.items():
-        played = eval(policy, task, episodes=episodes, seed=seed, progress=progress)
-        figures |= {f"return_{name}": played.mean_return, f"interval_{name}": played.interval}
-    return figures
-
-
-def _visited(policy: Policy, task: "Task", episodes: int, seed: int) -> Rows:
-    from dpic.rollout.actor import actor
-    from dpic.rollout.episodes import visit
+def _played(
+    before: Policy,
+    after: Policy,
+    file: RuleFile,
+    sampling: Sampling,
+    fails: str | None,
+    records: bool,
+    notify: Callable[[str], object],
+    progress: Progress,
+) -> "tuple[Evaluation, Evaluation, Rows | None]":
+    """Each policy's figures, and if it `records` the inputs in the first of the new one's episodes."""
+    from dpic.rollout.failures import judging
     from dpic.rollout.seeds import evaluation_seeds
+    from dpic.spec.risks import read_risks
+    from dpic.workflows.eval import played_by
+    from dpic.workflows.evaluations import evaluations
 
-    played = visit(task.fitted_to(policy), actor(policy), _MOST_STATES, evaluation_seeds(episodes, seed))
-    return policy.observations(played.observations, 2)
+    seeds = evaluation_seeds(sampling.episodes or 0, sampling.seed or 0)
+    with sampling.opened(before, file, notify) as (task, pool):
+        if fails is None and file.risks:
+            conditions = dict.fromkeys(risk.fails for risk in read_risks(file))
+            fails = (
+                " or ".join(f"({text}\n)" for text in conditions) if len(conditions) > 1 else min(conditions)
+            )
+        task = judging(task, fails, before, file.constants)
+        old, new = (
+            played_by(each, task, seeds, rows, pool, sampling.workers, notify, progress)
+            for each, rows in ((before, 0), (after, _MOST_STATES * records))
+        )
+    columns = task.fitted_to(after).input_places or slice(None)
+    visited = after.observations(new.observations[:, columns], 2) if records else None
+    first, second = evaluations([old, new], task, seeds, notify)
+    return first, second, visited
+
+
+def _cost(old: "Evaluation", new: "Evaluation", file: RuleFile) -> dict[str, Any]:
+    from dpic.workflows.evaluations import difference
+
+    change, worse = difference(new, old), []
+    if change.failure_interval and change.failure_interval[0] > 0:
+        worse.append(f"failures rise from {old.failures:,} to {new.failures:,} in {new.episodes:,} episodes")
+    if change.interval and change.interval[1] < 0:
+        worse.append(f"the mean return falls from {old.mean_return:.5g} to {new.mean_return:.5g}")
+    remedy = (
+        f"learn the tree under the shield, with dpic distill TEACHER --env {new.environment} --rules "
+        f"{file.path}, or loosen the rules; dpic replay shows which of them act before failures"
+    )
+    figures: dict[str, Any] = {
+        "worse": tuple(worse),
+        "remedy": remedy if worse else None,
+        "difference": change,
+    }
+    for name, own in {"before": old, "after": new}.items():
+        figures |= {f"return_{name}": own.mean_return, f"interval_{name}": own.interval}
+        figures |= {f"failures_{name}": own.failures, f"failure_rate_{name}": own.failure_rate}
+    return figures | {"episodes": new.episodes, "fails": new.fails}
 
 
 def _provenance(record: Mapping[str, Any], rules_digest: str) -> dict[str, Any]:

@@ -53,15 +53,15 @@ class _Sample:
 
 
 def decide_risk(
-    risk: Risk, task: Task, player: Player, seeds: range, seconds: float, progress: Progress
+    risk: Risk, task: Task, player: Player, seeds: range, seconds: float, progress: Progress, spent: float = 0
 ) -> RiskResult:
     """Play the seeds in order until the risk is settled, or they or the time run out.
 
-    `task` is from `task_of`, and `player` plays in it.
+    `task` is from `task_of`, and `player` plays in it. Of the `seconds`, so many are `spent` already.
     """
     sample = _Sample(test := RateTest(risk.at_most, risk.confidence))
     with place(risk.where):
-        _play(sample, task, player, seeds, seconds, lambda done: progress(risk.name, done))
+        _play(sample, task, player, seeds, seconds - spent, lambda done: progress(risk.name, done))
         if sample.played:
             check_keys(task, sample.found, sample.played)
     failing = tuple(seeds[index] for index in sample.failing if index < test.episodes)
@@ -80,6 +80,7 @@ def decide_risk(
         details=tuple(details),
         line=risk.line,
         environment=task.name,
+        max_episode_steps=task.max_episode_steps,
         at_most=risk.at_most,
         confidence=risk.confidence,
         episodes=test.episodes,

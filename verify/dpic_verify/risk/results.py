@@ -9,9 +9,8 @@ from dpic_verify.results import Result
 class FailingEpisode:
     """An episode that the search found, with all that `dpic replay` needs to play it.
 
-    For a system that is `start`, and the `disturbances` of each step and of one more, which the last
-    observation has. For another environment it is a `seed` and `env_kwargs`. `severity` runs from 0, for the
-    calmest conditions, to 1 for the most extreme.
+    That is a `seed` with any `env_kwargs`, or a system's `start` with the `disturbances` of each step, which
+    repeat. `severity` runs from 0, for the calmest conditions, to 1 for the most extreme.
     """
 
     severity: float
@@ -29,6 +28,7 @@ class RiskResult(Result):
     """
 
     environment: str
+    max_episode_steps: int
     at_most: float
     confidence: float
     episodes: int
