@@ -117,8 +117,8 @@ def _names(
         ("x", taken + others, task.input_names),
         ("action", actions, task.action_names),
     ):
-        for meaning, place in zip(names.by_position[kind], places, strict=True):
-            names.meanings.setdefault(offered[place], [meaning])
+        for meaning, index in zip(names.by_position[kind], places, strict=True):
+            names.meanings.setdefault(offered[index], [meaning])
     return names, taken + others, actions
 
 

@@ -12,7 +12,6 @@ from dpic.expressions.names import action_of
 from dpic.policy.policy import Policy
 from dpic.rollout.actor import actor
 from dpic.rollout.episodes import Episodes, play
-from dpic.rollout.evaluator import Evaluator, GymnasiumEvaluator
 from dpic.rollout.task import Task
 from dpic.rollout.workers import Workers, check_count, open_workers
 
@@ -71,19 +70,17 @@ def compiled(task: Task, policy: Policy, threads: int | None = None) -> "Compile
     return evaluator
 
 
-def watching_evaluator(task: Task, template: Policy, workers: Workers | None = None) -> Evaluator:
-    """`evaluator_for`, whose `Episodes.failed` follow `task.fails` and `task.vary`, compiled or not."""
-    from dpic.rollout.compiled import evaluator_for
+def watching_evaluator(task: Task, template: Policy) -> "CompiledEvaluator | None":
+    """`compiled_evaluator`, whose `Episodes.failed` follow `task.fails` as a `GymnasiumEvaluator`'s do."""
+    from dpic.rollout.compiled import compiled_evaluator
 
-    if task.system:
-        return compiled(task, template)
-    if task.fails or task.vary:  # a built-in model has neither the `info` nor the keyword arguments
-        return GymnasiumEvaluator(task, template, workers or Workers())
-    return evaluator_for(task, template, workers)
+    if not task.system and (task.fails or task.vary):
+        return None  # a built-in model has neither the `info` nor the keyword arguments
+    evaluator = compiled_evaluator(task, template)
+    return evaluator and _watching(evaluator, task)
 
 
 def _watching(evaluator: "CompiledEvaluator", task: Task) -> "CompiledEvaluator":
-    from dpic.tape.episodes import Simulator
     from dpic.tape.watching import Watched
 
     if task.fails and task.system:
@@ -95,7 +92,7 @@ def _watching(evaluator: "CompiledEvaluator", task: Task) -> "CompiledEvaluator"
             numbers = dict(zip(offered.values, action_of(0, offered).values or (), strict=True))
             actions.append(Action(0, tuple(numbers[value] for value in head.values)))
         watched = Watched(task.fails, task.system.system, actions)
-        evaluator.simulator = Simulator(system, policy, watched=watched)
+        evaluator.simulator = type(evaluator.simulator)(system, policy, watched=watched)
     return evaluator
 
 

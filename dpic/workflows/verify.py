@@ -1,4 +1,4 @@
-"""`dpic verify`: a verdict on each rule and claim of a file."""
+"""`dpic verify`: a verdict on each rule, claim and risk of a file."""
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping

@@ -40,7 +40,8 @@ MEMBERS = {
     "Head": "name values labels",
     "Policy": "inputs heads outputs provenance digest n_leaves action_names act predict save",
     "Teacher": "act scores",
-    "Verification": "results assume rules_file policy_digest rules_digest status passed assert_proved",
+    "Verification": "results assume rules_file policy_digest rules_digest status passed assert_passed "
+    "assert_proved",
 }
 
 

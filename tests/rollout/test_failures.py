@@ -10,6 +10,7 @@ from scipy import stats
 import dpic
 from dpic.rollout.actor import actor
 from dpic.rollout.episodes import play
+from dpic.rollout.evaluator import GymnasiumEvaluator
 from dpic.rollout.failures import watching
 from dpic.rollout.players import compiled, watching_evaluator
 from dpic.rollout.statistics import paired_interval
@@ -156,7 +157,8 @@ def test_compiled_episodes_fail_where_stepped_ones_do(text, condition):
 def test_both_evaluators_tell_which_episodes_fail():
     tree = policy("inputs: x[0..3]\naction: 0, 1\nif x[2] <= 0: 0\nelse: 1")
     task = watching(open_task("CartPole-v1"), "terminated and x[2] > 0", tree)
-    (played,) = watching_evaluator(task, tree).play([(tree.body, range(20))])
+    assert watching_evaluator(task, tree) is None
+    (played,) = GymnasiumEvaluator(task, tree).play([(tree.body, range(20))])
     env, expected = gymnasium.make("CartPole-v1"), []
     for seed in range(20):
         observation, over = env.reset(seed=seed)[0], False

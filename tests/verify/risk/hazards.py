@@ -26,6 +26,17 @@ reward = "-abs(place)"
 ends = "abs(place) < 0.005"
 fails = "abs(place) > 1.1"
 """
+# One start in 100,000 lies in the disc.
+NEEDLE = """
+[system]
+actions = [-1, 1]
+start = { place = 0, a = [-1, 1], b = [-1, 1] }
+step = { place = "0.1 * action", a = "a", b = "b" }
+fails = "(a - 0.6)**2 + (b + 0.3)**2 < 4e-5 / pi"
+[[risk]]
+fails = "info.failed"
+at_most = 0.01
+"""
 STEERER = "inputs: place\naction: right = 1, left = -1\nif place <= 0: right\nelse: left\n"
 
 

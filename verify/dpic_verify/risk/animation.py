@@ -21,7 +21,7 @@ _INK, _FAINT, _CURVE, _ALARM = "#1c2430", "#d5dae1", "#1f6fb2", "#b3261e"
 
 
 class Film:
-    """Pictures of the states of an episode, by step. A long one keeps every second, fourth... and its last."""
+    """Pictures of an episode's states, by step. A long one keeps every second, fourth... and its last."""
 
     def __init__(self, steps_a_second: float = 20) -> None:
         self._image, self._draw = (import_extra(f"PIL.{name}", "report") for name in ("Image", "ImageDraw"))

@@ -104,53 +104,47 @@ class SystemScenarios:
         return np.append(point[: self._n_starts], parts.repeat(level // len(parts), axis=0))
 
     def _unpacked(self, points: Floats) -> tuple[Floats, Floats]:
-        """The starts, and the disturbances of each part."""
+        """The starts, and the disturbances of each step, or one row of them if they are constant."""
         level = (points.shape[1] - self._n_starts) // self._n_pushes if self._n_pushes else 1
-        parts = points[:, self._n_starts :].reshape(len(points), level, self._n_pushes)
-        return self._starts.values(points[:, : self._n_starts]), self._pushes.values(parts)
+        parts = self._pushes.values(points[:, self._n_starts :].reshape(len(points), level, self._n_pushes))
+        if level > 1:
+            parts = parts[
+                :, np.minimum(np.arange(self._steps + 1) * level // (self._span or self._steps), level - 1)
+            ]
+        return self._starts.values(points[:, : self._n_starts]), parts
 
-    def _by_step(self, parts: Floats) -> Floats:
-        level, span = parts.shape[1], self._span or self._steps
-        return (
-            parts
-            if level == 1
-            else parts[:, np.minimum(np.arange(self._steps + 1) * level // span, level - 1)]
+    def _severities(self, starts: Floats, pushes: Floats, lengths: NDArray[np.int64]) -> Floats:
+        """A disturbance counts by its mean over the steps that were played."""
+        played = (np.arange(pushes.shape[1]) < lengths[:, None])[..., None]
+        squares = np.hstack(
+            [self._starts.squares(starts), self._pushes.squares(pushes).mean(axis=1, where=played)]
         )
-
-    def _severities(self, starts: Floats, pushes: Floats) -> Floats:
-        squares = np.hstack([self._starts.squares(starts), self._pushes.squares(pushes).mean(axis=1)])
-        return np.asarray(np.sqrt(squares.sum(axis=1) / max(squares.shape[1], 1)))
+        return _root_mean(squares)
 
     def play(self, points: Floats) -> Outcomes:
-        (starts, parts), simulator = self._unpacked(points), self._simulator
-        size = max(_NUMBERS_AT_ONCE // (self._steps * max(parts.shape[2], 1)), 1)
-        batches = [
-            simulator.check(
-                simulator.play_from(starts[k : k + size], self._by_step(parts[k : k + size]), self._steps)
-            )
-            for k in range(0, len(points), size)
-        ]
-        self._span = self._span or max(int(each.lengths.max()) for each in batches)
-        failed, margins, returns = map(
-            np.concatenate, zip(*((b.failed, b.failure_margins, b.returns) for b in batches), strict=True)
-        )
-        return Outcomes(failed, margins, returns, self._severities(starts, parts))
+        size = max(_NUMBERS_AT_ONCE // (self._steps * max(len(self._pushes.low), 1)), 1)
+        batches = [self._played(points[k : k + size]) for k in range(0, len(points), size)]
+        self._span = self._span or max(int(lengths.max()) for _, lengths in batches)
+        return Outcomes._make(map(np.concatenate, zip(*(outcomes for outcomes, _ in batches), strict=True)))
+
+    def _played(self, points: Floats) -> tuple[Outcomes, NDArray[np.int64]]:
+        starts, pushes = self._unpacked(points)
+        played = self._simulator.check(self._simulator.play_from(starts, pushes, self._steps))
+        severities = self._severities(starts, pushes, played.lengths)
+        return Outcomes(played.failed, played.failure_margins, played.returns, severities), played.lengths
 
     def episode(self, point: Floats) -> FailingEpisode:
-        (starts, parts), system = self._unpacked(point[None]), self._system
-        pushes = self._by_step(parts)
-        length = self._simulator.play_from(starts, pushes, self._steps).lengths[0]
+        (starts, pushes), (outcomes, lengths) = self._unpacked(point[None]), self._played(point[None])
+        courses = map(tuple, pushes[0, : lengths[0] + 1].T.tolist())  # the last observation needs one more
         return FailingEpisode(
-            severity=float(self._severities(starts, parts)[0]),
-            start=dict(zip(system.states, starts[0].tolist(), strict=True)),
-            disturbances=dict(
-                zip(system.disturbances, map(tuple, pushes[0, : length + 1].T.tolist()), strict=True)
-            ),
+            severity=float(outcomes.severities[0]),
+            start=dict(zip(self._system.states, starts[0].tolist(), strict=True)),
+            disturbances=dict(zip(self._system.disturbances, courses, strict=True)),
         )
 
     def sampled(self, seed: int) -> FailingEpisode:
         played = self._simulator.play([seed], self._steps, record=True)
-        severity = self._severities(played.states[:, 0], played.disturbances[:, : played.lengths[0]])
+        severity = self._severities(played.states[:, 0], played.disturbances, played.lengths)
         return FailingEpisode(severity=float(severity[0]), seed=seed)
 
 
@@ -199,10 +193,13 @@ class KeywordScenarios:
         return idle
 
     def _episode(self, values: Floats, seed: int) -> FailingEpisode:
-        squares = self._ranges.squares(values)
-        severity = float(np.sqrt(squares.sum() / max(len(squares), 1)))
+        severity = float(_root_mean(self._ranges.squares(values)))
         keywords = dict(zip(self._names, values.tolist(), strict=True))
         return FailingEpisode(severity=severity, seed=seed, env_kwargs=keywords)
+
+
+def _root_mean(squares: Floats) -> Floats:
+    return np.asarray(np.sqrt(squares.sum(axis=-1) / max(squares.shape[-1], 1)))
 
 
 def fixed_at(task: Task, keywords: dict[str, float]) -> Task:
@@ -220,7 +217,7 @@ def _alike(first: Episodes, second: Episodes) -> bool:
 
 
 def _default(task: Task, name: str) -> float:
-    """The value that the environment has for a keyword unless it is told another, or NaN if that is unknown."""
+    """The environment's own value for a keyword, or NaN if that is unknown."""
     make = task.make
     registered = [each.kwargs for each in getattr(make, "args", ()) if hasattr(each, "kwargs")]
     found = [keywords[name] for keywords in registered if name in keywords]

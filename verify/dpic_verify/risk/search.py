@@ -66,6 +66,9 @@ class Search:
         members = self._rng.random(
             (min(max(_MEMBERS_A_DIMENSION * size, _LEAST_MEMBERS), _MOST_MEMBERS), size)
         )
+        if start is not None:  # around it, at every scale
+            scales = np.geomspace(0.01, 1, len(members))[:, None]
+            members = (start + scales * (2 * members - 1)).clip(0, 1)
         with suppress(_RunOverError):
             differential_evolution(
                 cost,

@@ -19,7 +19,7 @@ from dpic_verify.risk.traces import Trace
 
 @dataclass(frozen=True)
 class Decisions:
-    """A row for each step. `own` is the tree's decision, and `final` the shield's. An ensemble has no `leaves`.
+    """A row for each step. `own` is the tree's decision, `final` the shield's. Only one tree has `leaves`.
 
     For each rule of the shield, `applies` tells where it forbids something, and `overrules` where that is the
     tree's own choice.
