@@ -185,7 +185,14 @@ class Follower:
 
 
 def load_kernels() -> None:
-    """Compile the kernel, or read it from the cache."""
+    """Compile the kernel, or read it from the cache.
+
+    Before it reads one, numba imports all that it could compile, SciPy's linear algebra included. That takes
+    longer than most proofs, and a kernel that allocates nothing has no use for it.
+    """
+    cache = periods.follow._cache
+    if hasattr(cache, "_load_overload") and hasattr(cache, "_guard_against_spurious_io_errors"):
+        cache.load_overload = cache._guard_against_spurious_io_errors()(cache._load_overload)
     tape, none = Tape(1), np.zeros(0, np.int64)
     program = tape.program([tape.false] * 3)
     programs = Programs(program, program, program, none, none, np.zeros((2, 0)), 1, 0, 1, 1.0)
