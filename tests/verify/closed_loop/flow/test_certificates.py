@@ -4,6 +4,7 @@ import copy
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -11,6 +12,9 @@ import pytest
 
 import dpic
 from dpic.base.errors import DpicError
+from dpic.expressions.expression import Compare, Input, Number
+from dpic.policy.bodies import Ensemble, Member
+from dpic.policy.shield import Guard
 from dpic.workflows.recheck import recheck
 from dpic_verify.closed_loop.certificate.checking import recheck_claims
 from tests.verify.closed_loop.flow.flows import claims_of, decided, policy_of, rules_of
@@ -143,6 +147,20 @@ def test_a_variable_that_is_not_followed_is_not_known():
 def test_a_malformed_proof_is_refused(path, value):
     with pytest.raises(DpicError):
         rechecked(changed(proof_for(*PLAIN), path, value), *PLAIN)
+
+
+def test_an_ensemble_and_a_shield_are_part_of_the_policy():
+    halves = [Member(HEATER.body.tree, [[0, 0.5], [0.5, 0]])] * 2
+    forest = replace(HEATER, body=Ensemble(halves, [0, 0], [2, 2], "float32"))
+    claim = "always = '18 < x < 22'; within = 8"
+    for policy in (forest, HEATER):
+        safe, cold = (
+            replace(policy, guards=[Guard("cools", Compare("<", Number(limit), Input(0)), (1,))])
+            for limit in (19.9, 10)
+        )
+        proof = proof_for(safe, ROOM, claim)
+        assert rechecked(proof, safe, ROOM, claim).verdict == "proved"
+        assert rechecked(proof, cold, ROOM, claim).verdict == "unknown"
 
 
 def test_verify_writes_a_certificate_that_rechecks(tmp_path):

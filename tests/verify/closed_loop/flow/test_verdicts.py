@@ -133,7 +133,7 @@ def test_a_slow_drift_is_not_proved_for_ever():
     ("rate", "true", "false"),
     [
         ("u - 5000 * (x - 0.5)", "abs(x - 0.5) < 0.001", "abs(x - 0.5) > 0.001"),
-        ("u + (-1 if x > 0 else 1)", "abs(x) < 2", "x > 0.2"),
+        ("u + (-1 if x > 0 else 1)", "abs(x) < 0.01", "x > 0.01"),
         ("u - clip(4 * x, -1, 1)", "0 < x < 0.1", "x > 0.1"),
     ],
 )
@@ -143,7 +143,7 @@ def test_stiff_and_switching_equations_are_decided(rate, true, false):
     assert decided(IDLE, system, f"always = '{false}'; from = 3; within = 4").verdict == "violated"
 
 
-@pytest.mark.parametrize("rate", ["u + 2 * sqrt(abs(x))", "u + 1 / x", "u + sqrt(x - 1)"])
+@pytest.mark.parametrize("rate", ["u + 2 * sqrt(abs(x))", "u + (1 if x > 0 else -1)", "u + 1 / x", "u + sqrt(x - 1)"])
 def test_equations_with_several_solutions_or_none_are_not_proved(rate):
     system = f"period = 1; start.x = 0; flow.x = '{rate}'"
     assert decided(IDLE, system, "always = 'x < 1'; within = 2", 0.5).verdict != "proved"

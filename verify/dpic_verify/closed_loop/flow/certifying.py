@@ -16,7 +16,7 @@ from dpic_verify.closed_loop.certificate.container import Proof
 from dpic_verify.closed_loop.certificate.flow.episodes import FINEST, PERIOD, Episodes
 from dpic_verify.closed_loop.certificate.flow.proofs import LISTS, batches
 from dpic_verify.closed_loop.certificate.flow.substeps import ClosedLoop, Decision, Rates
-from dpic_verify.closed_loop.certificate.flow.zonotopes import HUGE, Array, Sets
+from dpic_verify.closed_loop.certificate.flow.zonotopes import HUGE, MAX_GENERATORS, Array, Sets
 from dpic_verify.closed_loop.flow.cases import Case, closest_pairs, merged
 from dpic_verify.closed_loop.flow.following import CUTS_A_CASE, Follower, Goal, Precision
 from dpic_verify.closed_loop.flow.periods import CURSOR_SIZE
@@ -52,7 +52,7 @@ def _stage(loop: ClosedLoop, prover: Prover) -> dict[str, Any] | None:
     home = None if goal.home is None else goal.home[:, loop.followed]
     for retry in range(_RETRIES):
         guide = _Writer(loop, prover.plant, goal, pieces)
-        generators = [piece.precision.generators + len(loop.system.states) for piece in pieces]
+        generators = [min(2 * piece.precision.generators + loop.size, MAX_GENERATORS) for piece in pieces]
         for most, batch in batches(loop, generators):
             boxes = np.array([pieces[place].box[:, loop.followed] for place in batch])
             Episodes(loop, guide, most, goal.step, home).follow(boxes, batch)
@@ -70,7 +70,7 @@ def _refined(piece: Piece, prover: Prover, retry: int) -> list[Piece]:
     shares = np.ptp(piece.box[:, rows], axis=0) / np.maximum(np.ptp(prover.box[:, rows], axis=0), 1e-300)
     if retry % 2 and shares.any():
         return piece.refined(rows[shares.argmax()])
-    return [Piece(piece.box, Precision(level + 1, generators, 2 * cases), piece.halvings)]
+    return [Piece(piece.box, Precision(level + 1, 2 * generators, 2 * cases), piece.halvings)]
 
 
 def _arranged(records: dict[Any, Any], followed: list[int]) -> dict[str, Any]:

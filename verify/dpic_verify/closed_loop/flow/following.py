@@ -129,6 +129,7 @@ class Follower:
         """
         queue = [boxed(box, self._programs.n_variables, self._goal.step)]
         attempt, cuts, logs = Attempt(self._task.track, queue[0]), 0, len(self._task.log) > 0
+        attempt.work = 2 * _SECONDS_A_CALL + _SECONDS_OF_WORK * attempt.track.size  # of making room
         while queue:
             attempt.case = case = queue.pop(0)
             step, arrived = int(case.cursor[STEP]), case.cursor[ARRIVED]

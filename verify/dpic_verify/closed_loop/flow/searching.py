@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 _STEPS_WITHOUT_LIMIT = 1000
 _SHORT = 50  # steps, over which a box to which episodes return is not worth seeking
 _SUSPECTS = 8
-_ASIDE_COST = 3.0  # each search for a failing episode, or for more than is claimed, gets a third of the work
+_REFUTING_COST = 3.0  # each search for a failing episode gets a third of a prover's work
+_LASTING_COST = 16.0  # and each for a proof of more than is claimed gets far less
 
 
 @dataclass
@@ -63,7 +64,7 @@ class Search:
                     return
             self.proof = provers
 
-        cost = 1.0 if provers[0].plant.claim == self.plant.claim else _ASIDE_COST
+        cost = 1.0 if provers[0].plant.claim == self.plant.claim else _LASTING_COST
         return _Entry(turns(), lambda: sum(prover.work for prover in provers), cost)
 
     def add_simulation(self) -> None:
@@ -74,9 +75,9 @@ class Search:
         policy, system, claim = plant.policy, plant.system, plant.claim
         whole = plant_of(policy, system, claim, whole=True)
         self.refuter = refuter = refuting.Refuter(whole, sampling.Sampler(policy, system, claim))
-        self._entries.insert(0, _Entry(refuter.rounds(), lambda: refuter.work, _ASIDE_COST))
+        self._entries.insert(0, _Entry(refuter.rounds(), lambda: refuter.work, _REFUTING_COST))
         if whole.programs.n_pushes:
-            self._entries.append(_Entry(refuter.climbs(), lambda: refuter.work, _ASIDE_COST))
+            self._entries.append(_Entry(refuter.climbs(), lambda: refuter.work, _REFUTING_COST))
         lasting = replace(plant, claim=replace(claim, within=None))  # which implies the claim
         is_long = claim.always and (claim.within is None or claim.within - claim.first > _SHORT)
         for home in invariants.homes(lasting) if is_long else ():

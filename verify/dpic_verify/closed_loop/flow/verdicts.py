@@ -29,6 +29,7 @@ from dpic_verify.closed_loop.wording import _ranges as ranges
 from dpic_verify.closed_loop.wording import values
 
 _WORK_WITHOUT_SIMULATION = 0.3
+_WORK_OF_LOADING = 1.0  # simulation's kernels: a proof that is under way goes on for as long without them
 _METHOD = "zonotopes and validated integration"
 _WORK_OF_A_DRAWING = 5.0  # for each piece
 
@@ -65,6 +66,8 @@ def decide(claims: Claims, claim: Claim, seconds: float, progress: Progress) -> 
     with time_limit(seconds):
         search = Search(policy, system, claim)
         run(search, _WORK_WITHOUT_SIMULATION * (claim.within is not None))
+        if search.direct.proved:
+            run(search, _WORK_OF_LOADING)
     if search and not search.is_decided and (left := end - time.monotonic()) > 0:
         _load_simulation()
         end = time.monotonic() + left

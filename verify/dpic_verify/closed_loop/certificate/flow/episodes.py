@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -15,6 +16,7 @@ from dpic_verify.closed_loop.certificate.flow.zonotopes import HUGE, Array, Sets
 
 FINEST = 50  # a substep of level k lasts 2**-k periods
 PERIOD = 1 << FINEST
+_SUBSTEPS_A_RELEASE = 4
 
 
 class Guide(Protocol):
@@ -110,7 +112,9 @@ class Episodes:
 
     def _flowed(self, sets: Sets, step: int) -> Sets:
         loop, ticks, finished, last = self.loop, np.zeros(len(sets), np.int64), [], None
-        while len(sets):
+        for taken in itertools.count(1):
+            if not len(sets):
+                break
             check_time()
             levels, low, high = self.guide.substeps(sets, step, ticks, last)
             seconds, ticks = (loop.system.period or 0) / 2.0**levels, ticks + (PERIOD >> levels)
@@ -120,7 +124,10 @@ class Episodes:
             valid &= self._required(sets, is_within, step, "a derivative may leave its bounds")
             is_safe = loop.is_safe(sets, seconds, rates, step)
             valid &= self._required(sets, is_safe, step, "the claim may be broken before the next decision")
-            sets = loop.advanced(sets.released(loop.moving), seconds, rates).reduced(self.generators)
+            sets = loop.advanced(
+                sets.released(loop.moving) if taken % _SUBSTEPS_A_RELEASE == 0 else sets, seconds, rates
+            )
+            sets = sets.reduced(self.generators)
             is_bounded = (np.abs(sets.centre) + sets.extent <= HUGE).all(axis=1)
             valid &= self._required(sets, is_bounded, step, "the states have no bound")
             finished.append(sets[valid & (ticks == PERIOD)])
