@@ -1,40 +1,57 @@
 """The shielded driver
 
 `examples/autopilot` at full size: a tree of 64 leaves from 200,000 steps of
-[`dpic/Autopilot-v0`](reference/tasks.md#autopilot), and the rule that it never steers left while a beam on
-the left reads under 3.5 m. That distance was chosen on other roads: a greater one applies more often and
-costs more return. Both rows drive the same 1,000 roads, which training never used; the shielded driver runs
-as compiled C.
+[`dpic/Autopilot-v0`](reference/tasks.md#autopilot). Each row drives the same 2,000 roads, which neither
+learning nor the choice of the rules' numbers used, the trees as compiled C. Endings are in 1,000 drives, and
+the bound on collisions is Clopper and Pearson's, one-sided at 95%.
 """
 
+import dpic
 from benchmarks.harness import ROOT, RUNS, remembered, table
+from dpic.learn.teaching import Expert
+from dpic.rollout.statistics import failure_bound
+from dpic.rollout.task import open_task
 from examples.autopilot import flagship
 
 
 def rows() -> list[list[object]]:
     from benchmarks.flagship_picture import draw
 
-    before, after = flagship.run(RUNS / "flagship")
-    draw(before, after, ROOT / "docs/images/flagship.png")
-    return [
-        row(title, stage, before.trial.mean_return)
-        for title, stage in (("Distilled", before), ("Shielded", after))
-    ]
+    stages = flagship.run(RUNS / "flagship")
+    draw(stages[0], stages[-1], ROOT / "docs/images/flagship.png")
+    teacher = Expert.for_task("bundled:autopilot", open_task(flagship.ENV))
+    first = row(
+        "The teacher", "", flagship.try_out(flagship.ENV, teacher.act, flagship.EPISODES, flagship.FIRST_ROAD)
+    )
+    return [first, *(row(stage.title, verdict(stage.verification), stage.trial) for stage in stages)]
 
 
-def row(title: str, stage: flagship.Stage, full_return: float) -> list[object]:
-    trial, [result] = stage.trial, stage.verification.results
+def verdict(verification: dpic.Verification) -> str:
+    return "proved" if verification.passed else verification.results[0].verdict
+
+
+def row(title: str, verdict: str, trial: flagship.Trial) -> list[object]:
+    counts, total = trial.outcomes, trial.outcomes.total()
+    bound = 1000 * failure_bound(counts["curb"] + counts["pedestrian"], total)
+    endings = (f"{1000 * counts[outcome] / total:g}" for outcome in ("pedestrian", "curb", "arrived", "time"))
     return [
         title,
-        result.verdict,
-        f"{result.data.applies / result.data.states:.1%}",
-        f"{result.data.breaks / result.data.states:.1%}",
-        f"{trial.mean_return:.2f} ({trial.mean_return / full_return:.1%})",
-        *(trial.outcomes[outcome] for outcome in ("arrived", "pedestrian", "curb", "time")),
+        verdict,
+        f"{trial.collisions:g} (at most {bound:.0f})",
+        *endings,
+        f"{trial.mean_return:.2f}",
     ]
 
 
 def measure() -> str:
-    header = ["", "verdict", "states where the rule applies", "where it is broken", "return"]
-    endings = ["arrives", "hits a pedestrian", "hits a curb", "runs out of time"]
-    return table([*header, *endings], remembered("flagship", rows) or [])
+    header = [
+        "",
+        "Rules",
+        "Collisions",
+        "with a pedestrian",
+        "with a curb",
+        "Arrives",
+        "Out of time",
+        "Return",
+    ]
+    return table(header, remembered("flagship", rows) or [])

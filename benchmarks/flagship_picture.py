@@ -30,8 +30,9 @@ def draw(before: Stage, after: Stage, output: Path) -> None:
         axes.set(xticks=[], yticks=[])
         axes.set_title(f"dpic {command}", family="monospace", weight="bold", size=15)
     panels[0].set_xlabel(f"A neural driver as a tree of {before.policy.trees[0].n_leaves} leaves", size=13)
-    panels[1].set_xlabel("It can steer toward a close obstacle", size=13)
-    panels[2].set_xlabel("Now it never does, on any input", size=13)
+    claims = "It can steer toward a close obstacle", "Now it never does, and it brakes"
+    for axes, claim, stage in zip(panels[1:], claims, (before, after), strict=True):
+        axes.set_xlabel(f"{claim}\n{stage.trial.collisions:.0f} collisions in 1,000 drives", size=13)
     figure.savefig(output, dpi=120)
 
 

@@ -12,6 +12,7 @@ _EXPORTS = {
     "LogOptions": "dpic.logs.options",
     "Policy": "dpic.policy.policy",
     "TeacherOptions": "dpic.teachers.options",
+    "Verification": "dpic_verify.reports",
     "check": "dpic.workflows.check",
     "collect": "dpic.workflows.collect",
     "compile": "dpic.workflows.compile",

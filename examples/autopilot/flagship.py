@@ -1,4 +1,4 @@
-"""Distil the driver, find where it steers toward an obstacle, shield it, prove the rule, and drive the C.
+"""Distil the driver, shield it, prove the rules, and count collisions in the compiled C.
 
 From the root of a clone, with a C compiler as `cc`:
 
@@ -7,6 +7,7 @@ From the root of a clone, with a C compiler as `cc`:
 
 import ctypes
 import subprocess
+import tomllib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,11 +20,11 @@ import numpy as np
 
 import dpic
 import dpic.envs
-from dpic_verify.reports import Verification
 
 ENV = "dpic/Autopilot-v0"
 RULES = Path(__file__).with_name("rules.toml")
-SAMPLES, LEAVES, EPISODES = 200_000, 64, 1000
+SAMPLES, LEAVES, EPISODES = 200_000, 64, 2000
+FIRST_ROAD = 20_000  # a seed; neither learning nor the choice of the rules' numbers has seen these roads
 
 
 @dataclass(frozen=True)
@@ -34,27 +35,37 @@ class Trial:
     outcomes: Counter[str]
     states: np.ndarray
 
+    @property
+    def collisions(self) -> float:
+        """In 1,000 drives."""
+        return 1000 * (self.outcomes["curb"] + self.outcomes["pedestrian"]) / self.outcomes.total()
+
 
 @dataclass(frozen=True)
 class Stage:
+    title: str
     policy: dpic.Policy
     trial: Trial
-    verification: Verification
+    verification: dpic.Verification
 
 
-def run(folder: Path, samples: int = SAMPLES, episodes: int = EPISODES) -> tuple[Stage, Stage]:
-    """The driver before and after its shield. `folder` gets both policies and the C."""
+def run(folder: Path, samples: int = SAMPLES, episodes: int = EPISODES, leaves: int = LEAVES) -> list[Stage]:
+    """The driver with no shield, with the radar's rule alone, and with all. `folder` gets the files."""
     folder.mkdir(parents=True, exist_ok=True)
     tree = dpic.distill(
-        "bundled:autopilot", ENV, max_leaves=LEAVES, steps=samples, workers=1, output=folder / "driver.pkl"
+        "bundled:autopilot", ENV, max_leaves=leaves, steps=samples, workers=1, output=folder / "driver.pkl"
     )
-    unshielded = try_out(ENV, tree.act, episodes)
-    before = Stage(tree, unshielded, dpic.verify(tree, RULES, data=unshielded.states))
-
-    safe = dpic.shield(tree, RULES, folder / "safe.pkl").policy
-    dpic.compile(safe, "c", output=folder / "policy.c")
-    shielded = try_out(ENV, built(folder / "policy.c"), episodes)
-    return before, Stage(safe, shielded, dpic.verify(safe, RULES, data=shielded.states))
+    radar = {"rule": tomllib.loads(RULES.read_text())["rule"][:1]}
+    stages = []
+    for name, title, policy, rules in (
+        ("driver", "Distilled", tree, radar),
+        ("radar", "With the radar's rule", dpic.shield(tree, radar).policy, radar),
+        ("safe", "With all four rules", dpic.shield(tree, RULES, folder / "safe.pkl").policy, RULES),
+    ):
+        dpic.compile(policy, "c", output=folder / f"{name}.c")
+        trial = try_out(ENV, built(folder / f"{name}.c"), episodes, FIRST_ROAD)
+        stages.append(Stage(title, policy, trial, dpic.verify(policy, rules, data=trial.states)))
+    return stages
 
 
 def loaded(source: Path) -> ctypes.CDLL:
@@ -76,11 +87,11 @@ def built(source: Path) -> Callable[[np.ndarray], tuple[int, ...]]:
     return act
 
 
-def try_out(env_id: str, act: Callable[[np.ndarray], Any], episodes: int) -> Trial:
-    """A plain Gymnasium loop on the seeds from 0, which dpic never learns from."""
+def try_out(env_id: str, act: Callable[[np.ndarray], Any], episodes: int, first: int = 0) -> Trial:
+    """A plain Gymnasium loop on the seeds from `first`, which dpic never learns from."""
     env = gymnasium.make(env_id)
     total, outcomes, states = 0.0, Counter[str](), []
-    for seed in range(episodes):
+    for seed in range(first, first + episodes):
         observation, _ = env.reset(seed=seed)
         terminated = truncated = False
         while not (terminated or truncated):
@@ -94,13 +105,15 @@ def try_out(env_id: str, act: Callable[[np.ndarray], Any], episodes: int) -> Tri
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--samples", default=SAMPLES, help="Environment steps to learn from.")
-@click.option("--episodes", default=EPISODES, help="Drives before the shield, and after.")
+@click.option("--episodes", default=EPISODES, help="Drives for each policy.")
 def main(folder: Path, samples: int, episodes: int) -> None:
-    before, after = run(folder, samples, episodes)
-    for title, stage in ("The distilled tree", before), ("Shielded, as compiled C", after):
-        endings = ", ".join(f"{outcome} {count}" for outcome, count in stage.trial.outcomes.most_common())
-        click.echo(f"{title}: return {stage.trial.mean_return:.2f}; {endings}\n{stage.verification}\n")
-    after.verification.assert_proved()
+    for stage in (stages := run(folder, samples, episodes)):
+        trial = stage.trial
+        click.echo(
+            f"{stage.title}: {trial.collisions:.0f} collisions in 1,000; return {trial.mean_return:.2f}"
+        )
+        click.echo(f"{stage.verification}\n")
+    stages[-1].verification.assert_proved()
 
 
 if __name__ == "__main__":

@@ -143,7 +143,9 @@ def test_stiff_and_switching_equations_are_decided(rate, true, false):
     assert decided(IDLE, system, f"always = '{false}'; from = 3; within = 4").verdict == "violated"
 
 
-@pytest.mark.parametrize("rate", ["u + 2 * sqrt(abs(x))", "u + (1 if x > 0 else -1)", "u + 1 / x", "u + sqrt(x - 1)"])
+@pytest.mark.parametrize(
+    "rate", ["u + 2 * sqrt(abs(x))", "u + (1 if x > 0 else -1)", "u + 1 / x", "u + sqrt(x - 1)"]
+)
 def test_equations_with_several_solutions_or_none_are_not_proved(rate):
     system = f"period = 1; start.x = 0; flow.x = '{rate}'"
     assert decided(IDLE, system, "always = 'x < 1'; within = 2", 0.5).verdict != "proved"
