@@ -124,6 +124,16 @@ def test_a_claim_with_no_limit_is_proved_by_a_box_to_which_episodes_return(polic
     assert "for ever" in result.details[0]
 
 
+def test_a_tank_with_a_lagging_heater_is_proved_up_to_a_step_by_a_proof_for_ever():
+    system = (
+        "period = 5; start = { x = [17, 22], coil = [17, 32] }; disturbance.draw = [0, 0.002]; "
+        "noise.x = [-0.2, 0.2]; flow.x = '0.01 * (coil - x) - (0.001 + draw) * (x + 23)'; "
+        "flow.coil = '1.5 * action - 0.05 * (coil - x)'"
+    )
+    result = decided(HEATER, system, "always = '12 < x < 30'; within = 40", 60)
+    assert (result.verdict, result.steps) == ("proved", 40)
+
+
 def test_a_slow_drift_is_not_proved_for_ever():
     result = decided(IDLE, "period = 1; start.x = [0, 1]; flow.x = 'u + 1e-7'", "always = 'x < 2'", 1)
     assert result.verdict == "unknown"

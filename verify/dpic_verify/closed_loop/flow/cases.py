@@ -81,13 +81,17 @@ def cut(case: Case, test: int, gap: Floats) -> list[Case]:
 
 
 def closest_pairs(cases: list[Case], count: int) -> list[tuple[Case, Case]]:
-    """So many pairs, with no case twice, whose common box is least larger than the larger one's."""
+    """Up to so many pairs, with no case twice, whose common boxes are small and add little to the larger.
+
+    Half of the cases are left for a later call, or the last pairs would be far apart.
+    """
+    count = min(count, 1 + len(cases) // 4)
     lows, highs = (np.array([case.head[side] for case in cases]) for side in (LOW, HIGH))
     scale = highs.max(axis=0) - lows.min(axis=0) + TINY
     own, costs = ((highs - lows) / scale).sum(axis=1), np.zeros((len(cases), len(cases)))
     for low, high in zip((lows / scale).T, (highs / scale).T, strict=True):
         costs += np.maximum.outer(high, high) - np.minimum.outer(low, low)
-    costs -= 0.8 * np.maximum.outer(own, own)
+    costs -= 0.5 * np.maximum.outer(own, own)
     firsts, seconds = np.triu_indices(len(cases), 1)
     taken, pairs = set[int](), list[tuple[Case, Case]]()
     for place in np.argsort(costs[firsts, seconds], kind="stable"):

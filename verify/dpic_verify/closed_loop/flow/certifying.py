@@ -93,7 +93,9 @@ def _widened(low: Array, high: Array, share: float) -> Floats:
     digits = np.nan_to_num(1 - np.floor(np.log10(spare)))
     bounds = np.nan_to_num([low - spare, high + spare]).clip(-HUGE, HUGE)
     scale = 10.0 ** np.abs(digits)
-    return np.where(digits > 0, np.round(bounds * scale) / scale, np.round(bounds / scale) * scale)
+    return np.asarray(
+        np.where(digits > 0, np.round(bounds * scale) / scale, np.round(bounds / scale) * scale)
+    )
 
 
 class _Writer:

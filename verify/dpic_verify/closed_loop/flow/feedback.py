@@ -43,11 +43,11 @@ class FlowFeedback:
         for violation in (violation for known, violation in self._failures if known.name == claim.name):
             episode, steps = violation.episode, claim.horizon(2 * violation.enclosure.step + 2)
             if episode.schedule.shape[1] == 1:
-                breaks = sampler.play(
-                    Trials(episode.start[None], episode.schedule[None, :, 0]), steps
-                ).broken.any()
+                trial = Trials(episode.start[None], episode.schedule[None, :, 0])
+                breaks = bool(sampler.play(trial, steps).broken.any())
             else:
-                breaks = Refuter(plant_of(policy, self._system, claim), sampler).confirmed(episode, steps)
+                refuter = Refuter(plant_of(policy, self._system, claim), sampler)
+                breaks = bool(refuter.confirmed(episode, steps))
             if breaks:
                 return 1 / (_ROUNDS + 2)
         return 0.0

@@ -100,9 +100,9 @@ class Follower:
         size = programs.n_variables
         self._programs, self._goal, self._most_cases = programs, goal, precision.cases
         self._generators = np.zeros((size, precision.generators + 4 * size + 2))
-        rooms = [registers_for(program, *self._generators.shape) for program in programs[:3]]
+        decide, watch, flow = [registers_for(program, *self._generators.shape) for program in programs[:3]]
         integrator = integrator_for(len(programs.moving), *self._generators.shape)
-        self._room = periods.Room(*rooms, integrator, np.zeros(len(rooms[0].forms), np.int64))
+        self._room = periods.Room(decide, watch, flow, integrator, np.zeros(len(decide.forms), np.int64))
         track = np.empty((goal.last + 1, 4, programs.n_states))
         track[:, ::2], track[:, 1::2] = np.inf, -np.inf
         self._task = periods.Task(

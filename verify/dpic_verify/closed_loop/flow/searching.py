@@ -21,10 +21,10 @@ if TYPE_CHECKING:
     from dpic_verify.closed_loop.flow.refuting import Refuter, Violation
 
 _STEPS_WITHOUT_LIMIT = 1000
-_SHORT = 50  # steps, over which a box to which episodes return is not worth seeking
 _SUSPECTS = 8
 _REFUTING_COST = 3.0  # each search for a failing episode gets a third of a prover's work
 _LASTING_COST = 16.0  # and each for a proof of more than is claimed gets far less
+_LASTING_DELAY = 0.5
 
 
 @dataclass
@@ -69,7 +69,7 @@ class Search:
 
     def add_simulation(self) -> None:
         """Start all that needs simulation. An easy proof does without, and so never loads it."""
-        from dpic_verify.closed_loop.flow import invariants, refuting, sampling
+        from dpic_verify.closed_loop.flow import refuting, sampling
 
         plant = self.plant
         policy, system, claim = plant.policy, plant.system, plant.claim
@@ -78,9 +78,17 @@ class Search:
         self._entries.insert(0, _Entry(refuter.rounds(), lambda: refuter.work, _REFUTING_COST))
         if whole.programs.n_pushes:
             self._entries.append(_Entry(refuter.climbs(), lambda: refuter.work, _REFUTING_COST))
-        lasting = replace(plant, claim=replace(claim, within=None))  # which implies the claim
-        is_long = claim.always and (claim.within is None or claim.within - claim.first > _SHORT)
-        for home in invariants.homes(lasting) if is_long else ():
+        if claim.always and claim.within != claim.first:
+            delay = 0.0 if claim.within is None else _LASTING_DELAY
+            self._entries.append(_Entry(self._add_homes(delay), lambda: 0.0, spent=delay))
+
+    def _add_homes(self, delay: float) -> Iterator[None]:
+        """One turn, which starts the proofs that the claim holds for ever. That implies any `within`."""
+        from dpic_verify.closed_loop.flow import invariants
+
+        claim, system = self.plant.claim, self.plant.system
+        lasting = replace(self.plant, claim=replace(claim, within=None))
+        for home in invariants.homes(lasting):
             first = max(claim.first, 1)  # from here on, all steps are alike
             goals = (Goal(step, first + invariants.STEPS, home) for step in (0, first))
             boxes = system.start, np.where(np.isfinite(home), home, 0.0)
@@ -89,6 +97,8 @@ class Search:
                     *(Prover(lasting, *pair, self._most_work) for pair in zip(goals, boxes, strict=True))
                 )
             )
+            self._entries[-1].spent = delay
+        yield
 
     def turns(self, work: float) -> Iterator[None]:
         """Go on until the claim is decided, nothing more can be done, or so much work is done in all."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -55,10 +55,10 @@ class Episodes:
                 sets = self._merged(loop.stepped(self._flowed(sets, step)))
                 step += 1
 
-    def _required(self, sets: Sets, holds: Array, step: int, why: str) -> Array:
+    def _required(self, sets: Sets, holds: Any, step: int, why: str) -> Array:
         """Which sets go on: none of a piece that falls short."""
         if holds.all():
-            return holds
+            return np.asarray(holds)
         self.guide.refuse(np.unique(sets.piece[~holds]), step, why)
         return ~np.isin(sets.piece, sets.piece[~holds])
 
