@@ -9,6 +9,7 @@ equations linearised about the upright pole and no rounding. Its numbers have fo
 plain simplex; both make it quicker.
 """
 
+import statistics
 import tempfile
 import time
 from functools import partial
@@ -92,6 +93,18 @@ def _against_z3(name: str, policy: Policy) -> tuple[str, ...]:
     return f"{name}, {policy.n_leaves} leaves", *cells, ratio
 
 
+def _easy() -> str:
+    from tests.verify.closed_loop.easy_claims import EASY
+
+    seconds, proved = [], 0
+    for easy in EASY.values():
+        policy, start = easy.loaded(), time.process_time()
+        proved += bool(dpic.verify(policy, easy.rules(), timeout=SECONDS))
+        seconds.append(time.process_time() - start)
+    row = f"{proved} of {len(EASY)}", f"{statistics.median(seconds):.2f} s", f"{max(seconds):.2f} s"
+    return table(("Plainly true claims proved", "Median time", "Longest"), [row])
+
+
 def measure() -> str:
     car = _distilled("MountainCar-v0", 4, "axis", "mountain-car")
     linear = _distilled("CartPole-v1", 2, "linear", "cart-pole")
@@ -111,5 +124,6 @@ def measure() -> str:
         [
             table(("Tree", "Claim", "Verdict", "Result", "Time"), rows),
             table(("Tree", "dpic, 20 nonlinear steps", "Z3, 10 linearised steps", "Ratio"), races),
+            _easy(),
         ]
     )

@@ -68,8 +68,8 @@ def _write(
     if len(content) > container.MAX_BYTES:
         return f"it would be larger than the limit of {container.MAX_BYTES >> 20} MiB"
     held = container.parse_certificate(content, os.fspath(path))
-    for result in recheck_claims(read_claims(held.rules, held.policy), held.proofs, seconds):
-        if result.verdict != "proved":
-            return f"for {result.name!r}, {result.details[0]}"
+    for checked in recheck_claims(read_claims(held.rules, held.policy), held.proofs, seconds):
+        if checked.verdict != "proved":
+            return f"for {checked.name!r}, {checked.details[0]}"
     storage.write(path, content)
     return None

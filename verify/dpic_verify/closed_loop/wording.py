@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from dpic.spec.claims import Claim
 from dpic.spec.systems import System
 from dpic.tape.interpreter import evaluate
 from dpic.tape.program import Floats
+from dpic_verify.closed_loop.certificate.container import Proof
 from dpic_verify.closed_loop.engines.findings import Reach
 from dpic_verify.closed_loop.loops import Loop
 from dpic_verify.closed_loop.results import ClaimResult, Trajectory
@@ -78,7 +80,14 @@ def proved(proofs: Mapping[Loop, Reach], slowest: int | None) -> ClaimResult:
         details=tuple(details),
         trusts=trusts,
         reach=_drawn(loop, proof),
+        certify=partial(_certified, proofs),
     )
+
+
+def _certified(proofs: Mapping[Loop, Reach]) -> Proof | None:
+    from dpic_verify.closed_loop.certifying import proof_of
+
+    return proof_of(proofs)
 
 
 def _drawn(loop: Loop, reach: Reach) -> Reach | None:

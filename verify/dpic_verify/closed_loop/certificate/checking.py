@@ -12,14 +12,15 @@ from dpic.spec.rules import place
 from dpic.spec.systems import System
 from dpic_verify.closed_loop.certificate.container import NotShownError, Proof
 from dpic_verify.closed_loop.certificate.flow.proofs import check as check_flowpipe
+from dpic_verify.closed_loop.certificate.steps import check_steps
 from dpic_verify.results import Result
 
 # A checker gives lines that say what it has shown. It raises NotShownError if the proof falls short, and
 # DpicError if the proof is malformed.
 Checker = Callable[[Policy, System, Claim, Proof], list[str]]
 
-_STEP_CHECKERS: dict[str, Checker] = {}
 _FLOW_CHECKERS: dict[str, Checker] = {"flowpipe": check_flowpipe}
+_STEP_CHECKERS: dict[str, Checker] = {"steps": check_steps}
 
 
 def recheck_claims(claims: Claims, proofs: Mapping[str, Proof], seconds: float) -> list[Result]:

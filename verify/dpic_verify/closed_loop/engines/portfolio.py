@@ -29,6 +29,7 @@ class _Entry:
     engine: Engine
     spent: float = 0.0
     share: float = 1.0
+    leads: bool = False
 
 
 def search(loop: Loop) -> Iterator[Failure | Reach]:
@@ -47,14 +48,16 @@ def search(loop: Loop) -> Iterator[Failure | Reach]:
         yield finding
 
 
-def _turns(loop: Loop) -> Iterator[Failure | Reach]:
-    falsifier = falsify(loop)
-    best, leader = next(falsifier) or NOTHING_YET, None
-    yield best
-    if isinstance(best, Failure):
-        return
-    entries = [*_provers(loop), _Entry(falsifier)]
-    while not best.proved:
+def proofs_with_sets(loop: Loop) -> Iterator[Reach]:
+    """One proof after another of a claim that holds, from the engines that keep sets of states."""
+    for _, finding in _scheduled(loop, _provers(loop, with_sets=True)):
+        if isinstance(finding, Reach) and finding.proved:
+            yield finding
+
+
+def _scheduled(loop: Loop, entries: list[_Entry]) -> Iterator[tuple[_Entry, Failure | Reach | None]]:
+    """The next turn always goes to the engine that has spent the least."""
+    while entries:
         check_time()
         entry, before = min(entries, key=lambda entry: entry.spent), loop.work
         try:
@@ -62,16 +65,30 @@ def _turns(loop: Loop) -> Iterator[Failure | Reach]:
         except StopIteration:
             entries.remove(entry)
             continue
-        entry.spent += (loop.work - before) / max(entry.share, _LEADER_SHARE if entry is leader else 1.0)
+        entry.spent += (loop.work - before) / max(entry.share, _LEADER_SHARE if entry.leads else 1.0)
+        yield entry, finding
+
+
+def _turns(loop: Loop) -> Iterator[Failure | Reach]:
+    falsifier = falsify(loop)
+    best = next(falsifier) or NOTHING_YET
+    yield best
+    if isinstance(best, Failure):
+        return
+    entries = [*_provers(loop), _Entry(falsifier)]
+    for entry, finding in _scheduled(loop, entries):
         if isinstance(finding, Failure):
             yield finding
             return
         if finding and (finding.proved or (finding.steps, finding.stuck is not None) > (best.steps, False)):
             best = finding if finding.box is not None else replace(finding, box=best.box)
-            leader = entry if loop.claim.always else None
+            for other in entries:
+                other.leads = other is entry and loop.claim.always
         elif finding and finding.box is not None and best.box is None:
             best = replace(best, box=finding.box)
         yield best
+        if best.proved:
+            return
 
 
 def decide(loop: Loop, work: float = math.inf) -> Failure | Reach:
@@ -83,7 +100,7 @@ def decide(loop: Loop, work: float = math.inf) -> Failure | Reach:
     return finding
 
 
-def _provers(loop: Loop) -> list[_Entry]:
+def _provers(loop: Loop, with_sets: bool = False) -> list[_Entry]:
     steps, claim = sample(loop), loop.claim
     plain, fit = plain_layout(steps), Fit.of(loop, steps)
     entries = [_Entry(refine(loop, layout)) for layout in (plain, *derived_layouts(fit, steps))]
@@ -99,7 +116,7 @@ def _provers(loop: Loop) -> list[_Entry]:
         )
     if claim.within is not None:
         entries.append(_Entry(bisect_starts(loop)))
-    if is_linear and len(loop.step.nodes) <= _Z3_MOST_NODES:
+    if not with_sets and is_linear and len(loop.step.nodes) <= _Z3_MOST_NODES:
         entries.append(_Entry(_solve(loop, plain.span), _HANDICAP))
     return entries
 

@@ -25,7 +25,7 @@ Sets = dict[Location, Floats]
 
 _MOST_LOCATIONS = 256
 _FAR = 1e30, math.inf  # a double that only has small numbers added to it stops growing, and is never infinite
-_WORK_OF_A_CALL, _WORK_OF_A_SLOPE = 5e-5, 1.5e-9
+_WORK_OF_A_CALL, _WORK_OF_A_SLOPE = 1.5e-4, 1.5e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,12 +54,12 @@ def box_of(bounds: Floats, n_states: int) -> Floats:
 class Polyhedra:
     """After `run`, `proved` is the answer. `history[k]` has the sets that hold the states of step k.
 
-    `stuck` is the location in the last of them from which the claim may break, and `cause` the direction in
-    which its set reaches too far.
+    It `is_closed` if the last of them hold all later states too. `stuck` is the location in the last of them
+    from which the claim may break, and `cause` the direction in which its set reaches too far.
     """
 
     def __init__(self, loop: Loop, template: Template) -> None:
-        self.loop, self.template, self.proved = loop, template, False
+        self.loop, self.template, self.proved, self.is_closed = loop, template, False, False
         self.accumulate_from = max(template.accumulate_from, loop.claim.first)
         self.history: list[Sets] = []
         self.stuck: Location | None = None
@@ -81,15 +81,16 @@ class Polyhedra:
         loop, claim, n_faces = self.loop, self.loop.claim, len(self.template.directions)
         starts = np.full(n_faces, math.inf)
         starts[: 2 * loop.n_states] = [*-loop.system.start[0], *loop.system.start[1]]
-        sources, program = {(None,) * loop.n_states: starts}, loop.start
-        sets: Sets = {}
+        sources: Sets = {(None,) * loop.n_states: starts}
+        sets, program = Sets(), loop.start
         while (following := self._following(program, sources, sets)) is not None:
             step = len(self.history)
             sources = self._grown(sets, following) if step > self.accumulate_from else following
             sets = sets | sources if step > self.accumulate_from else sources
             self.history.append(sets)
             if not sources or step == claim.within:
-                self.proved = claim.always or not sources
+                self.is_closed = not sources
+                self.proved = claim.always or self.is_closed
                 return
             if len(sets) > _MOST_LOCATIONS:
                 return
@@ -130,7 +131,7 @@ class Polyhedra:
             if location not in sets:
                 grown[location] = bounds
             elif (grows := bounds > sets[location]).any():
-                self._growths[location] = growths = self._growths.get(location, 0) + grows
+                self._growths[location] = growths = self._growths.get(location, np.zeros(len(grows))) + grows
                 wider = np.where(growths > self.template.patience, math.inf, bounds + self.template.widening)
                 thresholds = self._thresholds[np.searchsorted(self._thresholds, bounds[:n_axes])]
                 wider[:n_axes] = np.minimum(wider[:n_axes], thresholds)
