@@ -91,7 +91,7 @@ EASY = {
     "growth downward": _one("2 * p - action", "p <= 0", "p > -1e200", (-1, 0)),
     "squares": _one("p * p", "0 <= p <= 1", "0 < p <= 1", (0.1, 1)),
     "a walk with a floor": _one("max(p + w, 0)", "p >= 0", "p > 0", (0.5, 1), disturbance=_WIND),
-    "a size": _one("abs(p + w - action)", "p >= 0", "p >= 0.01", (0.5, 1), disturbance=_WIND),
+    "a size": _one("abs(p + w - action)", "p >= 0", "p >= 0.41", (0.5, 1), disturbance=_WIND),
     "a root": _one("sqrt(p + 1 + action) + p", "p >= 0", "p <= 400"),
     "a count": _one("p + 1 + action", "p >= 3", "p >= 3.1", (3, 4)),
     "a clip": _car("clip(v + action, 0, 30)", "v <= 30", "v < 30"),

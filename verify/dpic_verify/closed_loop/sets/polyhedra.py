@@ -51,6 +51,10 @@ def box_of(bounds: Floats, n_states: int) -> Floats:
     return np.array([-bounds[:n_states], bounds[n_states : 2 * n_states]])
 
 
+def _within(inner: Sets, outer: Sets) -> bool:
+    return all(place in outer and (bounds <= outer[place]).all() for place, bounds in inner.items())
+
+
 class Polyhedra:
     """After `run`, `proved` is the answer. `history[k]` has the sets that hold the states of step k.
 
@@ -85,6 +89,8 @@ class Polyhedra:
         sets, program = Sets(), loop.start
         while (following := self._following(program, sources, sets)) is not None:
             step = len(self.history)
+            if claim.always and claim.first < step <= self.accumulate_from and _within(following, sets):
+                self.accumulate_from = step - 1  # the sets have stopped moving
             sources = self._grown(sets, following) if step > self.accumulate_from else following
             sets = sets | sources if step > self.accumulate_from else sources
             self.history.append(sets)
