@@ -25,7 +25,7 @@ from dpic.cli.verify import timeout_option
 @data_option("Count the decisions that change on these real states.")
 @environment_options(required=False)
 @click.option(
-    "--episodes", metavar="N", default=500, help="With --env, the episodes to play before and after."
+    "--episodes", metavar="N", default=1000, help="With --env, the episodes to play before and after."
 )
 @click.option("--seed", metavar="S", default=0, help="The first of their seeds.")
 @fails_option

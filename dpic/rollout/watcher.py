@@ -118,7 +118,7 @@ def _entry(info: Any, key: Key) -> Any:
             value = value[part] if -len(value) <= part < len(value) else _MISSING
         else:
             return _MISSING
-    return value.item() if isinstance(value, np.generic | np.ndarray) and value.size == 1 else value
+    return value.item() if hasattr(value, "item") and math.prod(np.shape(value)) == 1 else value
 
 
 def _computed(term: op.Term, table: NDArray[np.float64]) -> NDArray[Any]:

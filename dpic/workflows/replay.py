@@ -19,7 +19,6 @@ from dpic.rollout.failures import judging, settled
 from dpic.rollout.players import open_pool, player_of
 from dpic.rollout.seeds import evaluation_seeds
 from dpic.rollout.task import EnvSource, Task, masks_for, open_task
-from dpic.spec.claims import read_claims
 from dpic.spec.risks import Risk, read_risks
 from dpic.spec.rules import RuleFile, RuleSource, bind, read_rules
 from dpic.workflows.sources import load
@@ -86,9 +85,8 @@ def replay(
 
     `fails` and the other keywords are as for `eval`.
     """
-    kind = None if output is None else Path(output).suffix.lower()
     if output is not None:
-        if kind not in (".csv", ".gif"):
+        if Path(output).suffix.lower() not in (".csv", ".gif"):
             raise DpicError(f"the output's name must end in .csv or .gif, but is {output}")
         storage.check_output(output, policy, rules, counterexample)
     if before < 1:
@@ -97,55 +95,56 @@ def replay(
         raise DpicError("a counterexample is one episode already; leave out --seed and --episodes")
     tree, saved = load(policy), None if counterexample is None else read_counterexample(counterexample, name)
     file = _rule_file(rules, saved)
-    is_own = saved is None or saved.is_about(tree, file)
-    if not is_own:
+    film = Film() if output is not None and Path(output).suffix.lower() == ".gif" else None
+    if saved and not saved.is_about(tree, file):
         notify("the counterexample was found for another policy or rule file, so it may not fail here")
-
-    film, result = Film() if kind == ".gif" else None, Replay()
     if saved and saved.kind != "risk":
         if fails is not None:
             raise DpicError(f"--fails does not apply to the counterexample to a {saved.kind}")
-        trace = _of_proof(saved, tree, file, is_own)
-    else:
-        risk = _risk(file, saved.name if saved else name, fails)
-        if env is None and (file is None or file.system is None):
-            raise DpicError("name an environment with --env, or a file with a [system] with --rules")
-        source, steps = file if env is None else env, max_episode_steps or (saved and saved.steps)
-        with ExitStack() as stack:
+        return _written(Replay(), tree, saved.of_proof(tree, file), film, output)
 
-            def opened(**more: Any) -> Task:
-                keywords = {**(env_kwargs or {}), **more}
-                task = open_task(
-                    source, keywords, max_episode_steps=steps, masks=masks_for([tree], action_masks)
-                )
-                stack.enter_context(closing(task))
-                task = task_of(risk, task, tree, file) if risk and file else judging(task, fails, tree)
-                task = (
-                    fixed_at(task, saved.episode.env_kwargs) if saved and saved.episode.env_kwargs else task
-                )
-                return stack.enter_context(closing(task))
+    risk, source = _risk(file, saved.name if saved else name, fails), _source(env, file)
+    steps = saved.steps if saved and max_episode_steps is None else max_episode_steps
+    with ExitStack() as stack:
 
-            task = opened()
-            if saved is None and (seed is None or episodes is not None):
-                seeds = evaluation_seeds(_EPISODES if episodes is None else episodes, seed or 0)
-                with open_pool(task, workers, scheduler, notify) as pool:
-                    played = Episodes.joined(player_of(task, tree, pool, workers).play(seeds, progress))
-                result = _compared(task, tree, file, seeds, played, before)
-                if not (result.failing_seeds and output):
-                    return result
-                seed = result.failing_seeds[0]
-            seed = saved.episode.seed if saved else seed
-            if seed is not None and seed < 0:
-                raise DpicError(f"the seed must not be negative, but is {seed}")
-            if saved and seed is None:
-                trace = saved.played_in(task, tree)
-            elif film and not task.system and (drawn := _rendering(task, opened, notify)):
-                film = Film(drawn.env.metadata.get("render_fps") or 20)
-                trace = traces.stepped(drawn, tree, seed or 0, lambda: film.take(drawn.env.render))
-                film.finish()
-            else:
-                (trace,) = traces.of_seeds(task, tree, [seed or 0])
-    return _written(replace(result, seed=seed), tree, trace, film, output)
+        def opened(**more: Any) -> Task:
+            keywords, masks = {**(env_kwargs or {}), **more}, masks_for([tree], action_masks)
+            task = stack.enter_context(
+                closing(open_task(source, keywords, max_episode_steps=steps, masks=masks))
+            )
+            task = (
+                task_of(risk, task, tree, file)
+                if risk and file
+                else judging(task, fails, tree, file.constants if file else None)
+            )
+            return stack.enter_context(closing(fixed_at(task, saved.episode.env_kwargs) if saved else task))
+
+        task, result = opened(), Replay(seed=saved.episode.seed if saved else seed)
+        if not saved and (seed is None or episodes is not None):
+            seeds = evaluation_seeds(_EPISODES if episodes is None else episodes, seed or 0)
+            with open_pool(task, workers, scheduler, notify) as pool:
+                played = Episodes.joined(player_of(task, tree, pool, workers).play(seeds, progress))
+            result = _compared(task, tree, file, seeds, played, before)
+            if not (result.failing_seeds and output):
+                return result
+            result = replace(result, seed=result.failing_seeds[0])
+        if not 0 <= (result.seed or 0) < 1 << 63:
+            raise DpicError(f"the seed must not be negative or above 63 bits, but is {result.seed}")
+        if saved and result.seed is None:
+            trace = saved.played_in(task, tree)
+        elif film and (drawn := _rendering(task, opened, notify)):
+            trace = film.shoot(drawn, tree, result.seed or 0)
+        else:
+            (trace,) = traces.of_seeds(task, tree, [result.seed or 0])
+    return _written(result, tree, trace, film, output)
+
+
+def _source(env: EnvSource | None, file: RuleFile | None) -> EnvSource:
+    if env is not None:
+        return env
+    if file is None or file.system is None:
+        raise DpicError("name an environment with --env, or a file with a [system] with --rules")
+    return file
 
 
 def _rule_file(rules: RuleSource | None, saved: Saved | None) -> RuleFile | None:
@@ -170,31 +169,20 @@ def _risk(file: RuleFile | None, name: str | None, fails: str | None) -> Risk | 
     return risks[name] if name is not None else next(iter(risks.values()), None)
 
 
-def _of_proof(saved: Saved, policy: Policy, file: RuleFile | None, is_own: bool) -> Trace:
-    """The counterexample to a rule is one step, and that to a claim an episode of the file's system."""
-    with saved.reading():
-        if saved.kind == "rule" or file is None:
-            inputs = policy.observations([list(map(float, saved.found["input"]))], 2)
-            return Trace(inputs=inputs, rewards=np.full(1, np.nan), failed_at=0 if is_own else None)
-        claims = read_claims(file, policy)
-        for claim in claims.claims:
-            if claim.name == saved.name:
-                return traces.of_claim(claims, claim, saved.found, is_own)
-        raise DpicError(f"{file.path} has no such claim")
-
-
 def _compared(
     task: Task, policy: Policy, file: RuleFile | None, seeds: range, played: Episodes, before: int
 ) -> Replay:
     if settled(task, set(played.found.tolist()), len(seeds)).fails is None:
         raise DpicError(f"{task.name} does not say when an episode fails; give --fails, or --seed for one")
     failing, others = ((seeds.start + np.flatnonzero(each)) for each in (played.failed, ~played.failed))
-    groups = (traces.of_seeds(task, policy, each[:_MOST_COMPARED].tolist()) for each in (failing, others))
+    failed, passed = (
+        traces.of_seeds(task, policy, each[:_MOST_COMPARED].tolist()) for each in (failing, others)
+    )
     return Replay(
         episodes=len(seeds),
         failures=len(failing),
         failing_seeds=tuple(failing.tolist()),
-        precursors=precursors(policy, bind(file, policy).rules if file else (), *groups, before),
+        precursors=precursors(policy, bind(file, policy).rules if file else (), failed, passed, before),
     )
 
 
@@ -224,5 +212,7 @@ def _written(
         total_reward=None if np.isnan(trace.rewards).any() else total(trace.rewards.tolist()),
         failed_at=trace.failed_at,
         overruled=int((decided.own != decided.final).any(axis=1).sum()),
-        last_state=trace.system and dict(zip(trace.system.states, trace.states[-1].tolist(), strict=True)),
+        last_state=dict(zip(trace.system.states, trace.states[-1].tolist(), strict=True))
+        if trace.system
+        else None,
     )

@@ -69,7 +69,7 @@ def shield(
     *,
     data: Any = None,
     env: "EnvSource | None" = None,
-    episodes: int = 500,
+    episodes: int = 1000,
     seed: int = 0,
     fails: str | None = None,
     env_kwargs: Mapping[str, Any] | None = None,

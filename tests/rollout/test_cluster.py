@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ import dpic
 from tests import needs
 from tests.rollout import toys
 from tests.rollout.test_stopping import check_stop
+from tests.verify.risk import hazards
 
 distributed = needs.module("distributed")
 
@@ -68,3 +70,15 @@ def test_a_failure_or_a_hung_step_on_a_cluster_leaves_the_best_tree(cluster, tmp
 
 def test_a_cluster_that_loses_every_worker_leaves_the_best_tree(cluster, tmp_path):
     check_stop(tmp_path, "die", None, 2, "has no workers", "--scheduler", cluster[0])
+
+
+def test_a_cluster_gives_the_local_verdict_on_a_risk(cluster):
+    varied = "[[risk]]\nfails = 'info.load > 0.9'\nat_most = 0.3\nvary.gust = [0, 0.2]"
+    system = hazards.DRIFT + "[[risk]]\nfails = 'abs(place) > 1.2'\nat_most = 0.002"
+    for tree, text, options in (
+        (hazards.WALKER, varied, {"env": "tests.verify.risk.hazards:Reporting"}),
+        (hazards.STEERER, system, {"max_episode_steps": 3}),
+    ):
+        arguments = hazards.policy(tree), tomllib.loads(text)
+        remote, local = (dpic.verify(*arguments, **options, search=50, scheduler=at) for at in (cluster[0], None))
+        assert remote == local and local.passed and local.results[0].failures

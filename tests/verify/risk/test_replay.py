@@ -8,7 +8,7 @@ import pytest
 
 import dpic
 from tests import needs
-from tests.verify.risk.hazards import DRIFT, NEEDLE, STEERER, WALKER, Reporting, noises, policy
+from tests.verify.risk.hazards import DRIFT, NEEDLE, STEERER, WALKER, Reporting, noises
 
 ENV = "tests.verify.risk.hazards:Reporting"
 WAITING = {"rule": [{"name": "=wait", "when": "noise > 0.5", "require": "move == stay"}]}

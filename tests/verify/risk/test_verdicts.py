@@ -7,6 +7,7 @@ import pytest
 
 import dpic
 from dpic.rollout.seeds import FIRST_TRAINING_SEED
+from dpic.spec.rules import read_rules
 from tests.verify.risk.hazards import DRIFT, STEERER, WALKER, Reporting, noises, policy
 
 ENV = "tests.verify.risk.hazards:Reporting"
@@ -130,3 +131,23 @@ def test_the_report_counts_risks_apart_from_proofs(verify, tmp_path):
         ("proved", "1 of 1"),
         ("risks held", "1 of 1"),
     ]
+
+
+def test_episodes_that_a_systems_own_failure_cuts_short_are_pointed_out():
+    faller = policy("inputs: angle\naction: left, right\nright")
+
+    def result(condition):
+        rules = {"system": {"model": "CartPole-v1"}, "risk": [{"fails": condition, "at_most": 0.1}]}
+        return dpic.verify(faller, rules, search=0).results[0]
+
+    held = result("abs(position) > 2")
+    assert held.verdict == "held" and f"{held.episodes} of the first {held.episodes} " in held.details[-1]
+    assert result("abs(position) > 2 or info.failed").verdict == "violated"
+
+
+def test_a_command_that_does_not_test_risks_refuses_a_file_with_one(cli, verify, tmp_path):
+    claim = DRIFT + "[[claim]]\nalways = 'abs(place) < 9'\nwithin = 0\n"
+    risky, certificate = claim + "[[risk]]\nfails = 'place > 1'\nat_most = 0.5", tmp_path / "proof.json"
+    assert "[[risk]]" in verify(risky, "--certificate", certificate, tree=STEERER).refusal
+    with pytest.raises(dpic.DpicError, match=r"has a \[\[risk\]\]"):
+        read_rules(tomllib.loads(risky))

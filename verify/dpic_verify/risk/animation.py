@@ -10,11 +10,13 @@ import numpy as np
 
 from dpic.base.errors import excerpt, import_extra
 from dpic.policy.policy import Policy
+from dpic.rollout.task import Task
 from dpic_verify.risk.steps import Decisions, action_words
-from dpic_verify.risk.traces import Trace
+from dpic_verify.risk.traces import Trace, stepped
 
 _MOST_FRAMES = 400
 _MOST_CURVES = 10
+_STEPS_A_SECOND = 20.0
 _WIDTH, _ROW, _CAPTION, _MARGIN = 640, 64, 36, 8
 _LAST_FRAME_MS, _LEAST_FRAME_MS = 1500, 20  # browsers slow a shorter frame down
 _INK, _FAINT, _CURVE, _ALARM = "#1c2430", "#d5dae1", "#1f6fb2", "#b3261e"
@@ -23,12 +25,19 @@ _INK, _FAINT, _CURVE, _ALARM = "#1c2430", "#d5dae1", "#1f6fb2", "#b3261e"
 class Film:
     """Pictures of an episode's states, by step. A long one keeps every second, fourth... and its last."""
 
-    def __init__(self, steps_a_second: float = 20) -> None:
+    def __init__(self) -> None:
         self._image, self._draw = (import_extra(f"PIL.{name}", "report") for name in ("Image", "ImageDraw"))
         self._frames: dict[int, Any] = {}
-        self._rate, self._stride, self._count = steps_a_second, 1, 0
+        self._rate, self._stride, self._count = _STEPS_A_SECOND, 1, 0
 
-    def take(self, render: Callable[[], Any]) -> None:
+    def shoot(self, task: Task, policy: Policy, seed: int) -> Trace:
+        """Play an episode in an environment that renders pictures."""
+        self._rate = task.env.metadata.get("render_fps") or _STEPS_A_SECOND
+        trace = stepped(task, policy, seed, lambda: self._take(task.env.render))
+        self._finish()
+        return trace
+
+    def _take(self, render: Callable[[], Any]) -> None:
         """Called at each state in turn."""
         if len(self._frames) > _MOST_FRAMES:
             self._stride *= 2
@@ -37,7 +46,7 @@ class Film:
             self._keep(self._count, render())
         self._count, self._render = self._count + 1, render
 
-    def finish(self) -> None:
+    def _finish(self) -> None:
         """Called while the last state can still be rendered."""
         self._keep(self._count - 1, self._render())
 
@@ -54,8 +63,8 @@ class Film:
             env.reset(seed=0)
             for state in trace.states:
                 env.state = state
-                self.take(env.render)
-            self.finish()
+                self._take(env.render)
+            self._finish()
         self._rate = env.metadata["render_fps"]
         return True
 
@@ -85,8 +94,8 @@ class Film:
             return frame
 
         for step in range(len(values)):
-            self.take(lambda step=step: render(step))  # type: ignore[misc]
-        self.finish()
+            self._take(lambda step=step: render(step))  # type: ignore[misc]
+        self._finish()
 
     def gif(self, policy: Policy, trace: Trace, decided: Decisions) -> bytes:
         """Under each picture stands what the policy did in that state."""

@@ -2,11 +2,13 @@
 
 import time
 from dataclasses import replace
+from itertools import compress
 
 from dpic.base.matching import listed
 from dpic.base.progress import Progress
+from dpic.expressions.expression import FALSE
 from dpic.policy.policy import Policy
-from dpic.rollout.players import player_of
+from dpic.rollout.players import compiled, player_of
 from dpic.rollout.task import Task
 from dpic.rollout.workers import Workers
 from dpic.spec.risks import Risk
@@ -20,6 +22,7 @@ SYSTEM_EPISODES, KEYWORD_EPISODES = 10_000, 1000
 
 _SEARCH_SHARE = 0.25  # of the time limit, at most
 _MOST_SAMPLED = 100
+_MOST_RECOUNTED = 2000
 
 
 def check_risk(
@@ -34,9 +37,13 @@ def check_risk(
     progress: Progress,
 ) -> RiskResult:
     """`task` is from `task_of`. The search comes first, since the test may use all the time that is left."""
-    player = player_of(task, policy, pool, threads)
+
+    def decided(spent: float) -> RiskResult:
+        result = decide_risk(risk, task, player_of(task, policy, pool, threads), seeds, seconds, progress, spent)
+        return replace(result, details=(*result.details, *_uncounted(task, policy, seeds, result)))
+
     if search_episodes == 0 or not (task.system or task.vary):
-        return decide_risk(risk, task, player, seeds, seconds, progress)
+        return decided(0)
     scenarios: Scenarios
     with place(risk.where):
         if task.system:
@@ -48,8 +55,7 @@ def check_risk(
         found = search.run(
             search_episodes or budget, _SEARCH_SHARE * seconds, lambda done: progress(stage, done)
         )
-    spent = min(time.monotonic() - began, _SEARCH_SHARE * seconds)
-    result = decide_risk(risk, task, player, seeds, seconds, progress, spent)
+    result = decided(min(time.monotonic() - began, _SEARCH_SHARE * seconds))
     candidates = [*filter(None, [found]), *map(scenarios.sampled, result.failing_seeds[:_MOST_SAMPLED])]
     mildest = min(candidates, key=lambda episode: episode.severity, default=None)
     details = [
@@ -65,6 +71,20 @@ def check_risk(
     return replace(
         result, details=(*result.details, *details), searched=search.episodes, mildest_failure=mildest
     )
+
+
+def _uncounted(task: Task, policy: Policy, seeds: range, result: RiskResult) -> list[str]:
+    """A system's own `fails` ends an episode, and so can keep the risk's condition from ever holding."""
+    if not (task.system and task.system.system.fails != FALSE and result.episodes) or result.verdict == "violated":
+        return []
+    first = seeds[: min(result.episodes, _MOST_RECOUNTED)]
+    failed = compiled(replace(task, fails=None), policy).play_template(first).failed
+    if missed := set(compress(first, failed)) - set(result.failing_seeds):
+        return [
+            f"{len(missed):,} of the first {len(first):,} episodes reached the system's own 'fails' and are "
+            "not counted; to count them, add 'or info.failed'"
+        ]
+    return []
 
 
 def _described(episode: FailingEpisode) -> str:

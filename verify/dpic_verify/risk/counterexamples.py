@@ -7,11 +7,14 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from dpic.base import storage
 from dpic.base.errors import DpicError, excerpt
 from dpic.base.matching import listed
 from dpic.policy.policy import Policy
 from dpic.rollout.task import Task
+from dpic.spec.claims import read_claims
 from dpic.spec.rules import RuleFile, place
 from dpic_verify.reports import Verification
 from dpic_verify.results import Result
@@ -36,15 +39,30 @@ class Saved:
     def is_about(self, policy: Policy, file: RuleFile | None) -> bool:
         return self.digests[0] == policy.digest and (file is None or self.digests[1] == file.digest)
 
+    def of_proof(self, policy: Policy, file: RuleFile | None) -> traces.Trace:
+        """The counterexample to a rule is one step, and that to a claim an episode of the file's system."""
+        is_own = self.is_about(policy, file)
+        with self._reading():
+            if self.kind == "rule" or file is None:
+                inputs = policy.observations([list(map(float, self.found["input"]))], 2)
+                return traces.Trace(
+                    inputs=inputs, rewards=np.full(1, np.nan), failed_at=0 if is_own else None
+                )
+            claims = read_claims(file, policy)
+            for claim in claims.claims:
+                if claim.name == self.name:
+                    return traces.of_claim(claims, claim, self.found, is_own)
+            raise DpicError(f"{file.path} has no such claim")
+
     def played_in(self, task: Task, policy: Policy) -> traces.Trace:
         """The episode of a risk that has a start, and no seed."""
-        with self.reading():
+        with self._reading():
             if not task.system:
                 raise DpicError(f"it starts in a state of a system, which {task.name} is not")
             return traces.of_start(task, policy, self.episode.start, self.episode.disturbances)
 
     @contextmanager
-    def reading(self) -> Iterator[None]:
+    def _reading(self) -> Iterator[None]:
         with place(f"the counterexample to {self.name!r}"), _damage_refused("it"):
             yield
 

@@ -203,8 +203,8 @@ def _root_mean(squares: Floats) -> Floats:
 
 
 def fixed_at(task: Task, keywords: dict[str, float]) -> Task:
-    """A task that varies, with one value for each keyword."""
-    return replace(task, vary={name: (value, value) for name, value in keywords.items()})
+    """A task that varies, with one value for some of its keywords."""
+    return replace(task, vary={**task.vary, **{name: (value, value) for name, value in keywords.items()}})
 
 
 def _play_with(task: Task, policy: Policy, episode: FailingEpisode, record: bool = False) -> Episodes:

@@ -8,6 +8,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -43,9 +44,9 @@ class Search:
 
         for number, level in enumerate(levels, 1):
             allowed, size = episodes * number // len(levels), self._scenarios.dimensions(level)
-            start = self._scenarios.refined(self._point, level) if len(self._point) else None
+            start = self._scenarios.refined(self._point, level) if number > 1 and len(self._point) else None
             while size and left(allowed) > 0:
-                self._evolve(size, start, lambda allowed=allowed: left(allowed))  # type: ignore[misc]
+                self._evolve(size, start, partial(left, allowed))
                 start = None
         return self._scenarios.episode(self._point) if self.first else None
 

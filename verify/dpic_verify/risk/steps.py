@@ -40,7 +40,7 @@ def decisions_of(policy: Policy, rows: arrays.Rows) -> Decisions:
         (own[:, each.output] < each.low) | (own[:, each.output] > each.high) for each in policy.clamps
     ]
     applies, overrules, changed = dict[str, Any](), dict[str, Any](), (own != final).any(axis=1)
-    for part, forbids in zip((*policy.guards, *policy.clamps), forbidden, strict=True):
+    for part, forbids in zip(policy.shield, forbidden, strict=True):
         holds = arrays.holds(part.when, rows)
         applies[part.rule] = applies.get(part.rule, False) | holds
         overrules[part.rule] = overrules.get(part.rule, False) | (holds & forbids & changed)

@@ -1,0 +1,190 @@
+"""Risks: the sequential test, and the search for failures.
+
+The first two tables are of simulated coin flips, 1,000 runs a row, at 99% confidence. A run that is just
+broken fails at 1.001 times its limit, and is followed for 1,000 times as many episodes as the limit's
+reciprocal. The fixed-size test is the smallest exact binomial one of the same confidence that has the
+sequential test's power, which is computed exactly. The last column is for one with a power of only 99%.
+
+In the search, each system fails from about one start in 100,000, and its share is measured on 10M seeds.
+Episodes are counted to the end of the batch that holds the first failure, over 20 seeds of the optimiser.
+"""
+
+import math
+import time
+import tomllib
+from collections import Counter
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+from scipy import stats
+
+import dpic
+from benchmarks.harness import table
+from dpic.policy.text.reader import read
+from dpic.rollout.failures import watching
+from dpic.rollout.players import compiled
+from dpic.rollout.task import open_task
+from dpic.spec.rules import read_rules
+from dpic_verify.risk.scenarios import SystemScenarios
+from dpic_verify.risk.search import Search
+from dpic_verify.risk.sequential import RateTest
+
+RUNS, CONFIDENCE = 1000, 0.99
+LIMITS = (0.05, 0.01, 0.001)
+
+BRAKING = """
+[system]
+actions = [0, 1]
+start = { gap = [35.2, 60], speed = [10, 20], grip = [6, 9], delay = [0, 0.2] }
+step.gap = "gap - 0.1 * speed"
+step.speed = "speed - 0.1 * grip * action * (0 if delay > 0.1 else 1)"
+step.grip = "grip"
+step.delay = "delay - 0.1"
+ends = "speed <= 0"
+fails = "gap <= 0"
+"""
+DISC = """
+[system]
+actions = [0, 1]
+start = { a = [-1, 1], b = [-1, 1], c = [-1, 1], d = [-1, 1] }
+step = { a = "a + 0 * action", b = "b", c = "c", d = "d" }
+fails = "(a - 0.6)**2 + (b + 0.3)**2 + (c - 0.1)**2 + (d + 0.8)**2 < 0.005694"
+"""
+RIPPLES = """
+[system]
+actions = [0, 1]
+start = { a = [-1, 1], b = [-1, 1] }
+step = { a = "a + 0 * action", b = "b" }
+fails = "(a - 0.6)**2 + (b + 0.3)**2 + 0.02 * (2 - cos(20 * (a - 0.6)) - cos(20 * (b + 0.3))) < 6.37e-5"
+"""
+POLE = """
+[system]
+model = "CartPole-v1"
+start.position = [-0.1, 0.1]
+start.velocity = [-0.3, 0.3]
+start.angle = [-0.13, 0.13]
+start.angular_velocity = [-1.272, 1.272]
+"""
+BALANCER = """inputs: position, velocity, angle, angular_velocity
+action: left, right
+if 0.05 * position + 0.2 * velocity + 2 * angle + angular_velocity <= 0: left
+else: right
+"""
+SYSTEMS = {
+    "Braking for a wall, 4 variables": (BRAKING, "inputs: gap\naction: 0, 1\nif gap <= 100: 1\nelse: 0", 100),
+    "A cart-pole from wide starts": (POLE, BALANCER, 30),
+    "A small ball in 4 variables": (DISC, "inputs: a\naction: 0, 1\nif a <= 0: 1\nelse: 0", 1),
+    "A small disc among 40 local minima": (RIPPLES, "inputs: a\naction: 0, 1\nif a <= 0: 1\nelse: 0", 1),
+}
+
+
+def measure() -> str:
+    wrong = [(limit, *_just_broken(limit)) for limit in LIMITS]
+    needed = [_episodes_needed(limit, factor) for limit in LIMITS for factor in (0.1, 10)]
+    return "\n\n".join(
+        [
+            table(("Limit", "`held` though just broken, of 1,000 runs; 10 are allowed", "`violated`"), wrong),
+            table(
+                ("Limit", "True rate", "Mean episodes", "Power", "Fixed size", "Ratio", "Ratio at 99% power"),
+                needed,
+            ),
+            table(
+                ("System", "Sampling fails once in", "Search: median episodes", "Mean", "Most"),
+                map(_searched, SYSTEMS),
+            ),
+            _one_in_a_million(),
+        ]
+    )
+
+
+def _runs(limit: float, rate: float, most: int) -> list[RateTest]:
+    rng, tests = np.random.default_rng(0), [RateTest(limit, CONFIDENCE) for _ in range(RUNS)]
+    for test in tests:
+        failed = np.zeros(most, np.bool_)
+        failed[rng.choice(most, rng.binomial(most, rate), replace=False)] = True
+        test.take(failed)
+    return tests
+
+
+def _just_broken(limit: float) -> tuple[int, int]:
+    verdicts = Counter(test.verdict for test in _runs(limit, 1.001 * limit, round(1000 / limit)))
+    return verdicts["held"], verdicts["violated"]
+
+
+def _episodes_needed(limit: float, factor: float) -> tuple[object, ...]:
+    rate = limit * factor
+    mean = np.mean([test.episodes for test in _runs(limit, rate, round(100 / limit))])
+    miss = _wrong_verdict(limit, rate)
+    fixed, usual = _fixed_size(limit, rate, miss), _fixed_size(limit, rate, 0.01)
+    return (
+        limit,
+        f"{rate:g}",
+        f"{mean:,.1f}",
+        f"1 − {miss:.0e}",
+        f"{fixed:,}",
+        f"{mean / fixed:.2f}",
+        f"{mean / usual:.2f}",
+    )
+
+
+def _wrong_verdict(limit: float, rate: float) -> float:
+    """Its probability, by following the distribution of the count of failures until nothing is left of it."""
+    test, counts = RateTest(limit, CONFIDENCE), np.arange(200)
+    open_, wrong, episodes, bad_side = (counts == 0) * 1.0, 0.0, 0, 1 if rate < limit else -1
+    while open_.sum() > max(1e-3 * wrong, 1e-300):
+        open_, episodes = (1 - rate) * open_ + rate * np.append(0, open_[:-1]), episodes + 1
+        bad, good = (test.settles(side, episodes, counts) for side in (bad_side, -bad_side))
+        wrong += open_[bad].sum()
+        open_[bad | good] = 0
+    return wrong
+
+
+def _fixed_size(limit: float, rate: float, miss: float) -> int:
+    sizes, alpha = np.arange(1, math.ceil(50 / limit)), 1 - CONFIDENCE
+    if rate < limit:
+        misses = stats.binom.sf(stats.binom.ppf(alpha, sizes, limit) - 1, sizes, rate)
+    else:
+        misses = stats.binom.cdf(stats.binom.isf(alpha, sizes, limit), sizes, rate)
+    return int(sizes[np.flatnonzero(misses <= miss)[0]])
+
+
+def _searched(name: str) -> tuple[object, ...]:
+    system, tree, steps = SYSTEMS[name]
+    file, policy = read_rules(tomllib.loads(system), needs_goal=False), read(tree, name)
+    task = watching(open_task(file, max_episode_steps=steps), "info.failed", policy)
+    sampler, firsts = compiled(task, policy), []
+    failures = sum(sampler.play_template(range(k, k + 10**5)).failed.sum() for k in range(0, 10**7, 10**5))
+    for seed in range(20):
+        search = Search(SystemScenarios(task, policy, 1), seed)
+        with suppress(_FoundError):
+            search.run(10**5, math.inf, partial(_stop_if_found, search))
+        firsts.append(search.first or search.episodes)
+    return (
+        name,
+        f"{10**7 / failures:,.0f}",
+        f"{np.median(firsts):,.0f}",
+        f"{np.mean(firsts):,.0f}",
+        f"{max(firsts):,}",
+    )
+
+
+class _FoundError(Exception):
+    pass
+
+
+def _stop_if_found(search: Search, _: float) -> None:
+    if search.first:
+        raise _FoundError
+
+
+def _one_in_a_million() -> str:
+    system, tree, _ = SYSTEMS["Braking for a wall, 4 variables"]
+    rules = tomllib.loads(system) | {"risk": [{"fails": "info.failed", "at_most": 1e-6}]}
+    rules["system"]["start"]["gap"] = [40, 60]
+    began = time.process_time()
+    result = vars(dpic.verify(read(tree, "brake"), rules, timeout=600).results[0])
+    return (
+        f"With the wall further off, a risk of one in a million is `{result['verdict']}` after "
+        f"{result['episodes']:,} short episodes, in {time.process_time() - began:.1f} CPU seconds."
+    )
