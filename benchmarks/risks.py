@@ -12,7 +12,7 @@ Episodes are counted to the end of the batch that holds the first failure, over 
 import math
 import time
 import tomllib
-from collections import Counter
+from bisect import bisect_left
 from contextlib import suppress
 from functools import partial
 
@@ -64,7 +64,7 @@ model = "CartPole-v1"
 start.position = [-0.1, 0.1]
 start.velocity = [-0.3, 0.3]
 start.angle = [-0.13, 0.13]
-start.angular_velocity = [-1.272, 1.272]
+start.angular_velocity = [-1.265, 1.265]
 """
 BALANCER = """inputs: position, velocity, angle, angular_velocity
 action: left, right
@@ -84,7 +84,10 @@ def measure() -> str:
     needed = [_episodes_needed(limit, factor) for limit in LIMITS for factor in (0.1, 10)]
     return "\n\n".join(
         [
-            table(("Limit", "`held` though just broken, of 1,000 runs; 10 are allowed", "`violated`"), wrong),
+            table(
+                ("Limit", "`held` though just broken, of 1,000 runs", "Exact probability; 1% is allowed"),
+                wrong,
+            ),
             table(
                 ("Limit", "True rate", "Mean episodes", "Power", "Fixed size", "Ratio", "Ratio at 99% power"),
                 needed,
@@ -107,15 +110,15 @@ def _runs(limit: float, rate: float, most: int) -> list[RateTest]:
     return tests
 
 
-def _just_broken(limit: float) -> tuple[int, int]:
-    verdicts = Counter(test.verdict for test in _runs(limit, 1.001 * limit, round(1000 / limit)))
-    return verdicts["held"], verdicts["violated"]
+def _just_broken(limit: float) -> tuple[int, str]:
+    run = limit, 1.001 * limit, round(1000 / limit)
+    return sum(test.verdict == "held" for test in _runs(*run)), f"{_probability('held', *run):.2%}"
 
 
 def _episodes_needed(limit: float, factor: float) -> tuple[object, ...]:
     rate = limit * factor
     mean = np.mean([test.episodes for test in _runs(limit, rate, round(100 / limit))])
-    miss = _wrong_verdict(limit, rate)
+    miss = _probability("violated" if factor < 1 else "held", limit, rate, round(100 / limit))
     fixed, usual = _fixed_size(limit, rate, miss), _fixed_size(limit, rate, 0.01)
     return (
         limit,
@@ -128,16 +131,27 @@ def _episodes_needed(limit: float, factor: float) -> tuple[object, ...]:
     )
 
 
-def _wrong_verdict(limit: float, rate: float) -> float:
-    """Its probability, by following the distribution of the count of failures until nothing is left of it."""
-    test, counts = RateTest(limit, CONFIDENCE), np.arange(200)
-    open_, wrong, episodes, bad_side = (counts == 0) * 1.0, 0.0, 0, 1 if rate < limit else -1
-    while open_.sum() > max(1e-3 * wrong, 1e-300):
-        open_, episodes = (1 - rate) * open_ + rate * np.append(0, open_[:-1]), episodes + 1
-        bad, good = (test.settles(side, episodes, counts) for side in (bad_side, -bad_side))
-        wrong += open_[bad].sum()
-        open_[bad | good] = 0
-    return wrong
+def _probability(verdict: str, limit: float, rate: float, most: int) -> float:
+    """Of a verdict within `most` episodes, exactly.
+
+    The distribution of the count of failures is carried from each point of the test's boundaries to the next.
+    """
+    test, counts, points = RateTest(limit, CONFIDENCE), range(round(1.5 * most * limit)), []
+    for count in counts:
+        held = bisect_left(range(most + 1), True, key=partial(_settled, test, -1, count, True))
+        violated = bisect_left(range(most + 1), True, key=partial(_settled, test, 1, count, False)) - 1
+        points += [(held, "held", count), (violated, "violated", count)]
+    open_, found, now = np.eye(1, len(counts))[0], 0.0, 0
+    for episodes, kind, count in sorted(point for point in points if 0 < point[0] < most):
+        open_ = np.convolve(open_, stats.binom.pmf(range(200), episodes - now, rate))[: len(counts)]
+        settled, now = slice(count + 1) if kind == "held" else slice(count, None), episodes
+        found += open_[settled].sum() * (kind == verdict)
+        open_[settled] = 0
+    return found
+
+
+def _settled(test: RateTest, side: int, failures: int, wanted: bool, episodes: int) -> bool:
+    return bool(test.settles(side, episodes, failures)) == wanted
 
 
 def _fixed_size(limit: float, rate: float, miss: float) -> int:

@@ -3,18 +3,16 @@
 import os
 import threading
 import uuid
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, TypeGuard, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import gymnasium
 import numpy as np
 
-import dpic.envs  # noqa: F401  (registers the dpic/... ids)
 from dpic.base import naming
 from dpic.base.action_matching import check_labels, match_actions
 from dpic.base.errors import DpicError
@@ -22,13 +20,12 @@ from dpic.base.matching import check_renaming
 from dpic.base.signature import ActionValue, Head, Output
 from dpic.policy.policy import Policy
 from dpic.rollout import spaces, wrappers
-from dpic.rollout.imports import import_named
 from dpic.rollout.known_names import WELL_KNOWN
+from dpic.rollout.making import first_instance, is_system, made
 from dpic.rollout.stopping import describe
 from dpic.spec.rules import RuleFile
 
 if TYPE_CHECKING:
-    from dpic.envs.system import SystemEnv
     from dpic.spec.environments import Environment
     from dpic.spec.failures import Failure
 
@@ -99,7 +96,7 @@ class Task:
     def env_for(self, seed: int) -> gymnasium.Env:
         """`env`, made anew for this seed's episode if the task varies."""
         if self.vary:
-            _keep(self, _made(self.name, partial(self.make, **self.drawn(seed))))
+            _keep(self, made(self.name, partial(self.make, **self.drawn(seed))))
         return self.env
 
     @property
@@ -223,9 +220,9 @@ def open_task(
         return env
     if max_episode_steps is not None and max_episode_steps < 1:
         raise DpicError(f"the limit of an episode must be at least 1 step, but is {max_episode_steps}")
-    name, make, instance = _first_instance(env, dict(kwargs or {}), max_episode_steps)
+    name, make, instance = first_instance(env, dict(kwargs or {}), max_episode_steps)
     limit = max_episode_steps or (instance.spec and instance.spec.max_episode_steps)
-    if _is_system(instance):
+    if is_system(instance):
         limit = min(limit or instance.steps, instance.steps)
     task = Task(
         name=name,
@@ -238,7 +235,7 @@ def open_task(
         input_names=tuple(spaces.input_names(instance.observation_space)),
         heads=spaces.heads(instance.action_space),
         outputs=spaces.outputs(instance.action_space),
-        system=instance.environment if _is_system(instance) else None,
+        system=instance.environment if is_system(instance) else None,
         borrowed=instance is env,
     )
     _keep(task, instance)
@@ -264,68 +261,6 @@ def _examined(task: Task, masks: bool | None) -> Task:
     if task.heads and masks is not False:
         task = _with_masks(task, info, required=bool(masks))
     return _with_own_names(task, observing)
-
-
-def _first_instance(
-    env: Any, kwargs: dict[str, Any], max_episode_steps: int | None
-) -> tuple[str, Callable[..., gymnasium.Env], gymnasium.Env]:
-    """The environment's name, a way to make more of it, and one instance."""
-    if isinstance(env, os.PathLike | RuleFile) or (isinstance(env, str) and env.lower().endswith(".toml")):
-        from dpic.envs.system import make_env
-
-        if kwargs:
-            raise DpicError("a system file takes no keyword arguments; change its constants in the file")
-        system = make_env(env, max_episode_steps=max_episode_steps)
-        return system.name, partial(type(system), system.environment, system.steps), system
-    if isinstance(env, gymnasium.Env):
-        if kwargs:
-            raise DpicError("an environment that is already made takes no keyword arguments")
-        name = env.spec.id if env.spec else type(env.unwrapped).__name__
-        return env.name if _is_system(env) else name, lambda: env, env
-    name = env if isinstance(env, str) else getattr(env, "__name__", "the environment")
-    make = (
-        partial(_make_named, env, max_episode_steps, **kwargs)
-        if isinstance(env, str)
-        else partial(env, **kwargs)
-    )
-    instance = _made(name, make)
-    if instance.spec and instance.spec.id == env:
-        # A worker has not run the code that registered this id, so it gets the registration itself.
-        make = partial(_make_registered, gymnasium.spec(env), max_episode_steps, **kwargs)
-    return name, make, instance
-
-
-def _made(name: str, make: Callable[[], Any]) -> gymnasium.Env:
-    try:
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            instance = make()
-    except DpicError:
-        raise
-    except Exception as error:  # the user's code, which may raise anything
-        raise DpicError(f"cannot make {name}: {error}") from error
-    if not isinstance(instance, gymnasium.Env):
-        raise DpicError(f"{name} gives a {type(instance).__name__}, not a Gymnasium environment")
-    return instance
-
-
-def _is_system(env: gymnasium.Env) -> "TypeGuard[SystemEnv]":
-    """By its module, so that other tasks need not import the compiler of equations."""
-    return type(env).__module__ == "dpic.envs.system"
-
-
-def _make_named(name: str, max_episode_steps: int | None, /, **kwargs: Any) -> gymnasium.Env:
-    module, _, last = name.rpartition(":")
-    if module and last.replace(".", "_").isidentifier():
-        return cast("gymnasium.Env", import_named(name)(**kwargs))
-    if module:
-        import_named(module)  # Gymnasium's own `module:Name-v0`: the import registers the id
-    return _make_registered(last, max_episode_steps, **kwargs)
-
-
-def _make_registered(spec: Any, max_episode_steps: int | None, /, **kwargs: Any) -> gymnasium.Env:
-    return gymnasium.make(
-        spec, **{"max_episode_steps": max_episode_steps, "disable_env_checker": True, **kwargs}
-    )
 
 
 def _keep(task: Task, env: gymnasium.Env) -> None:

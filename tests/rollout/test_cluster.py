@@ -80,5 +80,7 @@ def test_a_cluster_gives_the_local_verdict_on_a_risk(cluster):
         (hazards.STEERER, system, {"max_episode_steps": 3}),
     ):
         arguments = hazards.policy(tree), tomllib.loads(text)
-        remote, local = (dpic.verify(*arguments, **options, search=50, scheduler=at) for at in (cluster[0], None))
+        remote, local = (
+            dpic.verify(*arguments, **options, search=50, scheduler=at) for at in (cluster[0], None)
+        )
         assert remote == local and local.passed and local.results[0].failures

@@ -39,7 +39,9 @@ def check_risk(
     """`task` is from `task_of`. The search comes first, since the test may use all the time that is left."""
 
     def decided(spent: float) -> RiskResult:
-        result = decide_risk(risk, task, player_of(task, policy, pool, threads), seeds, seconds, progress, spent)
+        result = decide_risk(
+            risk, task, player_of(task, policy, pool, threads), seeds, seconds, progress, spent
+        )
         return replace(result, details=(*result.details, *_uncounted(task, policy, seeds, result)))
 
     if search_episodes == 0 or not (task.system or task.vary):
@@ -75,7 +77,10 @@ def check_risk(
 
 def _uncounted(task: Task, policy: Policy, seeds: range, result: RiskResult) -> list[str]:
     """A system's own `fails` ends an episode, and so can keep the risk's condition from ever holding."""
-    if not (task.system and task.system.system.fails != FALSE and result.episodes) or result.verdict == "violated":
+    if (
+        not (task.system and task.system.system.fails != FALSE and result.episodes)
+        or result.verdict == "violated"
+    ):
         return []
     first = seeds[: min(result.episodes, _MOST_RECOUNTED)]
     failed = compiled(replace(task, fails=None), policy).play_template(first).failed
