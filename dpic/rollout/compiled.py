@@ -17,7 +17,7 @@ from dpic.rollout.task import Task
 from dpic.spec.environments import Environment
 from dpic.spec.rules import place
 from dpic.tape.episodes import Played, Simulator
-from dpic.tape.trees import Shape
+from dpic.tape.trees import Forest, Shape
 
 _RECORDED_NUMBERS = 20_000_000
 _DIVERGED = -1e30
@@ -33,7 +33,7 @@ def compiled_evaluator(task: Task, template: Policy) -> "CompiledEvaluator | Non
 
 
 class CompiledEvaluator:
-    """Plays a system's equations, on all cores. `simulator` can also play many numbers for one tree.
+    """Plays a system's equations, on all cores.
 
     Equations that give no finite answer are an error. A search tries trees that drive any plant to overflow,
     so if `forgiving`, such an episode only has the worst of returns, unless that was its first step.
@@ -47,7 +47,7 @@ class CompiledEvaluator:
         fitted = task.fitted_to(template)
         inputs = fitted.input_places or range(len(template.inputs))
         actions = fitted.action_places or range(len(template.action_names))
-        self.simulator = Simulator(*environment.around(template, inputs, actions))
+        self.simulator = SearchSimulator(*environment.around(template, inputs, actions))
 
     def play(self, jobs: Sequence[Job], states: int = 0) -> list[Episodes]:
         if not states:
@@ -61,6 +61,10 @@ class CompiledEvaluator:
             )
             for tree, seeds in jobs
         ]
+
+    def play_numbers(self, shape: Shape, numbers: np.ndarray, seeds: np.ndarray) -> Episodes:
+        """For each row of numbers in turn, the episodes of its row of seeds."""
+        return self._episodes(self.simulator.play_seeds(shape.candidates(numbers), seeds, self.steps))
 
     def shortened(self, share: float) -> "CompiledEvaluator":
         other = copy(self)
@@ -92,18 +96,15 @@ class CompiledEvaluator:
         return subsampled(replace(self._episodes(played), observations=rows), seeds, states)
 
 
-class TrialSimulator(Simulator):
-    """Also plays many trees from the same given starts."""
+class SearchSimulator(Simulator):
+    """Also plays whole forests of candidates, in which no sum may be nested."""
 
-    def play_trials(
-        self,
-        trees: Sequence[DiscreteTree | ContinuousTree],
-        starts: np.ndarray,
-        pushes: np.ndarray,
-        steps: int,
-    ) -> Played:
-        """Each start, with disturbances as in `play_from`, for each tree in turn. No sum may be nested."""
-        forest = Shape.joined([Shape(self.policy, tree) for tree in trees])
-        bodies = np.repeat(np.arange(len(trees), dtype=np.int64), len(starts))
-        given = np.tile(starts, (len(trees), 1)), np.tile(pushes, (len(trees), 1, 1))
-        return self._play(forest, bodies, steps, False, (), given)
+    def play_seeds(self, forest: Forest, seeds: np.ndarray, steps: int) -> Played:
+        """Each body in turn, on its own row of seeds."""
+        return self._play(forest, np.arange(len(seeds)).repeat(seeds.shape[1]), steps, False, seeds.ravel())
+
+    def play_starts(self, forest: Forest, starts: np.ndarray, pushes: np.ndarray, steps: int) -> Played:
+        """Each body in turn, from each start, with disturbances as in `play_from`."""
+        count = len(forest.bodies)
+        given = np.tile(starts, (count, 1)), np.tile(pushes, (count, 1, 1))
+        return self._play(forest, np.arange(count).repeat(len(starts)), steps, False, (), given)

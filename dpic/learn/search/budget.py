@@ -9,6 +9,8 @@ import numpy as np
 from dpic.base.progress import Progress, quiet
 from dpic.learn.fit.goals import Body
 from dpic.learn.search.settings import Plan
+from dpic.learn.search.variants import Variants
+from dpic.rollout.compiled import CompiledEvaluator
 from dpic.rollout.episodes import Episodes
 from dpic.rollout.evaluator import Evaluator, Job
 from dpic.rollout.seeds import training_seeds
@@ -41,6 +43,18 @@ class BudgetedEvaluator:
 
     def play(self, jobs: Sequence[Job], states: int = 0) -> list[Episodes]:
         return self.charge(self.inner.play(jobs, states))
+
+    def mean_returns(
+        self, trees: Sequence[Body] | Variants, seeds: np.ndarray, horizon: float = 1
+    ) -> np.ndarray:
+        """Each tree's, on its row of seeds, in episodes that are cut off after a share `horizon`."""
+        inner = self.inner if horizon == 1 else self.inner.shortened(horizon)
+        if isinstance(trees, Variants) and isinstance(inner, CompiledEvaluator):
+            played = [inner.play_numbers(*trees.numbered, seeds)]
+        else:
+            played = inner.play(list(zip(trees, seeds.tolist(), strict=True)))
+        returns = np.concatenate([part.returns for part in self.charge(played)])
+        return np.asarray(returns.reshape(seeds.shape).mean(axis=1))
 
     def compare(self, trees: Sequence[Body], episodes: int, states: int = 0) -> list[Episodes]:
         """Play the trees on the same fresh seeds, and record about `states` states of each."""

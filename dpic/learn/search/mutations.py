@@ -49,6 +49,10 @@ class Mutator:
         removal = self._remove(spare=mutation)
         return self.apply(removal | mutation, merge) if removal else None
 
+    def without_leaf(self, rank: int) -> Body | None:
+        """The tree without the leaf of this rank, from the one that the teacher would miss least."""
+        return self.apply(dict([self._removals[rank][1:]])) if rank < len(self._removals) else None
+
     def divide(self) -> Mutation:
         """Part a leaf into two that are equal, so that tuning can move them apart."""
         leaf = self._pick(lambda node: not node.children)

@@ -31,17 +31,19 @@ class Affine:
     start: np.ndarray  # the numbers of the tree as it is
     free_weights: bool  # if not, only `numbers[0]` may move
 
-    def unscaled(self, numbers: np.ndarray, resolution: float) -> tuple[list[tuple[float, Any]], float]:
+    def unscaled(
+        self, numbers: np.ndarray, resolution: float, dense: bool
+    ) -> tuple[list[tuple[float, Any]], float]:
         """Each (weight, input), and the offset, rounded to `resolution`. A test's main weight is ±1."""
         scale, weights = self.scale, numbers[1:] / self.spread
-        if self.node >= 0:
+        if self.node >= 0 and not dense:
             scale = 1 / abs(weights[np.abs(numbers[1:]).argmax()])
         weights = weights * scale
         if resolution:
             weights = np.array(list(map(_rounded, weights, 2 * resolution * scale / self.spread)))
         offset = _rounded(numbers[0] * scale - (weights * self.centre).sum(), resolution * scale)
         pairs = zip(weights.astype(np.float32).tolist(), self.inputs.tolist(), strict=True)
-        return [(weight, Input(index)) for weight, index in pairs if weight], offset
+        return [(weight, Input(index)) for weight, index in pairs if weight or dense], offset
 
 
 class Parameters:
@@ -50,6 +52,7 @@ class Parameters:
     def __init__(self, policy: Policy, obs: np.ndarray, plan: Plan, rng: np.random.Generator) -> None:
         assert isinstance(policy.body, Body)
         self._base, self._outputs, self._plan, self._rng = policy.body, policy.outputs, plan, rng
+        self.policy = policy
         tree, self._states = policy.body.tree, dict[int, np.ndarray]()
         self._terms = [tree.term_of(index) for index in range(tree.n_splits)]
         rows = {tree.root: np.arange(len(obs))}
@@ -69,7 +72,7 @@ class Parameters:
         ends = np.cumsum([len(affine.start) for affine in self.affines])
         self.slices = [slice(end - len(a.start), end) for a, end in zip(self.affines, ends, strict=True)]
 
-    @property
+    @cached_property
     def start(self) -> np.ndarray:
         """The vector of the tree as it is."""
         return np.concatenate([affine.start for affine in self.affines])
@@ -88,37 +91,44 @@ class Parameters:
         }
         return {each: rows.T @ rows / len(rows) for each, rows in scaled.items()}
 
-    def saturation(self, vector: np.ndarray) -> float:
-        """The root mean square of the most clipped formula, where its output's bounds are -1 and 1."""
-        most = 0.0
+    def saturation(self, vectors: np.ndarray) -> np.ndarray:
+        """For each row, the root mean square of the most clipped formula, as if its bounds were -1 and 1."""
+        most = np.zeros(len(vectors))
         for affine, numbers in zip(self.affines, self.slices, strict=True):
             if affine.node < 0:
-                output, weights = self._outputs[affine.output], vector[numbers][1:]
-                offset = affine.scale * vector[numbers][0] - (output.low / 2 + output.high / 2)
-                size = math.sqrt(
-                    offset**2 + affine.scale**2 * abs(weights @ self._correlations[affine] @ weights)
+                output, weights = self._outputs[affine.output], vectors[:, numbers][:, 1:]
+                offsets = affine.scale * vectors[:, numbers.start] - (output.low / 2 + output.high / 2)
+                variances = affine.scale**2 * np.abs(
+                    (weights @ self._correlations[affine] * weights).sum(axis=1)
                 )
-                most = max(most, size / (output.high / 2 - output.low / 2 or 1.0))
+                most = np.maximum(
+                    most, np.sqrt(offsets**2 + variances) / (output.high / 2 - output.low / 2 or 1)
+                )
         return most
 
-    def tree(self, vector: np.ndarray, resolution: float = 0.0) -> Body:
-        """The tree for a vector, which holds the numbers of each affine function in turn."""
+    def tree(self, vector: np.ndarray, resolution: float = 0.0, dense: bool = False) -> Body:
+        """The tree for a vector, which holds the numbers of each affine function in turn.
+
+        If `dense`, sums keep their zeros and their scale, and every test stays the way round that it is.
+        """
         base, flat = self._base, self._base.tree
         terms, thresholds = list(self._terms), flat.threshold.copy()
         children = np.column_stack([flat.left, flat.right])
         if isinstance(base, ContinuousTree):
             constants, formulas = base.constant.copy(), list(map(list, base.formula))
         for affine, numbers in zip(self.affines, self.slices, strict=True):
-            node, (parts, offset) = affine.node, affine.unscaled(vector[numbers], resolution)
+            node, (parts, offset) = affine.node, affine.unscaled(vector[numbers], resolution, dense)
             if node < 0:
                 bounds = self._outputs[affine.output]
                 total = (
-                    Sum(*zip(*parts, *[(1.0, Number(offset))] * bool(offset), strict=True)) if parts else None
+                    Sum(*zip(*parts, *[(1.0, Number(offset))] * bool(offset or dense), strict=True))
+                    if parts
+                    else None
                 )
                 formulas[~node][affine.output] = total
                 if total is None:
                     constants[~node, affine.output] = np.float32(offset).clip(bounds.low, bounds.high)
-            elif len(parts) > 1:
+            elif len(parts) > 1 or (dense and (affine.free_weights or parts[0][0] != 1)):
                 terms[node], thresholds[node] = Sum(*zip(*parts, strict=True)), -offset
             elif parts:
                 [(sign, terms[node])] = parts

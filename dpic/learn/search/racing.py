@@ -29,7 +29,7 @@ def beats(new: Body, old: Body, steps: float, evaluator: BudgetedEvaluator, on_a
     """Whether one tree leads another on fresh seeds. `on_a_tie` is the answer if no episode differs."""
     episodes = evaluator.episodes_in(steps / 2, least=2, most=evaluator.settings.race_episodes)
     leads = np.subtract(*(part.returns for part in evaluator.compare([new, old], episodes)))
-    return bool(leads.mean() > evaluator.settings.lead * _standard_error(leads)) if leads.any() else on_a_tie
+    return bool(leads.mean() > evaluator.settings.lead * standard_error(leads)) if leads.any() else on_a_tie
 
 
 def size_penalties(trees: Sequence[Body]) -> np.ndarray:
@@ -64,10 +64,10 @@ def is_good_enough(tree: Body, evaluator: BudgetedEvaluator, top_return: float) 
     def is_sure(returns: np.ndarray) -> bool:
         # Returns that all equal the target leave no margin, so a rare failure gets the longest search.
         needed = most if returns.max() == target else min(most, evaluator.settings.target_episodes)
-        return len(returns) >= needed and returns.mean() - 2 * _standard_error(returns) >= target
+        return len(returns) >= needed and returns.mean() - 2 * standard_error(returns) >= target
 
     def is_open(returns: np.ndarray) -> bool:
-        return returns.mean() + 2 * _standard_error(returns) >= target and not is_sure(returns)
+        return returns.mean() + 2 * standard_error(returns) >= target and not is_sure(returns)
 
     return is_sure(play_while(is_open, tree, 8, evaluator)[1])
 
@@ -77,5 +77,5 @@ def _most_episodes(evaluator: BudgetedEvaluator) -> int:
     return evaluator.episodes_in(settings.sure_share * evaluator.plan.steps, 2, settings.sure_episodes)
 
 
-def _standard_error(values: np.ndarray) -> float:
+def standard_error(values: np.ndarray) -> float:
     return float(values.std()) / math.sqrt(len(values))

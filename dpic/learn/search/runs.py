@@ -23,6 +23,7 @@ from dpic.learn.synthesis.growing import Found, synthesise
 from dpic.learn.synthesis.structure import blank
 from dpic.learn.teaching import Expert
 from dpic.rollout.actor import actor
+from dpic.rollout.compiled import CompiledEvaluator
 from dpic.rollout.episodes import Act, Episodes, play, visit
 from dpic.rollout.evaluator import Evaluator
 from dpic.rollout.seeds import training_seeds
@@ -188,7 +189,8 @@ def _demonstration(teacher: Expert, evaluator: BudgetedEvaluator) -> Episodes:
     plan, settings = evaluator.plan, evaluator.settings
     evaluator.announce("watching the teacher")
     wanted = max(settings.demonstration_steps, settings.demonstration_steps_a_leaf * plan.max_leaves)
-    steps = int(min(wanted, settings.demonstration_share * plan.steps))
+    part = settings.compiled_demonstration if isinstance(evaluator.inner, CompiledEvaluator) else 1
+    steps = int(min(part * wanted, settings.demonstration_share * plan.steps))
     return evaluator.charge([visit(teacher.task, teacher.act, steps, evaluator.seeds)])[0]
 
 

@@ -10,6 +10,7 @@ class Settings:
     # The teacher's own episodes only start imitation off, and a larger tree needs more of them.
     demonstration_steps: int = 10_000
     demonstration_steps_a_leaf: int = 400
+    compiled_demonstration: float = 0.3  # of those steps, where the trees' own episodes cost far less
     demonstration_share: float = 0.15
 
     imitation_shares: tuple[float, float] = (0.1, 0.35)  # at 16 and 64 leaves: search does less for more
@@ -53,6 +54,9 @@ class Settings:
     sure_episodes: int = 1200  # without a failure, they put its rate below 1 in 400 with 95% confidence
     target_episodes: int = 400  # at least, before a mean counts as above a target
     sure_share: float = 0.12  # the most for one such test
+    pruning_share: float = 0.05
+    pruning_slack: float = 0.001  # of the return: what all the removed leaves together may have gained
+    least_pruning_episodes: int = 30  # fewer would miss what a rarely needed leaf is for
     tidy_share: float = 0.015
     tidy_rows: int = 50_000  # enough that a split which none of them needs is rarely needed
 
@@ -68,9 +72,11 @@ class Settings:
     wide_sigma: float = 0.7  # from a blank tree, in the units of `sigma`
     fine_sigma: float = 0.3
     # For each start from a blank tree: the shares of an episode that it learns on before the whole.
-    first_horizons: tuple[tuple[float, ...], ...] = ((0.06, 0.25), (0.1, 0.35), (1.0,), ())
+    first_horizons: tuple[tuple[float, ...], ...] = ((0.05, 0.15, 0.4), (), (1.0,), (0.1, 0.35))
     saturation: float = 2.0  # a formula that is clipped more has little slope left to learn or prove by
     most_starts: int = 16  # from a blank tree, while none keeps the claims
+    restarts: int = 4
+    restart_gain: float = 0.15
     short_generations: int = 40  # enough to tell a promising start or split from a poor one
     long_generations: int = 200
     generations_a_check: int = 8

@@ -5,6 +5,7 @@
 | Rounds of imitation, a race among their trees, and the last tidying | A teacher | `dagger` |
 | Mutation of the structure | Returns, and costs to guide it | `local_search` |
 | Tuning of thresholds and weights | Returns | `tuning` |
+| Removal of leaves that gain nothing | Returns, and costs to guide it | `pruning` |
 """
 
 import math
@@ -18,6 +19,7 @@ from dpic.learn.fit.goals import Body
 from dpic.learn.search.budget import BudgetedEvaluator
 from dpic.learn.search.dagger import Dagger
 from dpic.learn.search.local_search import mutate
+from dpic.learn.search.pruning import prune
 from dpic.learn.search.racing import is_good_enough
 from dpic.learn.search.tuning import tune
 
@@ -32,10 +34,11 @@ class Stage:
     share: float  # of the steps, against the shares of the stages after it
     optional: bool = False  # skipped once such stages have stopped changing the tree
     fallback: Improve | None = None  # runs instead, if the stage before changed nothing
+    always: bool = False  # also tried on a tree that is good enough, which must then stay so
 
 
 def default_stages(dagger: Dagger, steps: float, evaluator: BudgetedEvaluator) -> list[Stage]:
-    """Imitate; then tune, and mutate whenever tuning gains nothing; then tidy."""
+    """Imitate; then tune, and mutate whenever tuning gains nothing; then prune and tidy."""
     plan, settings = evaluator.plan, evaluator.settings
     share = float(np.interp(plan.max_leaves, (16, 64), settings.imitation_shares))
     share = max(share, min(0.9, settings.imitation_episodes * evaluator.episode_steps / steps))
@@ -49,7 +52,11 @@ def default_stages(dagger: Dagger, steps: float, evaluator: BudgetedEvaluator) -
         part = (1 - share) * number / (cycles * (cycles + 1))
         tuning = Stage("searching on return", tune, part, optional=True)
         stages += tuning, replace(tuning, fallback=partial(mutate, dagger.label))
-    return [*stages, Stage("tidying the tree", dagger.tidy, settings.tidy_share)]
+    return [
+        *stages,
+        Stage("pruning the tree", partial(prune, dagger.label), settings.pruning_share, always=True),
+        Stage("tidying the tree", dagger.tidy, settings.tidy_share),
+    ]
 
 
 def run_stages(
@@ -78,5 +85,9 @@ def run_stages(
         if tree is not before:
             checkpoint(tree)
             if is_good_enough(tree, evaluator, top_return):
+                for last in (each for each in stages[place + 1 :] if each.always):
+                    other = last.run(tree, min(last.share * steps, end - evaluator.spent), evaluator)
+                    if other is not tree and is_good_enough(other, evaluator, top_return):
+                        tree = other
                 return tree, True
     return tree, False

@@ -14,6 +14,7 @@ from dpic.learn.fit.regression import MAX_TERMS
 from dpic.learn.search.budget import BudgetedEvaluator
 from dpic.learn.search.parameters import Parameters
 from dpic.learn.search.racing import beats
+from dpic.learn.search.variants import Layout, Variants
 
 
 def tune(tree: Body, steps: float, evaluator: BudgetedEvaluator) -> Body:
@@ -26,10 +27,10 @@ def tune(tree: Body, steps: float, evaluator: BudgetedEvaluator) -> Body:
     parameters = Parameters(policy, played.observations, evaluator.plan, evaluator.rng)
     if not parameters.affines:
         return tree
-    mean, sigma = parameters.start, settings.sigma * parameters.free
-    late, done = [], 0.0
+    mean, sigma = parameters.start.copy(), settings.sigma * parameters.free
+    layout, late, done = Layout(parameters), [], 0.0
     while done < 1:
-        mean, sigma = _generation(parameters, mean, sigma, steps / settings.generations, evaluator)
+        mean, sigma = _generation(layout, mean, sigma, steps / settings.generations, evaluator)
         done = (evaluator.spent - begin) / (steps * (1 - settings.match_share))
         _sparsify(parameters, mean, sigma, float(np.interp(done, (0.35, 0.7), (0, 1))), settings.faint_weight)
         if done >= 0.7:
@@ -40,19 +41,16 @@ def tune(tree: Body, steps: float, evaluator: BudgetedEvaluator) -> Body:
 
 
 def _generation(
-    parameters: Parameters, mean: np.ndarray, sigma: np.ndarray, steps: float, evaluator: BudgetedEvaluator
+    layout: Layout, mean: np.ndarray, sigma: np.ndarray, steps: float, evaluator: BudgetedEvaluator
 ) -> tuple[np.ndarray, np.ndarray]:
     """The next mean and standard deviations, from one batch."""
     settings = evaluator.settings
     noise = evaluator.rng.standard_normal((settings.pairs, len(mean)))
     episodes = evaluator.episodes_in(min(steps / (2 * settings.pairs), settings.sample_steps))
     groups = [evaluator.fresh_seeds(episodes) for _ in range(settings.pairs // settings.pairs_a_seed)]
-    jobs = [
-        (parameters.tree(mean + sign * sigma * row), groups[pair // settings.pairs_a_seed])
-        for pair, row in enumerate(noise)
-        for sign in (1, -1)
-    ]
-    returns = np.reshape([part.returns.mean() for part in evaluator.play(jobs)], (len(groups), -1))
+    samples = Variants(layout, mean + sigma * np.hstack([noise, -noise]).reshape(-1, len(mean)))
+    seeds = np.repeat(groups, 2 * settings.pairs_a_seed, axis=0)
+    returns = evaluator.mean_returns(samples, seeds).reshape(len(groups), -1)
     advantage = returns - returns.mean(axis=1, keepdims=True)
     if not advantage.any():
         return mean, np.minimum(sigma * 1.3, 1.0)  # a plateau: look further afield

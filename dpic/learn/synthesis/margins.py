@@ -7,8 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from dpic.learn.fit.goals import Body
-from dpic.rollout.compiled import TrialSimulator
+from dpic.learn.search.variants import Variants
+from dpic.rollout.compiled import SearchSimulator
 from dpic.spec.claims import Claims
+from dpic.tape.trees import Shape
 
 _TRIALS = 96
 _STEPS_FOR_EVER = 400  # after `from`, where a claim has no limit
@@ -31,7 +33,7 @@ class Margins:
             and (step := 1 + claim.horizon(self.steps) // 8) > claim.first
             and claim.within != 0
         ]
-        self._simulator = TrialSimulator(claims.system, claims.policy, [*claims.claims, *later])
+        self._simulator = SearchSimulator(claims.system, claims.policy, [*claims.claims, *later])
         self.spent = 0
         box = claims.system.start
         self._starts = np.concatenate(
@@ -61,11 +63,15 @@ class Margins:
         self._starts = np.concatenate([self._starts, starts])
         self._disturbances = np.concatenate([self._disturbances, self._drawn(len(starts))])
 
-    def play(self, trees: Sequence[Body], everywhere: bool) -> tuple[np.ndarray, np.ndarray]:
+    def play(self, trees: Sequence[Body] | Variants, everywhere: bool) -> tuple[np.ndarray, np.ndarray]:
         """By tree and trial: the share of the steps that a failure cut off, and each claim's margin."""
+        if isinstance(trees, Variants):
+            forest = Shape.candidates(*trees.numbered)
+        else:
+            forest = Shape.joined([Shape(self._claims.policy, tree) for tree in trees])
         trials = slice(None) if everywhere else self.hardest
-        played = self._simulator.play_trials(
-            trees, self._starts[trials], self._disturbances[trials], self.steps
+        played = self._simulator.play_starts(
+            forest, self._starts[trials], self._disturbances[trials], self.steps
         )
         self.spent += int(played.lengths.sum())
         lost = (played.failed & played.broken.any(axis=1)) * (1 - played.lengths / (self.steps + 1))

@@ -7,14 +7,26 @@ import numpy as np
 
 from dpic.learn.fit.goals import Body
 from dpic.learn.search.parameters import Parameters
+from dpic.learn.search.variants import Layout, Variants
 from dpic.learn.synthesis.cma import Strategy
-from dpic.learn.synthesis.objective import Objective
+from dpic.learn.synthesis.objective import Objective, Score
 from dpic.policy.bodies import ContinuousTree
 
 _SHIFTED = 7
 
 
 def evolve(tree: Body, objective: Objective, generations: int, sigma: float) -> Body:
+    """The tree with better numbers. A much better tree visits other states, so the search restarts on those."""
+    settings = objective.evaluator.settings
+    for _ in range(settings.restarts):
+        old, tree = tree, _evolve_once(tree, objective, generations, sigma)
+        score, before = objective.full([tree, old])
+        if not score.leads(before, settings.restart_gain):
+            break
+    return tree
+
+
+def _evolve_once(tree: Body, objective: Objective, generations: int, sigma: float) -> Body:
     """The best tree that CMA-ES finds before it stalls."""
     evaluator, settings = objective.evaluator, objective.evaluator.settings
     if evaluator.left <= 0 or not (parameters := _parameters(tree, objective, [tree])).affines:
@@ -25,29 +37,31 @@ def evolve(tree: Body, objective: Objective, generations: int, sigma: float) -> 
         parameters = _parameters(tree, objective, [tree, *map(parameters.tree, parameters.start + shifts)])
     if not parameters.affines:
         return tree
-    limit = max(objective.saturation, parameters.saturation(parameters.start))
-    vector, free = parameters.start, parameters.free
-    strategy = Strategy(vector[free], sigma, settings.population, evaluator.rng)
+    limit = max(objective.saturation, *parameters.saturation(parameters.start[None]))
+    layout, free = Layout(parameters), parameters.free
+    strategy = Strategy(parameters.start[free], sigma, settings.population, evaluator.rng)
 
     def filled(numbers: np.ndarray) -> np.ndarray:
-        vector[free] = numbers
-        return vector
+        vectors = np.tile(parameters.start, (len(numbers), 1))
+        vectors[:, free] = numbers
+        return vectors
 
     [score] = objective.full([tree])
     marked, idle = None, 0
     for generation in range(1, generations + 1):
-        samples = strategy.ask()
-        trees = [parameters.tree(filled(row)) for row in samples]
-        scores = objective.quick(trees)
-        excess = [max(parameters.saturation(filled(row)), limit) for row in samples]
-        order = sorted(range(len(trees)), key=lambda place: (excess[place], scores[place]))
+        samples = filled(strategy.ask())
+        scores, excess = (
+            objective.quick(Variants(layout, samples)),
+            parameters.saturation(samples).clip(min=limit),
+        )
+        order = sorted(range(len(samples)), key=lambda place: (excess[place], scores[place]))
         strategy.tell(order)
         if is_flat := min(scores) == max(scores):
             strategy.sigma = min(strategy.sigma * 1.5, 10.0)
         is_last = generation == generations or evaluator.left <= 0
         if generation % settings.generations_a_check and not is_last:
             continue
-        rivals = [parameters.tree(filled(strategy.mean)), trees[order[0]]]
+        rivals = list(map(parameters.tree, [*filled(strategy.mean[None]), samples[order[0]]]))
         own, rival = min(zip(objective.full(rivals), rivals, strict=True), key=lambda pair: pair[0])
         if own < score:
             tree, score = rival, own

@@ -9,9 +9,9 @@ import numpy as np
 
 from dpic.learn.fit.goals import Body
 from dpic.learn.search.budget import BudgetedEvaluator
+from dpic.learn.search.variants import Variants
 from dpic.learn.synthesis.margins import Margins
 from dpic.rollout.episodes import Episodes
-from dpic.rollout.evaluator import Job
 
 
 class Score(NamedTuple):
@@ -44,7 +44,7 @@ class Objective:
     saturation: float = math.inf  # the most that tuning may raise `Parameters.saturation` to
     horizon: float = 1.0  # the share of each episode that is played
 
-    def quick(self, trees: Sequence[Body]) -> list[Score]:
+    def quick(self, trees: Sequence[Body] | Variants) -> list[Score]:
         """From the hardest trials and a few fresh episodes, so only for comparing these trees."""
         count = -(-len(self.seeds) // self.evaluator.settings.quick_ratio)
         return self._scores(trees, self.evaluator.fresh_seeds(count), everywhere=False)
@@ -62,7 +62,8 @@ class Objective:
         """Some of what the trees see."""
         evaluator = self.evaluator
         seeds = self.seeds[: -(-min(16, len(self.seeds)) // len(trees))]
-        played = Episodes.joined(self._play([(tree, seeds) for tree in trees], evaluator.settings.states))
+        inner, jobs = evaluator.inner.shortened(self.horizon), [(tree, seeds) for tree in trees]
+        played = Episodes.joined(evaluator.charge(inner.play(jobs, evaluator.settings.states)))
         rows = played.observations[(np.abs(played.observations) < 1e15).all(axis=1)]
         return evaluator.rng.permutation(rows)[: evaluator.settings.states]
 
@@ -75,10 +76,9 @@ class Objective:
             return self
         return replace(self, horizon=horizon, margins=self.margins and self.margins.shortened(horizon))
 
-    def _play(self, jobs: Sequence[Job], states: int = 0) -> list[Episodes]:
-        return self.evaluator.charge(self.evaluator.inner.shortened(self.horizon).play(jobs, states))
-
-    def _scores(self, trees: Sequence[Body], seeds: Sequence[int], everywhere: bool) -> list[Score]:
+    def _scores(
+        self, trees: Sequence[Body] | Variants, seeds: Sequence[int], everywhere: bool
+    ) -> list[Score]:
         table = np.zeros((len(trees), 3))
         if self.margins:
             before = self.margins.spent
@@ -95,6 +95,12 @@ class Objective:
         _, level, counts = np.unique(table, axis=0, return_inverse=True, return_counts=True)
         needed = np.flatnonzero(~table.any(axis=1) | (counts[level.ravel()] > 1) | everywhere)
         if len(needed):
-            played = self._play([(trees[place], seeds) for place in needed])
-            table[needed, 2] = [-part.returns.mean() for part in played]
+            some = (
+                replace(trees, vectors=trees.vectors[needed])
+                if isinstance(trees, Variants)
+                else [trees[k] for k in needed]
+            )
+            table[needed, 2] = -self.evaluator.mean_returns(
+                some, np.tile(seeds, (len(needed), 1)), self.horizon
+            )
         return [Score(*row) for row in table.tolist()]
