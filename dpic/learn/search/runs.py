@@ -106,8 +106,7 @@ class Learner:
 
         imitations = self._imitations(self.teacher, evaluator) if self.teacher else iter(())
         found = synthesise(evaluator, imitations, self.claims, self.verifier, checkpoint)
-        enough = evaluator.plan.target is not None and is_good_enough(found.tree, evaluator, math.inf)
-        return Outcome(found.tree, evaluator.spent, enough, found.proved)
+        return Outcome(found.tree, evaluator.spent, found.enough, found.proved)
 
     def _imitations(self, teacher: Expert, evaluator: BudgetedEvaluator) -> Iterator[Body]:
         """DAgger's best tree at each of some doubling sizes. Linear leaves can do without any split."""

@@ -75,6 +75,7 @@ class Settings:
     first_horizons: tuple[tuple[float, ...], ...] = ((0.05, 0.15, 0.4), (), (1.0,), (0.1, 0.35))
     saturation: float = 2.0  # a formula that is clipped more has little slope left to learn or prove by
     most_starts: int = 16  # from a blank tree, while none keeps the claims
+    inputs_evolved: int = 24  # as `inputs_tried`, which is less since a teacher has chosen the first few
     restarts: int = 4
     restart_gain: float = 0.15
     short_generations: int = 40  # enough to tell a promising start or split from a poor one

@@ -10,7 +10,7 @@ from itertools import islice
 from dpic.learn.fit.goals import Body
 from dpic.learn.search.budget import BudgetedEvaluator
 from dpic.learn.search.cegis import Verifier
-from dpic.learn.search.racing import is_good_enough
+from dpic.learn.search.racing import beats, is_good_enough
 from dpic.learn.synthesis import structure
 from dpic.learn.synthesis.margins import Margins
 from dpic.learn.synthesis.numbers import evolve, simplified
@@ -22,6 +22,8 @@ from dpic.spec.claims import Claims
 class Found:
     tree: Body
     proved: bool = False
+    resists: bool = False  # no trial breaks a claim, yet there is no proof
+    enough: bool = False  # it reaches the plan's target
 
 
 def synthesise(
@@ -35,80 +37,96 @@ def synthesise(
     settings, plan = evaluator.settings, evaluator.plan
     evaluator.announce("searching for a first tree")
     evaluator.compare([structure.blank(evaluator.inner.template)], 1)  # to know how long an episode is
-    episodes = evaluator.episodes_in(plan.steps / settings.checks, 4, settings.check_episodes)
+    seeds = evaluator.fresh_seeds(
+        evaluator.episodes_in(plan.steps / settings.checks, 4, settings.check_episodes)
+    )
     objective = Objective(
-        evaluator,
-        evaluator.fresh_seeds(episodes),
-        claims and Margins(claims, evaluator.rng),
-        saturation=settings.saturation,
+        evaluator, seeds, claims and Margins(claims, evaluator.rng), saturation=settings.saturation
     )
     tree = structure.first_tree(objective, list(islice(imitations, 1)))
-    best, idle = None, 0
-    patience = settings.growth_patience[plan.linear_leaves]
-    while True:
-        if not idle:
-            tree = evolve(tree, objective, settings.long_generations, settings.fine_sigma)
-            found, objective = _finished(tree, objective, verifier)
-            if best and best.proved and not (found.proved and _pays(found.tree, best.tree, objective)):
-                break
-            checkpoint(best := found)
-            tree = found.tree
-            if (
-                plan.target is not None
-                and found.proved >= bool(verifier)
-                and is_good_enough(tree, evaluator, 0)
-            ):
-                break
-        if (
-            evaluator.left <= 0
-            or idle >= patience
-            or (plan.max_leaves == 1 == len(tree.tree.share) and plan.linear_leaves)
-        ):
+    checkpoint(Found(tree))
+    best, objective = _finished(tree, objective, verifier)
+    checkpoint(best)
+    resisting = [best.tree] * best.resists
+    while not best.enough and len(resisting) < 2 and (rival := _grown(best.tree, objective, imitations)):
+        found, objective = _finished(rival, objective.refreshed(), verifier)
+        if best.proved and not (found.proved and _pays(found.tree, best.tree, objective)):
             break
-        evaluator.announce("growing the tree")
-        objective = objective.refreshed()
-        rival = structure.grown(tree, objective, list(islice(imitations, 1)))
-        tree, idle = (rival, 0) if _pays(rival, tree, objective) else (tree, idle + 1)
-    assert best is not None
-    if verifier and not best.proved:
-        return replace(best, proved=_examined(best.tree, objective, verifier, settings.last_proof_work))
+        checkpoint(best := found)
+        resisting += [best.tree] * best.resists
+    if verifier and not best.proved and resisting:  # the smallest has the best chance
+        if _examined(resisting[0], objective, verifier, settings.last_proof_work):
+            return Found(resisting[0], proved=True, enough=_is_enough(resisting[0], evaluator))
     return best
+
+
+def _grown(tree: Body, objective: Objective, imitations: Iterator[Body]) -> Body | None:
+    """A tree of another structure that pays, unless several attempts find none."""
+    evaluator, plan = objective.evaluator, objective.evaluator.plan
+    evaluator.announce("growing the tree")
+    patience = evaluator.settings.growth_patience[plan.linear_leaves]
+    if objective.margins and not replace(objective, wanted=0.0).full([tree])[0].is_safe:
+        patience *= 3
+    for _ in range(patience):
+        if evaluator.left <= 0:
+            break
+        rival = structure.grown(tree, objective.refreshed(), list(islice(imitations, 1)))
+        if _pays(rival, tree, objective):
+            return rival
+    return None
 
 
 def _pays(new: Body, old: Body, objective: Objective) -> bool:
     """On fresh episodes. Under claims a leaf must gain more, since each split makes a proof harder."""
-    settings = objective.evaluator.settings
-    eased = replace(objective.refreshed(), wanted=0.0)
-    own, other = eased.full([new, old])
-    added = max(new.tree.n_leaves - old.tree.n_leaves, 1) ** 0.5
-    return own.leads(other, added * (settings.proved_leaf_gain if objective.margins else settings.least_gain))
+    evaluator, settings = objective.evaluator, objective.evaluator.settings
+    own, other = replace(objective.refreshed(), wanted=0.0).full([new, old])
+    gain = settings.proved_leaf_gain if objective.margins else settings.least_gain
+    gain *= max(new.tree.n_leaves - old.tree.n_leaves, 1) ** 0.5
+    if not (own.is_safe and other.is_safe):
+        return own.leads(other, gain)
+    return own.leads(other, gain) and beats(
+        new, old, 4 * len(objective.seeds) * evaluator.episode_steps, evaluator
+    )
 
 
 def _finished(tree: Body, objective: Objective, verifier: Verifier | None) -> tuple[Found, Objective]:
-    """The tree made simple and, if it keeps the claims, given ever wider margins until they are proved."""
+    """The tree tuned, made simple and, if it keeps the claims, given ever wider margins until they are proved.
+
+    The objective that comes back wants the margins that the proof took.
+    """
     evaluator, settings, margins = objective.evaluator, objective.evaluator.settings, objective.margins
-    if not (verifier and margins and replace(objective, wanted=0.0).full([tree])[0].is_safe):
-        return Found(_tidied(tree, objective)), objective
-    evaluator.announce("widening the margins")
+    evaluator.announce("tuning the tree")
+    bare = replace(objective, wanted=0.0)
+    if not (margins and bare.full([tree])[0].is_safe):
+        tree = evolve(tree, bare, settings.long_generations, settings.fine_sigma)
+    if not (verifier and margins and bare.full([tree])[0].is_safe):
+        tree = _tidied(tree, bare)
+        return Found(tree, enough=not verifier and _is_enough(tree, evaluator)), bare
     widest = evolve(tree, replace(objective, wanted=None), settings.short_generations, settings.fine_sigma)
-    room = margins.play([widest], everywhere=True)[1][0].min(axis=0).clip(min=0)
-    first = None
+    room, tried = margins.play([widest], everywhere=True)[1][0].min(axis=0).clip(min=0), None
     for share in settings.margin_shares:
+        evaluator.announce("widening the margins")
         wider = replace(objective, wanted=share * room)
-        first = first or wider
-        if not wider.full([tree])[0].is_safe:
-            tree = evolve(tree, wider, settings.long_generations, settings.fine_sigma)
-        if not wider.full([tree])[0].is_safe:
-            tree = evolve(widest, wider, settings.long_generations, settings.fine_sigma)
-        tidy = _tidied(tree, replace(wider, wanted=0.8 * share * room))
-        if _examined(tidy, objective, verifier, settings.proof_work):
-            return Found(tidy, True), wider
-    return Found(tidy), first
+        if tried and wider.full([tree])[0].is_safe:
+            continue
+        for start in (tree, widest):
+            tree = evolve(start, wider, settings.long_generations, settings.fine_sigma)
+            if wider.full([tree])[0].is_safe:
+                break
+        tried = _tidied(tree, replace(wider, wanted=0.8 * share * room))
+        if _examined(tried, objective, verifier, settings.proof_work):
+            return Found(tried, proved=True, enough=_is_enough(tried, evaluator)), wider
+    assert tried is not None
+    return Found(tried, resists=bare.full([tried])[0].is_safe), wider
 
 
 def _tidied(tree: Body, objective: Objective) -> Body:
     tree = structure.pruned(tree, objective, objective.evaluator.settings.least_gain / 2)
     return structure.with_shares(simplified(tree, objective), objective)
+
+
+def _is_enough(tree: Body, evaluator: BudgetedEvaluator) -> bool:
+    return evaluator.plan.target is not None and is_good_enough(tree, evaluator, evaluator.plan.target)
 
 
 def _examined(tree: Body, objective: Objective, verifier: Verifier, work: float) -> bool:

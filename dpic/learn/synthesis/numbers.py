@@ -12,7 +12,8 @@ from dpic.learn.synthesis.cma import Strategy
 from dpic.learn.synthesis.objective import Objective, Score
 from dpic.policy.bodies import ContinuousTree
 
-_SHIFTED = 7
+_SHIFTED = 7  # trees that are tried, to set the units
+_SHRINKINGS = 3
 
 
 def evolve(tree: Body, objective: Objective, generations: int, sigma: float) -> Body:
@@ -39,11 +40,12 @@ def _evolve_once(tree: Body, objective: Objective, generations: int, sigma: floa
         return tree
     limit = max(objective.saturation, *parameters.saturation(parameters.start[None]))
     layout, free = Layout(parameters), parameters.free
-    strategy = Strategy(parameters.start[free], sigma, settings.population, evaluator.rng)
+    units = _units(layout, objective, sigma)[free]
+    strategy = Strategy(np.zeros(len(units)), sigma, settings.population, evaluator.rng)
 
     def filled(numbers: np.ndarray) -> np.ndarray:
         vectors = np.tile(parameters.start, (len(numbers), 1))
-        vectors[:, free] = numbers
+        vectors[:, free] += units * numbers
         return vectors
 
     [score] = objective.full([tree])
@@ -73,6 +75,28 @@ def _evolve_once(tree: Body, objective: Objective, generations: int, sigma: floa
     return tree
 
 
+def _units(layout: Layout, objective: Objective, sigma: float) -> np.ndarray:
+    """A factor for each number: less than 1 for outputs whose changes do far more harm than another's."""
+    parameters, rng = layout.parameters, objective.evaluator.rng
+    owners = np.concatenate(
+        [[each.output if each.node < 0 else -1] * len(each.start) for each in parameters.affines]
+    )
+    units, outputs = parameters.free.astype(float), np.unique(owners[owners >= 0])
+
+    def usual_score(output: int) -> Score:
+        changes = sigma * units * (owners == output) * rng.standard_normal((_SHIFTED, len(units)))
+        return sorted(objective.quick(Variants(layout, parameters.start + changes)))[_SHIFTED // 2]
+
+    scores = {output: usual_score(output) for output in outputs} if len(outputs) > 1 else {}
+    for output, score in scores.items():
+        for _ in range(_SHRINKINGS):
+            if not min(scores.values()).leads(score, 0.5):
+                break
+            units[owners == output] /= 5
+            score = usual_score(output)
+    return units
+
+
 def simplified(tree: Body, objective: Objective) -> Body:
     """Without the weights that gain next to nothing, and with the shortest numbers that do as well."""
     parameters = _parameters(tree, objective, [tree])
@@ -100,14 +124,17 @@ def _removals(parameters: Parameters) -> Iterator[tuple[slice, np.ndarray]]:
         own = [places.start + 1 + k for k in np.argsort(np.abs(affine.start[1:]))] * affine.free_weights
         weights += own[:-1] if affine.node >= 0 else own
         if affine.node < 0:
-            zeros = np.zeros(len(affine.inputs))
+            zeros, output = np.zeros(len(affine.inputs)), parameters.policy.outputs[affine.output]
             yield places, np.append(start[places.start], zeros)
-            yield places, np.append(0.0, zeros)
+            yield places, np.append((output.low / 2 + output.high / 2) / affine.scale, zeros)
     for place in sorted(weights, key=lambda place: abs(start[place])):
         yield slice(place, place + 1), np.zeros(1)
 
 
 def _parameters(tree: Body, objective: Objective, players: Sequence[Body]) -> Parameters:
     evaluator = objective.evaluator
+    plan = replace(
+        evaluator.plan, settings=replace(evaluator.settings, inputs_tried=evaluator.settings.inputs_evolved)
+    )
     policy = replace(evaluator.inner.template, body=tree)
-    return Parameters(policy, objective.states(*players), evaluator.plan, evaluator.rng)
+    return Parameters(policy, objective.states(*players), plan, evaluator.rng)

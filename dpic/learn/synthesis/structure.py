@@ -10,7 +10,7 @@ from dpic.learn.fit import draft, fitting
 from dpic.learn.fit.goals import Body, Costs, Goal, Targets
 from dpic.learn.search.dataset import Dataset
 from dpic.learn.search.mutations import Mutator
-from dpic.learn.synthesis.numbers import evolve
+from dpic.learn.synthesis.numbers import evolve, simplified
 from dpic.learn.synthesis.objective import Objective
 from dpic.policy.bodies import ContinuousTree
 from dpic.policy.policy import Policy
@@ -31,14 +31,18 @@ def first_tree(objective: Objective, imitations: Sequence[Body]) -> Body:
     the return alone, which may show a way where the claims show none.
     """
     evaluator, settings = objective.evaluator, objective.evaluator.settings
-    generations = settings.short_generations
+    generations, empty = settings.short_generations, blank(evaluator.inner.template)
     found = [evolve(tree, objective, generations, settings.fine_sigma) for tree in imitations]
     for number, horizons in zip(range(settings.most_starts), cycle(settings.first_horizons), strict=False):
-        tree, sigma = blank(evaluator.inner.template), settings.wide_sigma
-        aim = objective if number % 2 else replace(objective, margins=None)
-        for horizon in horizons:
-            tree, sigma = evolve(tree, aim.shortened(horizon), generations, sigma), settings.fine_sigma
-        found.append(evolve(tree, objective, generations, sigma))
+        tree, aim = empty, objective if number % 2 else replace(objective, margins=None)
+        for stage in (*map(aim.shortened, horizons), objective):
+            if tree is not empty:  # what paid on shorter episodes may do harm on these
+                judge = stage if aim.margins else replace(stage, margins=None)
+                tree = judge.best([simplified(tree, judge), empty])
+            tree = evolve(
+                tree, stage, generations, settings.wide_sigma if tree is empty else settings.fine_sigma
+            )
+        found.append(tree)
         found, spent = [objective.best(found)], evaluator.spent / evaluator.plan.steps
         is_ample = spent > 0.05 or number + 1 >= len(settings.first_horizons)
         if spent > 0.35 or (is_ample and objective.full(found)[0].is_safe):
