@@ -78,10 +78,14 @@ class Settings:
     inputs_evolved: int = 24  # as `inputs_tried`, which is less since a teacher has chosen the first few
     restarts: int = 4
     restart_gain: float = 0.15
+    # Starts end at the first share of the budget if a tree keeps the claims, and at the second if none does.
+    first_shares: tuple[float, float] = (0.05, 0.35)
+    ample_numbers: int = 32  # or once they have tuned so many in all, since many numbers make a start dear
     short_generations: int = 40  # enough to tell a promising start or split from a poor one
     long_generations: int = 200
     generations_a_check: int = 8
-    check_episodes: int = 64  # at most, to compare trees of different generations
+    # The most episodes that compare trees of different generations, with constant and with linear leaves.
+    check_episodes: tuple[int, int] = (192, 64)
     checks: int = 1000  # the budget should pay for so many of those
     quick_ratio: int = 8  # a sample plays this many times fewer
     hardest_trials: int = 8

@@ -38,7 +38,7 @@ def synthesise(
     evaluator.announce("searching for a first tree")
     evaluator.compare([structure.blank(evaluator.inner.template)], 1)  # to know how long an episode is
     seeds = evaluator.fresh_seeds(
-        evaluator.episodes_in(plan.steps / settings.checks, 4, settings.check_episodes)
+        evaluator.episodes_in(plan.steps / settings.checks, 4, settings.check_episodes[plan.linear_leaves])
     )
     objective = Objective(
         evaluator, seeds, claims and Margins(claims, evaluator.rng), saturation=settings.saturation

@@ -31,8 +31,10 @@ def first_tree(objective: Objective, imitations: Sequence[Body]) -> Body:
     the return alone, which may show a way where the claims show none.
     """
     evaluator, settings = objective.evaluator, objective.evaluator.settings
-    generations, empty = settings.short_generations, blank(evaluator.inner.template)
+    template, generations = evaluator.inner.template, settings.short_generations
+    empty = blank(template)
     found = [evolve(tree, objective, generations, settings.fine_sigma) for tree in imitations]
+    size = max(len(template.outputs) * (len(template.inputs) + 1), settings.ample_numbers // 4)
     for number, horizons in zip(range(settings.most_starts), cycle(settings.first_horizons), strict=False):
         tree, aim = empty, objective if number % 2 else replace(objective, margins=None)
         for stage in (*map(aim.shortened, horizons), objective):
@@ -44,8 +46,8 @@ def first_tree(objective: Objective, imitations: Sequence[Body]) -> Body:
             )
         found.append(tree)
         found, spent = [objective.best(found)], evaluator.spent / evaluator.plan.steps
-        is_ample = spent > 0.05 or number + 1 >= len(settings.first_horizons)
-        if spent > 0.35 or (is_ample and objective.full(found)[0].is_safe):
+        is_ample = spent > settings.first_shares[0] or (number + 1) * size >= settings.ample_numbers
+        if spent > settings.first_shares[1] or (is_ample and objective.full(found)[0].is_safe):
             break
     return found[0]
 
