@@ -58,7 +58,7 @@ def cells(plant: str, taught: bool, run: dict[str, Any]) -> list[object]:
         Path(folder, "tree.json").write_text(run["tree"], "utf-8")
         policy = dpic.load(Path(folder, "tree.json"))
     start = time.process_time()
-    verdict = ", ".join(claim.verdict for claim in dpic.verify(policy, system).claims)
+    verdict = ", ".join(claim.verdict for claim in dpic.verify(policy, system).results)
     seconds = time.process_time() - start
     network = remembered(f"network {plant}", lambda: dpic.eval(source(f"{plant}.onnx"), system).mean_return)
     returns = (f"{value:.4g}" if value else "" for value in (policy.provenance["mean_return"], network))

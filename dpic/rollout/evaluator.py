@@ -11,7 +11,7 @@ import numpy as np
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
 from dpic.policy.policy import Policy
 from dpic.rollout.actor import actor
-from dpic.rollout.episodes import Episodes, play
+from dpic.rollout.episodes import Act, Episodes, play
 from dpic.rollout.task import Task
 from dpic.rollout.workers import Workers
 
@@ -59,6 +59,11 @@ class GymnasiumEvaluator:
         return replace(self, task=replace(self.task, max_episode_steps=steps))
 
 
+def task_actor(task: Task, policy: Policy) -> Act:
+    """How a policy that was made for the task acts in it. A system takes indices for the actions' values."""
+    return task.fitted_to(policy).adapted(actor(policy)) if task.system else actor(policy)
+
+
 def _pieces(job: Job, most: int) -> list[Job]:
     tree, seeds = job
     size = math.ceil(len(seeds) / most)
@@ -67,8 +72,7 @@ def _pieces(job: Job, most: int) -> list[Job]:
 
 def _play(task: Task, template: Policy, states: int, job: Job) -> Episodes:
     tree, seeds = job
-    task = task.fitted_to(template) if task.system else task  # it takes indices for the actions' values
-    played = play(task, actor(replace(template, body=tree)), seeds, record=states > 0)
+    played = play(task, task_actor(task, replace(template, body=tree)), seeds, record=states > 0)
     return subsampled(played, seeds, states) if states else played
 
 

@@ -12,6 +12,7 @@ from dpic.base import storage
 from dpic.base.errors import DpicError
 from dpic.base.naming import ActionNames
 from dpic.base.progress import Progress, quiet
+from dpic.expressions.expression import FALSE
 from dpic.learn import paper
 from dpic.learn.search.settings import Plan
 from dpic.learn.teaching import Expert
@@ -20,7 +21,8 @@ from dpic.logs.reading import is_log
 from dpic.policy import writing
 from dpic.policy.policy import Policy
 from dpic.rollout.task import EnvSource, open_task
-from dpic.spec.rules import RuleSource, read_rules
+from dpic.spec.environments import Environment
+from dpic.spec.rules import RuleFile, RuleSource, read_rules
 from dpic.teachers.options import TeacherOptions
 from dpic.workflows.distill_data import distill_data
 from dpic.workflows.distill_online import distill_online
@@ -119,6 +121,8 @@ def distill(
             open_task(env, env_kwargs, max_episode_steps=max_episode_steps, masks=action_masks)
         ) as task:
             renamed = task.renamed(input_names, action_names)
+            if task.system and file is None:
+                file = _own_claims(task.system, teacher is not None, notify)
             own_names = task.input_names if input_names else ()
             expert = (
                 None if teacher is None else Expert.for_task(teacher, renamed, teacher_options, own_names)
@@ -148,6 +152,20 @@ def _log_in(teacher: object, env: EnvSource | None) -> storage.PathLike | None:
     if not isinstance(teacher, str | os.PathLike) or not is_log(teacher):
         return None
     return None if env is not None and os.fspath(teacher).lower().endswith(".txt") else teacher
+
+
+def _own_claims(system: Environment, is_taught: bool, notify: Callable[[str], object]) -> RuleFile | None:
+    """A system's file as the rule file, where none is given and only its claims tell good trees from bad."""
+    file, equations = system.file, system.system
+    if not is_taught and equations.reward is None and equations.ends == equations.fails == FALSE:
+        if not file.claims:
+            raise DpicError(f"{file.path} has nothing to learn from; add a reward, fails or a [[claim]]")
+        return file
+    if file.claims:
+        notify(
+            f"the claims of {file.path} play no part in learning; add --rules {file.path} to have them proved"
+        )
+    return None
 
 
 def _check_settings(

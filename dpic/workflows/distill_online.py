@@ -18,10 +18,9 @@ from dpic.learn.synthesis.structure import blank
 from dpic.learn.teaching import Expert
 from dpic.learn.template import template_policy
 from dpic.policy.policy import Policy
-from dpic.rollout.actor import actor
 from dpic.rollout.compiled import compiled_evaluator
 from dpic.rollout.episodes import Episodes, play
-from dpic.rollout.evaluator import Evaluator, GymnasiumEvaluator
+from dpic.rollout.evaluator import Evaluator, GymnasiumEvaluator, task_actor
 from dpic.rollout.seeds import evaluation_seeds
 from dpic.rollout.statistics import interval, state_summary
 from dpic.rollout.stopping import Terminated, describe, last_resort, sigterm_raised
@@ -70,7 +69,8 @@ def distill_online(
     # The paper's methods are kept as they were published, in Gymnasium.
     compiled = None if plan.method or scheduler else compiled_evaluator(task, template)
     if not plan.steps:
-        plan = replace(plan, steps=_default_steps(task, template, plan, bool(compiled), is_direct, notify))
+        budget = compiled and runs.compiled_steps(compiled.simulator.system, is_direct)
+        plan = replace(plan, steps=_default_steps(task, template, plan, budget, notify))
     shown = expert and _try_teacher(expert, plan.steps, notify, progress)
     finished: list[Outcome] = []
     latest: deque[Outcome] = deque(maxlen=1)  # the best tree of the run under way
@@ -148,18 +148,10 @@ def _verifier(template: Policy, file: RuleFile | None, plan: Plan) -> Verifier |
 
 
 def _default_steps(
-    task: Task,
-    template: Policy,
-    plan: Plan,
-    is_compiled: bool,
-    is_direct: bool,
-    notify: Callable[[str], object],
+    task: Task, template: Policy, plan: Plan, budget: int | None, notify: Callable[[str], object]
 ) -> int:
-    if is_compiled:
-        budget = runs.COMPILED_BUDGET if is_direct else runs.BUDGETS[0][1]
-    else:
-        act = actor(replace(template, body=blank(template)))
-        budget = runs.default_steps(task, task.fitted_to(template).adapted(act) if task.system else act)
+    """`budget` is that of compiled episodes, if they are used."""
+    budget = budget or runs.default_steps(task, task_actor(task, replace(template, body=blank(template))))
     steps = budget if plan.target is None else budget // 3
     if budget < runs.BUDGETS[0][1]:
         notify(f"{task.name} is slow to step, so the budget is {steps:,} steps; --steps sets another")

@@ -22,20 +22,20 @@ from dpic.learn.search.stages import Stage, default_stages, run_stages
 from dpic.learn.synthesis.growing import Found, synthesise
 from dpic.learn.synthesis.structure import blank
 from dpic.learn.teaching import Expert
-from dpic.rollout.actor import actor
 from dpic.rollout.compiled import CompiledEvaluator
 from dpic.rollout.episodes import Act, Episodes, play, visit
-from dpic.rollout.evaluator import Evaluator
+from dpic.rollout.evaluator import Evaluator, task_actor
 from dpic.rollout.seeds import training_seeds
 from dpic.rollout.task import Task
 from dpic.rollout.workers import Workers
 from dpic.spec.claims import Claims
+from dpic.spec.systems import System
 
 BUDGETS = ((1e-4, 6_000_000), (4e-4, 2_500_000), (1e-3, 1_000_000), (1e-2, 100_000), (math.inf, 20_000))
 """The default steps, by the most seconds that one takes. Wide tiers keep a busy machine from moving it."""
 
-COMPILED_BUDGET = 150_000_000
-"""The default steps of direct policy search in compiled episodes. It mostly ends by itself well before."""
+COMPILED_BUDGET, FLOW_BUDGET = 400_000_000, 150_000_000
+"""The same for direct policy search in compiled episodes. It mostly ends by itself well before."""
 
 
 @dataclass(frozen=True)
@@ -158,7 +158,9 @@ class Learner:
         seeds, means = list[int](), list[float]()
 
         def sample(tree: Body | None) -> tuple[np.ndarray, np.ndarray]:
-            act = actor(replace(self.evaluator.template, body=tree)) if tree else teacher.act
+            act = (
+                task_actor(teacher.task, replace(self.evaluator.template, body=tree)) if tree else teacher.act
+            )
             [played] = evaluator.charge([visit(teacher.task, act, rows // samples, evaluator.seeds)])
             return played.observations, teacher.scores(played)
 
@@ -198,6 +200,11 @@ def finalists(outcomes: list[Outcome]) -> list[Outcome]:
     rivals = [outcome for outcome in outcomes if outcome.proved] or outcomes
     good = [outcome for outcome in rivals if outcome.enough]
     return [min(good, key=lambda outcome: outcome.tree.tree.n_leaves)] if good else rivals
+
+
+def compiled_steps(system: System, is_direct: bool) -> int:
+    """The budget for compiled episodes, in direct policy search or in the stages."""
+    return BUDGETS[0][1] if not is_direct else FLOW_BUDGET if system.flow else COMPILED_BUDGET
 
 
 def default_steps(task: Task, act: Act) -> int:

@@ -54,9 +54,11 @@ def synthesise(
             break
         checkpoint(best := found)
         resisting += [best.tree] * best.resists
-    if verifier and not best.proved and resisting:  # the smallest has the best chance
-        if _examined(resisting[0], objective, verifier, settings.last_proof_work):
-            return Found(resisting[0], proved=True, enough=_is_enough(resisting[0], evaluator))
+    if best.proved or not (verifier and resisting):
+        return best
+    smallest = resisting[0]  # it has the best chance of a longer proof
+    if _examined(smallest, objective, verifier, settings.last_proof_work):
+        return Found(smallest, proved=True, enough=_is_enough(smallest, evaluator))
     return best
 
 
@@ -90,7 +92,7 @@ def _pays(new: Body, old: Body, objective: Objective) -> bool:
 
 
 def _finished(tree: Body, objective: Objective, verifier: Verifier | None) -> tuple[Found, Objective]:
-    """The tree tuned, made simple and, if it keeps the claims, given ever wider margins until they are proved.
+    """The tree tuned, made simple and, if it keeps the claims, given wider margins until they are proved.
 
     The objective that comes back wants the margins that the proof took.
     """

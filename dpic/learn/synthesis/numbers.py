@@ -17,7 +17,7 @@ _SHRINKINGS = 3
 
 
 def evolve(tree: Body, objective: Objective, generations: int, sigma: float) -> Body:
-    """The tree with better numbers. A much better tree visits other states, so the search restarts on those."""
+    """The tree with better numbers. A much better tree visits other states, so the search restarts."""
     settings = objective.evaluator.settings
     for _ in range(settings.restarts):
         old, tree = tree, _evolve_once(tree, objective, generations, sigma)

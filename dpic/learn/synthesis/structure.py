@@ -6,7 +6,7 @@ from itertools import cycle
 
 import numpy as np
 
-from dpic.learn.fit import draft, fitting
+from dpic.learn.fit import draft
 from dpic.learn.fit.goals import Body, Costs, Goal, Targets
 from dpic.learn.search.dataset import Dataset
 from dpic.learn.search.mutations import Mutator
@@ -87,10 +87,9 @@ def pruned(tree: Body, objective: Objective, slack: float) -> Body:
 
 def with_shares(tree: Body, objective: Objective) -> Body:
     """The same function, with each leaf's share taken from the tree's own states."""
-    obs = objective.states(tree)
-    root = fitting.draft_of(tree)
-    counts = [len(rows) for _, rows in draft.routed_leaves(root, obs, np.arange(len(obs)))]
-    return replace(tree, tree=draft.to_tree(root, counts))
+    leaves = [tree.tree.leaf(row) for row in objective.states(tree).tolist()]
+    shares = np.bincount(leaves, minlength=tree.tree.n_leaves) / max(len(leaves), 1)
+    return replace(tree, tree=replace(tree.tree, share=shares))
 
 
 def _mutator(tree: Body, objective: Objective) -> Mutator:
