@@ -111,7 +111,8 @@ def _finished(tree: Body, objective: Objective, verifier: Verifier | None) -> tu
         wider = replace(objective, wanted=share * room)
         if tried and wider.full([tree])[0].is_safe:
             continue
-        for start in (tree, widest):
+        # The widest tree ignores the return, so it is a start only once a proof has failed.
+        for start in (tree, widest) if tried else (tree,):
             tree = evolve(start, wider, settings.long_generations, settings.fine_sigma)
             if wider.full([tree])[0].is_safe:
                 break

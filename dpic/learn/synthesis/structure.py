@@ -44,9 +44,11 @@ def first_tree(objective: Objective, imitations: Sequence[Body]) -> Body:
             tree = evolve(
                 tree, stage, generations, settings.wide_sigma if tree is empty else settings.fine_sigma
             )
-        found.append(tree)
+        found += tree, empty
         found, spent = [objective.best(found)], evaluator.spent / evaluator.plan.steps
-        is_ample = spent > settings.first_shares[0] or (number + 1) * size >= settings.ample_numbers
+        is_ample = (number > 0 and spent > settings.first_shares[0]) or (
+            number + 1
+        ) * size >= settings.ample_numbers
         if spent > settings.first_shares[1] or (is_ample and objective.full(found)[0].is_safe):
             break
     return found[0]
