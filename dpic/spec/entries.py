@@ -111,7 +111,7 @@ class Entries:
                     raise DpicError(f"{key}.{name}: the policy does not take this observation{hint}")
 
         rules = [[rule.get(key) for key in ("for", "when", "require")] for rule in file.rules]
-        in_rules = set(_names([rules, list(file.assume)]))
+        in_rules = set(_names([rules, list(file.assume), [risk.get("fails") for risk in file.risks]]))
         ranges = [list(table[key].values()) for key in ("start", "disturbance", "noise")]
         claims = [[claim.get("always"), claim.get("eventually")] for claim in file.claims]
         read = self._reached(
