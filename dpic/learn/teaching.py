@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,15 +11,11 @@ from gymnasium.spaces import Box
 from dpic.base.errors import DpicError
 from dpic.learn.fit import costs
 from dpic.rollout.episodes import Episodes, play
-from dpic.rollout.seeds import training_seeds
 from dpic.rollout.task import Task
 from dpic.teachers.loading import load_teacher
 from dpic.teachers.names import Columns
 from dpic.teachers.options import TeacherOptions
 from dpic.teachers.teacher import Teacher
-
-_TRIAL_EPISODES = 5
-_DOUBTFUL_LEAD = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,23 +117,21 @@ class Expert:
 
 
 def _loaded(load: Callable[[TeacherOptions], Teacher], options: TeacherOptions, task: Task) -> Teacher:
-    """A system file's controller gives actions in the file's units, unless episodes put that in doubt."""
+    """A system file's controller gives actions in the file's units, unless it or the user says otherwise."""
     try:
         return load(options)
     except DpicError as doubt:
         if options.outputs or not (task.system and task.outputs):
             raise
         try:
-            clipped, squashed = (load(replace(options, outputs=kind)) for kind in ("continuous", "tanh"))
+            teacher = load(replace(options, outputs="continuous"))
         except DpicError:
             raise doubt from None
-        own, other = (
-            Expert(each, task).play(islice(training_seeds(0), _TRIAL_EPISODES)).returns.mean()
-            for each in (clipped, squashed)
-        )
-        if other - own > _DOUBTFUL_LEAD * abs(own):
-            raise
-        return clipped
+    options.notify(
+        f"{teacher.name} is taken to give actions in the units of {task.name}; "
+        "if its outputs are meant to go through tanh, pass --teacher-outputs tanh"
+    )
+    return teacher
 
 
 def _with_values_of(teacher: Teacher, task: Task) -> Task:

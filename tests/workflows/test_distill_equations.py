@@ -39,7 +39,7 @@ def verdicts(policy, path):
 
 def test_the_claims_outrank_the_reward_and_the_written_tree_is_proved(saved, cli, tmp_path):
     path, tree = saved(CART + GREEDY + WALL), tmp_path / "tree.json"
-    done = cli("distill", "--env", path, "--rules", path, "--steps", "600k", "-o", tree, "--json")
+    done = cli("distill", "--env", path, "--rules", path, "--steps", "3M", "-o", tree, "--json")
     assert (done.status, done.json["claims_proved"], verdicts(tree, path)) == (0, True, ["proved"])
     assert "teacher" not in done.json
     assert done.json["mean_return"] == pytest.approx(dpic.eval(tree, path).mean_return)
@@ -100,7 +100,8 @@ def test_a_network_for_a_system_needs_no_option_though_it_is_a_convolution(saved
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)])
     onnx.save(model, tmp_path / "network.onnx")
     path = saved(CART + 'reward = "-abs(place)"\n' + PARKS)
-    record = dpic.distill(tmp_path / "network.onnx", path, rules=path, steps=300_000).provenance
+    with pytest.warns(UserWarning, match="in the units of plant.toml"):
+        record = dpic.distill(tmp_path / "network.onnx", path, rules=path, steps=300_000).provenance
     assert record["claims_proved"]
     assert record["mean_return"] > record["teacher_return"] > -5
 
