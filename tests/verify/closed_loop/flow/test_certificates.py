@@ -149,6 +149,22 @@ def test_a_malformed_proof_is_refused(path, value):
         rechecked(changed(proof_for(*PLAIN), path, value), *PLAIN)
 
 
+def test_substeps_that_underflow_prove_nothing():
+    piece = {"generators": 1, "boxes": [[[-1], [1]]] * 2, "cuts": [None] * 2, "merges": []}
+    pieces = [piece | {"substeps": [[1, [0], [2e99]]] * 2}]
+    proof = {"kind": "flowpipe", "followed": ["x"], "start": {"halvings": [], "pieces": pieces}}
+    case = IDLE, "period = 5e-324; start.x = 0; flow.x = 'u + 1e99'", "always = 'x < 1e-230'; within = 1"
+    assert rechecked(proof, *case).verdict == "unknown"
+
+
+def test_deeply_nested_definitions_get_no_certificate_and_no_traceback():
+    chain = "".join(f"; define.a{n + 1} = 'a{n} + 1e-9'" for n in range(400))
+    system = "period = 1; start.x = 0; flow.x = 'a400'; define.a0 = 'u'" + chain
+    claim = "always = 'x >= 0'; within = 3"
+    assert decided(UNIT, system, claim).certify() is None
+    assert "nested too deeply" in rechecked(proof_for(UNIT, RAMP, claim), UNIT, system, claim).details[0]
+
+
 def test_an_ensemble_and_a_shield_are_part_of_the_policy():
     halves = [Member(HEATER.body.tree, [[0, 0.5], [0.5, 0]])] * 2
     forest = replace(HEATER, body=Ensemble(halves, [0, 0], [2, 2], "float32"))

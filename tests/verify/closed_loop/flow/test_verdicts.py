@@ -13,6 +13,7 @@ import dpic
 from dpic.base.errors import DpicError
 from dpic.spec.rules import read_rules
 from dpic_verify.closed_loop.feedback import Feedback
+from dpic_verify.closed_loop.flow.searching import Search
 from dpic_verify.closed_loop.loops import Loop
 from tests.verify.closed_loop.flow.flows import claims_of, decided, policy_of, rules_of
 
@@ -169,6 +170,29 @@ def test_an_unknown_keeps_the_time_and_names_the_variable():
     assert time.monotonic() - began < 2.5
     assert result.verdict == "unknown"
     assert any(line.startswith("the width of y") for line in result.details)
+
+
+def test_an_unknown_reports_the_attempt_that_got_furthest():
+    """No set can confirm a failure at one instant, so the substeps are halved until they use up the work."""
+    claims = claims_of(UNIT, RAMP, "always = 'x != 2.7'; within = 3")
+    search = Search(claims.policy, claims.system, claims.claims[0], most_work=1e-3)
+    assert list(search.turns(0.2))
+    assert search.direct.open[0][1].reached < 2
+    assert search.direct.worst()[1].reached == pytest.approx(2.7, abs=0.01)
+
+
+def test_a_failed_attempt_keeps_no_room_for_steps_that_it_did_not_reach():
+    claims = claims_of(UNIT, RAMP, "always = 'x < 2.7'; within = 100_000")
+    search = Search(claims.policy, claims.system, claims.claims[0])
+    next(search.turns(1))
+    assert search.direct.open[0][1].track.nbytes < 1000
+
+
+def test_a_period_whose_substeps_would_underflow_is_refused():
+    with pytest.raises(DpicError, match="period"):
+        decided(
+            IDLE, "period = 5e-324; start.x = 0; flow.x = 'u + 1e99'", "always = 'x < 1e-230'; within = 1"
+        )
 
 
 def test_verify_gives_json_a_picture_and_the_assumption(tmp_path):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from dpic.tape.program import Floats, Integers
-from dpic_verify.closed_loop.certificate.container import Proof
+from dpic_verify.closed_loop.certificate.container import NotShownError, Proof
 from dpic_verify.closed_loop.certificate.flow.episodes import FINEST, PERIOD, Episodes
 from dpic_verify.closed_loop.certificate.flow.proofs import LISTS, batches
 from dpic_verify.closed_loop.certificate.flow.substeps import ClosedLoop, Decision, Rates
@@ -55,7 +55,10 @@ def _stage(loop: ClosedLoop, prover: Prover) -> dict[str, Any] | None:
         generators = [min(2 * piece.precision.generators + loop.size, MAX_GENERATORS) for piece in pieces]
         for most, batch in batches(loop, generators):
             boxes = np.array([pieces[place].box[:, loop.followed] for place in batch])
-            Episodes(loop, guide, most, goal.step, home).follow(boxes, batch)
+            try:
+                Episodes(loop, guide, most, goal.step, home).follow(boxes, batch)
+            except NotShownError:
+                return None
         for place in set(range(len(pieces))) - guide.refused:
             records[pieces[place].halvings] = {"generators": generators[place], **guide.records[place]}
         pieces = [part for place in sorted(guide.refused) for part in _refined(pieces[place], prover, retry)]

@@ -56,6 +56,7 @@ class Attempt:
 
     `track` is a task's, from step 0. `work` is in seconds of a usual machine, and unlike a clock it repeats.
     `arrival` is the step by which the cases met an `eventually`. `logs` has a task's for each period.
+    If it ran out of work, `further` is a coarser attempt on the same episodes that got further.
     """
 
     track: Floats
@@ -66,6 +67,7 @@ class Attempt:
     arrival: int = 0
     straddles: bool = False
     logs: list[Floats] = field(default_factory=list)
+    further: Attempt | None = None
 
     @property
     def culprit(self) -> int:
@@ -79,6 +81,11 @@ class Attempt:
     def share(self) -> float:
         """How much of the period after `step` had passed."""
         return int(self.case.cursor[TICKS]) / (1 << periods.FINEST)
+
+    @property
+    def reached(self) -> float:
+        """The periods for which the claim was shown."""
+        return self.step + self.share
 
 
 class Follower:
@@ -146,6 +153,7 @@ class Follower:
                 attempt.logs += [self._task.log[: case.cursor[LOGGED]].copy()] * logs
             elif status != periods.DONE:
                 attempt.status, attempt.step = status, min(attempt.step, self._goal.last)
+                attempt.track = attempt.track[: attempt.step + 1].copy()  # provers keep thousands of these
                 return attempt
             if queue and queue[0].cursor[STEP] > step and not queue[0].outcomes:
                 cuts = 0

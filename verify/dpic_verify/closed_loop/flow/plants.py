@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dpic.base.errors import DpicError
 from dpic.expressions import operators as op
 from dpic.expressions.expression import Not
 from dpic.policy.policy import Policy
@@ -16,6 +17,7 @@ from dpic.spec.claims import Claim
 from dpic.spec.systems import System
 from dpic.tape.lowering import decision, robustness, written
 from dpic.tape.program import Floats, Integers, Program, Tape
+from dpic_verify.closed_loop.flow.rounding import TINY
 
 CONDITION, FAILED, ENDED, HELD = range(4)  # the results of `decide`; `watch` has the first two
 
@@ -58,6 +60,8 @@ class Plant:
 
 def plant_of(policy: Policy, system: System, claim: Claim, whole: bool = False) -> Plant:
     """Unless the `whole` state is asked for, what the claim cannot depend on stands still."""
+    if (system.period or 0) < TINY:  # its substeps would underflow
+        raise DpicError(f"period: a proof needs at least {TINY:g} seconds")
     n_states, n_given = len(system.states), len(system.states) + len(system.disturbances)
     n_named, n_actions = n_given - len(system.noisy), len(policy.action_names)
     stepping = [index for index in range(n_states) if index not in system.flow]

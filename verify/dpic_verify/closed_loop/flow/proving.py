@@ -81,8 +81,9 @@ class Prover:
         return self._begun and not self.open
 
     def worst(self) -> Tried | None:
-        """The open piece that was followed least far."""
-        return min(self.open, key=lambda tried: tried[1].step + tried[1].share, default=None)
+        """The open piece that was followed least far, with the attempt that followed it furthest."""
+        furthest = ((piece, attempt.further or attempt) for piece, attempt in self.open)
+        return min(furthest, key=lambda tried: tried[1].reached, default=None)
 
     def progress(self) -> float:
         """The share of the steps for which the box was followed, as a mean over its volume."""
@@ -99,6 +100,7 @@ class Prover:
         while self.open:
             yield
             wave: list[Piece] = []
+            parents: list[Attempt] = []
             taken = 0
             while (
                 taken < min(len(self.open), _WAVE)
@@ -106,10 +108,15 @@ class Prover:
             ):
                 choice[1] -= 1
                 wave += self.open[taken][0].refined(choice[0])
+                parents += [self.open[taken][1]] * (len(wave) - len(parents))
                 taken += 1
             tried = self._attempts(wave) if wave else self._best_refinement(*self.open[0])
             if not tried:
                 return
+            for (_, attempt), parent in zip(tried, parents or [self.open[0][1]] * len(tried), strict=True):
+                earlier = parent.further or parent
+                if attempt.status == SPENT and earlier.reached > attempt.reached:
+                    attempt.further = earlier
             for _ in range(max(taken, 1)):
                 self.open.popleft()
             self._keep(tried)
@@ -169,8 +176,8 @@ class Prover:
         if all(part.status == DONE for part in parts):
             return np.inf
         horizon = self.goal.last - self.goal.step + 1
-        reached = [self.goal.last + 1 if part.status == DONE else part.step + part.share for part in parts]
-        further = (float(np.mean(reached)) - before.step - before.share) / horizon
+        reached = [self.goal.last + 1 if part.status == DONE else part.reached for part in parts]
+        further = (float(np.mean(reached)) - before.reached) / horizon
         step = min(before.step, *(part.step for part in parts))
         old, *new = (each.track[step, :2, self.plant.followed].T for each in (before, *parts))
         with np.errstate(all="ignore"):

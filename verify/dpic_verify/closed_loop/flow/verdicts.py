@@ -158,7 +158,7 @@ def _violated(search: Search) -> ClaimResult:
     inputs = evaluate(plant.view, variables)
     actions = [policy.action_of(tuple(decision)) for decision in policy.decisions(inputs).tolist()]
     taken, last = step + is_between, enclosure.case.centre[:n_states]
-    moment = (step + enclosure.share) * plant.programs.period
+    moment = enclosure.reached * plant.programs.period
     trajectory = FlowTrajectory(
         input=tuple(inputs[0].tolist()),
         action=actions[0],
@@ -220,7 +220,7 @@ def _unknown(search: Search, opening: tuple[str, ...]) -> ClaimResult:
 
 def _obstacle(plant: Plant, attempt: Attempt) -> str:
     """What stopped an attempt. The variable to blame is the one whose range moves the margin most."""
-    names, moment = plant.system.states, (attempt.step + attempt.share) * plant.programs.period
+    names, moment = plant.system.states, attempt.reached * plant.programs.period
     if attempt.status == periods.GOING:
         return "beyond that, no box was found to which every episode returns"
     if attempt.status == periods.UNBOUNDED and attempt.culprit >= len(names):

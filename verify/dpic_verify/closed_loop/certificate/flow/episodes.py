@@ -11,6 +11,7 @@ import numpy as np
 
 from dpic.base.deadline import check_time
 from dpic.expressions.expression import FALSE
+from dpic_verify.closed_loop.certificate.container import NotShownError
 from dpic_verify.closed_loop.certificate.flow.substeps import ClosedLoop, Decision, Rates
 from dpic_verify.closed_loop.certificate.flow.zonotopes import HUGE, Array, Sets, joined
 
@@ -50,10 +51,13 @@ class Episodes:
         loop, step = self.loop, self.first
         with np.errstate(all="ignore"):
             sets = loop.boxes(boxes, pieces)
-            while len(sets):
-                sets = self._decided(loop.disturbed(self._boxed(sets, step)), step)
-                sets = self._merged(loop.stepped(self._flowed(sets, step)))
-                step += 1
+            try:
+                while len(sets):
+                    sets = self._decided(loop.disturbed(self._boxed(sets, step)), step)
+                    sets = self._merged(loop.stepped(self._flowed(sets, step)))
+                    step += 1
+            except RecursionError:
+                raise NotShownError("its definitions are nested too deeply for the checker") from None
 
     def _required(self, sets: Sets, holds: Any, step: int, why: str) -> Array:
         """Which sets go on: none of a piece that falls short."""

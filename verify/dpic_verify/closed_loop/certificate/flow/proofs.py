@@ -22,6 +22,7 @@ from dpic_verify.closed_loop.certificate.flow.zonotopes import (
     HUGE,
     MAX_GENERATORS,
     MAX_VARIABLES,
+    TINY,
     Array,
     Sets,
 )
@@ -41,6 +42,8 @@ def check(policy: Policy, system: System, claim: Claim, proof: Proof) -> list[st
         raise NotShownError("it follows other variables than the system has")
     if loop.size > MAX_VARIABLES:
         raise NotShownError(f"the checker takes up to {MAX_VARIABLES} variables")
+    if (system.period or 0) < TINY:  # its substeps would underflow
+        raise NotShownError(f"the checker takes periods of {TINY:g} seconds or more")
     home = _numbers(proof["home"], (2, len(names)), "home") if "home" in proof else None
     if home is not None and (home[0] > home[1]).any():
         raise NotShownError("its home is empty")
