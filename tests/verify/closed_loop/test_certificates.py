@@ -88,6 +88,18 @@ def test_a_changed_equation_start_or_tree_fails_on_its_merits(held, tmp_path):
         assert [result.verdict for result in dpic.recheck(SAMPLE, policy, rules).results] == [verdict] * 3
 
 
+def test_a_recheck_tells_of_a_narrowed_start_a_shorter_claim_and_a_changed_model(held, tmp_path):
+    data = json.loads(held)
+    data["model"] = data["rules"]["system"]
+    data["rules"]["system"] = {"model": "car.toml", "start": {"v": 0}, "ends": "x > 1"}
+    data["rules"]["claim"][0]["within"] = 2
+    (path := tmp_path / "changed.json").write_text(json.dumps(data))
+    details = dpic.recheck(path).results[0].details
+    assert details[0].startswith("holds from step 0 to step 2 in every episode, until it ends")
+    assert details[1] == "from x in [0, 5]; v = 0"
+    assert details[-1] == 'with the model changed: ends = "x > 1"'
+
+
 def test_a_claim_made_false_fails(held, tmp_path):
     data = json.loads(held)
     boxes, faces, parts = data["rules"]["claim"]

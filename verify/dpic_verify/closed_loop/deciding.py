@@ -11,17 +11,20 @@ import numpy as np
 
 from dpic.base.deadline import seconds_left, time_limit
 from dpic.base.progress import Progress, quiet
+from dpic.expressions.expression import FALSE
 from dpic.spec.claims import Claim, Claims
 from dpic_verify.closed_loop import wording
 from dpic_verify.closed_loop.engines.falsification import affordable, played, random_trials
 from dpic_verify.closed_loop.engines.findings import NOTHING_YET, Failure, Reach
 from dpic_verify.closed_loop.engines.portfolio import decide, search
 from dpic_verify.closed_loop.loops import Loop, obligations
+from dpic_verify.closed_loop.premises import caveats
 from dpic_verify.closed_loop.replay import trajectory_of
 from dpic_verify.closed_loop.results import ClaimResult
 from dpic_verify.closed_loop.sets.reachability import load_kernels
 
 _TIGHTENING_WORK = 2.0
+_LEAST_SHARE = 0.1  # of the time limit, for showing that a proof is not vacuous
 
 
 def decide_claims(claims: Claims, seconds: float, progress: Progress = quiet) -> tuple[ClaimResult, ...]:
@@ -34,10 +37,24 @@ def decide_claims(claims: Claims, seconds: float, progress: Progress = quiet) ->
         load_kernels()
     results = []
     for number, claim in enumerate(claims.claims):
-        result = _decide(claims, claim, seconds, partial(report, number))
-        details = (*result.details, *wording.caveats(claims.system))
+        result = _unless_vacuous(claims, claim, seconds, partial(report, number))
+        details = (*result.details, *caveats(claims.system))
         results.append(replace(result, line=claim.line, changes=claims.system.changes, details=details))
     return tuple(results)
+
+
+def _unless_vacuous(claims: Claims, claim: Claim, seconds: float, progress: Progress) -> ClaimResult:
+    """An `always` says nothing if every episode ends before its first step: then even False would hold."""
+    end = time.monotonic() + seconds
+    result = _decide(claims, claim, seconds, progress)
+    if not (result.verdict == "proved" and claim.always and claim.first > 1 and claims.system.ends != FALSE):
+        return result
+    never = replace(claim, condition=FALSE, within=claim.first)
+    verdict = _decide(claims, never, max(end - time.monotonic(), _LEAST_SHARE * seconds), quiet).verdict
+    if verdict == "proved":
+        return wording.over_too_soon(claim, claims.system)
+    doubt = [f"no episode was found that lasts until step {claim.first}"] * (verdict == "unknown")
+    return replace(result, details=(*result.details, *doubt))
 
 
 def _decide(claims: Claims, claim: Claim, seconds: float, progress: Progress) -> ClaimResult:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
@@ -13,10 +12,10 @@ from dpic.expressions.expression import FALSE
 from dpic.spec.claims import Claim
 from dpic.spec.systems import System
 from dpic.tape.interpreter import evaluate
-from dpic.tape.program import Floats
 from dpic_verify.closed_loop.certificate.container import Proof
 from dpic_verify.closed_loop.engines.findings import Reach
 from dpic_verify.closed_loop.loops import Loop
+from dpic_verify.closed_loop.premises import premises
 from dpic_verify.closed_loop.results import ClaimResult, Trajectory
 from dpic_verify.closed_loop.sets.affine import LIBRARY_ERROR
 from dpic_verify.closed_loop.sets.blame import too_wide
@@ -25,6 +24,12 @@ from dpic_verify.closed_loop.sets.blame import too_wide
 def vacuous(claim: Claim, system: System) -> ClaimResult:
     name = system.states[(system.start[0] > system.start[1]).argmax()]
     details = (f"there is no start, since the range of {name} is empty",)
+    return ClaimResult(name=claim.name, verdict="vacuous", details=details)
+
+
+def over_too_soon(claim: Claim, system: System) -> ClaimResult:
+    what = f"every episode ends before step {claim.first}, so the condition is never tested"
+    details = what, f"an episode ends where {system.texts['ends']}", *premises(system)
     return ClaimResult(name=claim.name, verdict="vacuous", details=details)
 
 
@@ -68,9 +73,7 @@ def proved(proofs: Mapping[Loop, Reach], slowest: int | None) -> ClaimResult:
         what = f"holds from step {claim.first} to step {steps} in every episode{until and ', or' + until}"
     if system.fails != FALSE:
         what += ", and none fails" + ("" if claim.always else f" by step {claim.within}")
-    details = [what, f"from {_ranges(system.states, system.start)}"]
-    if system.disturbances:
-        details.append(f"at each step, any {_ranges(system.disturbances, system.bounds)}")
+    details = [what, *premises(system)]
     methods, trusts = dict.fromkeys(proof.method for proof in proofs.values()), tuple(_trusts(proofs))
     details += [f"by {', and '.join(methods)}", f"trusts {'; '.join(trusts)}"]
     return ClaimResult(
@@ -140,21 +143,5 @@ def unknown(claim: Claim, reaches: Mapping[Loop, Reach], slowest: int | None, se
     return ClaimResult(name=claim.name, verdict="unknown", steps=steps, details=tuple(details), reach=drawn)
 
 
-def caveats(system: System) -> Iterator[str]:
-    """What every verdict on a system must say of it."""
-    if system.changes:
-        yield f"with the model changed: {'; '.join(system.changes)}"
-    if not system.reads_action:
-        yield "no equation reads the action, so this says nothing about the policy"
-
-
 def values(names: Sequence[str], numbers: Iterable[float], form: str = ".6g") -> str:
     return ", ".join(f"{name} = {number:{form}}" for name, number in zip(names, numbers, strict=True))
-
-
-def _ranges(names: Sequence[str], box: Floats) -> str:
-    """Names with the same range share it."""
-    sharing = defaultdict(list)
-    for name, low, high in zip(names, *box, strict=True):
-        sharing[f"= {low:.9g}" if low == high else f"in [{low:.9g}, {high:.9g}]"].append(name)
-    return "; ".join(f"{', '.join(group)} {span}" for span, group in sharing.items())

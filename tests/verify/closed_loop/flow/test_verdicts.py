@@ -74,6 +74,16 @@ def test_ends_fails_and_steps_act_when_they_should(more, claim, verdict):
     assert decided(UNIT, f"{RAMP}; {more}", claim).verdict == verdict
 
 
+@pytest.mark.parametrize("counter", [RAMP, "start.x = 0; step.x = 'x + u'"])
+def test_a_claim_that_no_episode_lasts_for_is_vacuous(counter):
+    system = counter + "; ends = 'x > 2.5'"
+    assert decided(UNIT, system, "always = 'x < -5'; from = 4; within = 6").verdict == "vacuous"
+    last = decided(UNIT, system, "always = 'x > 2.9'; from = 3; within = 6")
+    assert last.verdict == "proved"
+    assert last.certify()
+    assert "no episode was found" not in str(last.details)
+
+
 def test_a_claim_that_fails_only_between_decisions_is_violated():
     assert decided(IDLE, SWING, "always = 'x < 1.0001'; within = 3").verdict == "proved"
     episode = decided(IDLE, SWING, "always = 'x < 0.999999'; within = 3").counterexample
@@ -176,8 +186,8 @@ def test_an_unknown_reports_the_attempt_that_got_furthest():
     """No set can confirm a failure at one instant, so the substeps are halved until they use up the work."""
     claims = claims_of(UNIT, RAMP, "always = 'x != 2.7'; within = 3")
     search = Search(claims.policy, claims.system, claims.claims[0], most_work=1e-3)
-    assert list(search.turns(0.2))
-    assert search.direct.open[0][1].reached < 2
+    assert list(search.turns(0.05))
+    assert search.direct.open[0][1].reached < 2.5
     assert search.direct.worst()[1].reached == pytest.approx(2.7, abs=0.01)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 
 from dpic.base.deadline import time_limit
 from dpic.base.errors import DpicError
+from dpic.expressions.expression import FALSE
 from dpic.policy.policy import Policy
 from dpic.spec.claims import Claim, Claims
 from dpic.spec.rules import place
@@ -13,6 +14,7 @@ from dpic.spec.systems import System
 from dpic_verify.closed_loop.certificate.container import NotShownError, Proof
 from dpic_verify.closed_loop.certificate.flow.proofs import check as check_flowpipe
 from dpic_verify.closed_loop.certificate.steps import check_steps
+from dpic_verify.closed_loop.premises import caveats, premises
 from dpic_verify.results import Result
 
 # A checker gives lines that say what it has shown. It raises NotShownError if the proof falls short, and
@@ -35,9 +37,16 @@ def _rechecked(claims: Claims, claim: Claim, proof: Proof | None, seconds: float
             details, proved = _checker(system, proof)(claims.policy, system, claim, proof or {}), True
         except NotShownError as error:
             details = [f"the certificate does not prove this: {error}"]
-    return Result(
-        name=claim.name, verdict="proved" if proved else "unknown", details=tuple(details), line=claim.line
-    )
+    lines = *([_steps(claim, system), *premises(system)] if proved else ()), *details, *caveats(system)
+    return Result(name=claim.name, verdict="proved" if proved else "unknown", details=lines, line=claim.line)
+
+
+def _steps(claim: Claim, system: System) -> str:
+    """A certificate brings its own claims, so a name alone does not tell what was proved."""
+    last = "on" if claim.within is None else f"to step {claim.within}"
+    until = f", until it ends, which it does where {system.texts['ends']}" * (system.ends != FALSE)
+    when = "" if claim.always else " at some step"
+    return f"holds{when} from step {claim.first} {last} in every episode{until * claim.always}"
 
 
 def _checker(system: System, proof: Proof | None) -> Checker:

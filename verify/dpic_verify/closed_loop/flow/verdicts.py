@@ -24,8 +24,8 @@ from dpic_verify.closed_loop.flow.following import Attempt, Follower, load_kerne
 from dpic_verify.closed_loop.flow.plants import CONDITION, FAILED, Plant, plant_of
 from dpic_verify.closed_loop.flow.rounding import LIBRARY_ERROR
 from dpic_verify.closed_loop.flow.searching import Search
+from dpic_verify.closed_loop.premises import premises, ranges
 from dpic_verify.closed_loop.results import ClaimResult, Trajectory
-from dpic_verify.closed_loop.wording import _ranges as ranges
 from dpic_verify.closed_loop.wording import values
 
 _WORK_WITHOUT_SIMULATION = 0.3
@@ -111,11 +111,7 @@ def _proved(search: Search) -> ClaimResult:
         what += f"{', or' * (steps is not None)} until it ends, which it does where {system.texts['ends']}"
     if system.fails != FALSE:
         what += ", and none fails" + ("" if claim.always else f" by step {claim.within}")
-    details = [what, f"from {ranges(system.states, system.start)}"]
-    named = plant.programs.n_pushes
-    for when, part in (("instant", slice(named)), ("step", slice(named, None))):
-        if system.disturbances[part]:
-            details.append(f"at each {when}, any {ranges(system.disturbances[part], system.bounds[:, part])}")
+    details = [what, *premises(system)]
     if idle := [name for index, name in enumerate(system.states) if index not in plant.followed]:
         details.append(f"it does not depend on {', '.join(idle)}, whose equations were not followed")
     pieces = sum(len(prover.proved) for prover in provers)

@@ -52,7 +52,9 @@ def check(policy: Policy, system: System, claim: Claim, proof: Proof) -> list[st
     count = _check_stage(loop, proof.get("start"), system.start[:, loop.followed], 0, home)
     if home is not None:  # from this step on, all steps are alike
         count += _check_stage(loop, proof.get("return"), home, max(claim.first, 1), home)
+    idle = ", ".join(name for name in system.states if name not in names)
     return [
+        *[f"it does not depend on {idle}, whose equations were not followed"] * bool(idle),
         f"rechecked at every instant, from {count} box{'es' * (count > 1)} of states"
         + ", with a box to which every episode returns" * (home is not None),
         "trusts the equations, with each flow in real numbers and the rest in double; "
