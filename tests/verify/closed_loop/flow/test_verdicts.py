@@ -172,6 +172,11 @@ def test_equations_with_several_solutions_or_none_are_not_proved(rate):
     assert decided(IDLE, system, "always = 'x < 1'; within = 2", 0.5).verdict != "proved"
 
 
+def test_equations_that_simulation_cannot_solve_are_not_called_a_failure():
+    result = decided(IDLE, "period = 1; start.x = -1; flow.x = 'u + sqrt(x)'", "always = 'x < 1'", 1)
+    assert result.details[-1] == "simulation could not solve the equations from x = -1.0"
+
+
 def test_an_unknown_keeps_the_time_and_names_the_variable():
     system = "period = 1; start.x = [0, 1]; start.y = [0, 1]; flow.x = '-x'; flow.y = 'u + y**2 + x'"
     decided(IDLE, system, "always = 'y > -1'; within = 9", 0.4)

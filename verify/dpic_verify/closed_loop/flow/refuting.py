@@ -26,10 +26,14 @@ _ELITE = 8
 
 @dataclass(frozen=True, eq=False)
 class Episode:
-    """`schedule[k, i]` has the disturbances in the i-th equal part of period k, and repeats."""
+    """`schedule[k, i]` has the disturbances in the i-th equal part of period k, and repeats.
+
+    It `is_unsolved` if the simulator gave up on its equations.
+    """
 
     start: Floats
     schedule: Floats
+    is_unsolved: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,10 +77,8 @@ class Refuter:
             broken = order[played.broken[order, 0]]
             for run in (*broken[played.faults[broken] == 0][:1], *rng.permutation(broken)[:1]):
                 if allowance > 0:
-                    episode, before = (
-                        Episode(trials.starts[run], trials.disturbances[run, :, None]),
-                        self.work,
-                    )
+                    schedule, before = trials.disturbances[run, :, None], self.work
+                    episode = Episode(trials.starts[run], schedule, bool(played.faults[run]))
                     yield self.confirmed(episode, claim.horizon(2 * int(played.broken_at[run, 0]) + 2))
                     allowance -= (self.work - before) / 4
             yield None

@@ -208,9 +208,13 @@ def _unknown(search: Search, opening: tuple[str, ...]) -> ClaimResult:
         details.append(_obstacle(plant, attempt))
         details.append(f"that was from {ranges(system.states, piece.box)}")
         reach = Flowpipe(last, _METHOD, boxes=partial(_boxes, search))
-    if search.refuter and search.refuter.doubted:
-        start = values(system.states, search.refuter.doubted.start, "")
-        details.append(f"simulation fails from {start}, but no enclosure could confirm it")
+    if search.refuter and (doubted := search.refuter.doubted):
+        start = values(system.states, doubted.start, "")
+        details.append(
+            f"simulation could not solve the equations from {start}"
+            if doubted.is_unsolved
+            else f"simulation fails from {start}, but no enclosure could confirm it"
+        )
     return ClaimResult(name=claim.name, verdict="unknown", steps=steps, details=tuple(details), reach=reach)
 
 
