@@ -11,8 +11,10 @@ import statistics
 import time
 import zlib
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
+import dpic
 from benchmarks.harness import remembered, table, zoo
 from dpic.learn.search.runs import Learner
 from dpic.learn.search.settings import Plan, Settings
@@ -90,10 +92,14 @@ def measure() -> str:
     return "\n\n".join(parts)
 
 
-def learner_of(case: Case, workers: Workers) -> Learner:
+def teacher_of(case: Case) -> Path:
     saved_as = case.env.replace("-v3", "-v2")
+    return zoo(f"{case.algorithm}/{saved_as}_1/{saved_as}.zip")
+
+
+def learner_of(case: Case, workers: Workers) -> Learner:
     task = open_task(case.env)
-    teacher = Expert.for_task(zoo(f"{case.algorithm}/{saved_as}_1/{saved_as}.zip"), task)
+    teacher = Expert.for_task(teacher_of(case), task)
     return Learner(teacher, GymnasiumEvaluator(task, template_policy(task), workers), workers)
 
 
@@ -120,8 +126,22 @@ def result_of(case: Case, seed: int, stages: Any = None, **settings: Any) -> dic
     return remembered(" ".join(map(str, ("distilling", *vars(case).values(), seed, *changes))), run)
 
 
+def distilled(case: Case, seed: int) -> dict[str, Any] | None:
+    """As `result_of`, but by `dpic.distill` itself, which learns on a built-in model where there is one."""
+
+    def run() -> dict[str, Any]:
+        options = {"max_leaves": case.leaves, "splits": case.splits, "method": case.method}
+        start = time.process_time()
+        tree = dpic.distill(teacher_of(case), case.env, steps=case.steps, seed=seed, workers=1, **options)
+        seconds = time.process_time() - start
+        played = dpic.eval(tree, case.env, episodes=200 if case.is_lander else 1000, workers=1)
+        return {"return": played.mean_return, "cpu": seconds}
+
+    return remembered(" ".join(map(str, ("distilled", *vars(case).values(), seed))), run)
+
+
 def _results(case: Case) -> list[dict[str, Any]]:
-    return [result for seed in case.seeds if (result := result_of(case, seed))]
+    return [result for seed in case.seeds if (result := distilled(case, seed))]
 
 
 def _cell(case: Case) -> str:

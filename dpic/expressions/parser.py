@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
 from typing import Any
 
-from dpic.base.errors import DpicError, suggestion
+from dpic.base.errors import DpicError
 from dpic.base.floats import nearest
 from dpic.expressions import expression as ex
 from dpic.expressions.names import Meaning, is_numeric
@@ -173,10 +173,13 @@ class Parser(Reader):
     def read_Call(self, node: ast.Call) -> Meaning:
         name = self._spelled(node.func)
         if name not in self.functions:
-            hint = suggestion(name.rpartition(".")[2], self.functions)
-            raise DpicError(
-                f"there is no function {name!r}{hint or '; there are ' + ', '.join(self.functions)}"
+            bare = name.rpartition(".")[2].lower()  # these names are too short for a likeness to mean much
+            hint = (
+                f"did you mean {bare!r}?"
+                if bare in self.functions
+                else f"there are {', '.join(self.functions)}"
             )
+            raise DpicError(f"there is no function {name!r}; {hint}")
         counts, function = self.functions[name]
         if node.keywords or len(node.args) not in counts:
             raise DpicError(f"{name} does not take these arguments")

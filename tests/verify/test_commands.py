@@ -208,3 +208,8 @@ def test_a_rule_says_when_the_system_leaves_its_assumption(bound, leaves):
     (result,) = dpic.verify(steering("left", "a"), tables).results
     assert result.verdict == "proved"
     assert any("leaves assume: a simulated episode has a = 6" in line for line in result.details) == leaves
+
+
+def test_a_name_cannot_pass_for_another_verdict():
+    tables = {"rule": [{"name": "a\nproved    b", "require": "steer == right"}]}
+    assert "\nproved" not in str(dpic.verify(steering("left"), tables))

@@ -51,7 +51,8 @@ class Verification:
     def __str__(self) -> str:
         lines: list[str] = []
         for result in self.results:
-            lines += f"{result.verdict:9} {result.name}", *(" " * 10 + line for line in self._details(result))
+            name = " ".join(result.name.split())  # a line break in it could pass for another verdict
+            lines += f"{result.verdict:9} {name}", *(" " * 10 + line for line in self._details(result))
         counts = Counter(result.verdict for result in self.results)
         total = ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))
         return "\n".join(
