@@ -13,7 +13,7 @@ from dpic.learn.search.cegis import Verifier
 from dpic.learn.search.racing import beats, is_good_enough
 from dpic.learn.synthesis import structure
 from dpic.learn.synthesis.margins import Margins
-from dpic.learn.synthesis.numbers import evolve, simplified
+from dpic.learn.synthesis.numbers import evolve, gentler, simplified
 from dpic.learn.synthesis.objective import Objective
 from dpic.spec.claims import Claims
 
@@ -46,6 +46,10 @@ def synthesise(
     tree = structure.first_tree(objective, list(islice(imitations, 1)))
     checkpoint(Found(tree))
     best, objective = _finished(tree, objective, verifier)
+    # Outputs that stay at rest leave parts of the plant still, and so out of the proof.
+    if best.resists and (plain := structure.with_one_output(objective)):
+        found, alone = _finished(*plain, verifier)
+        best, objective = (found, alone) if found.proved else (best, objective)
     checkpoint(best)
     resisting = [best.tree] * best.resists
     while not best.enough and len(resisting) < 2 and (rival := _grown(best.tree, objective, imitations)):
@@ -119,6 +123,10 @@ def _finished(tree: Body, objective: Objective, verifier: Verifier | None) -> tu
         tried = _tidied(tree, replace(wider, wanted=0.8 * share * room))
         if _examined(tried, objective, verifier, settings.proof_work):
             return Found(tried, proved=True, enough=_is_enough(tried, evaluator)), wider
+        if (gentle := gentler(tried, wider)) is not tried:  # high gains make sets straddle the clipping
+            gentle = _tidied(gentle, wider)
+            if _examined(gentle, objective, verifier, settings.proof_work):
+                return Found(gentle, proved=True, enough=_is_enough(gentle, evaluator)), wider
     assert tried is not None
     return Found(tried, resists=bare.full([tried])[0].is_safe), wider
 

@@ -33,14 +33,22 @@ def _evolve_once(tree: Body, objective: Objective, generations: int, sigma: floa
     if evaluator.left <= 0 or not (parameters := _parameters(tree, objective, [tree])).affines:
         return tree
     if isinstance(tree, ContinuousTree):  # an input that this tree holds still may move under its samples
-        is_offset = np.concatenate([[each.node < 0] + [0] * len(each.inputs) for each in parameters.affines])
+        is_offset = np.concatenate(
+            [
+                [each.node < 0 and objective.only in (None, each.output)] + [0] * len(each.inputs)
+                for each in parameters.affines
+            ]
+        )
         shifts = sigma * is_offset * evaluator.rng.standard_normal((_SHIFTED, len(is_offset)))
         parameters = _parameters(tree, objective, [tree, *map(parameters.tree, parameters.start + shifts)])
     if not parameters.affines:
         return tree
     limit = max(objective.saturation, *parameters.saturation(parameters.start[None]))
-    layout, free = Layout(parameters), parameters.free
-    units = _units(layout, objective, sigma)[free]
+    layout = Layout(parameters)
+    units = _units(layout, objective, sigma)
+    if not (free := units > 0).any():
+        return tree
+    units = units[free]
     strategy = Strategy(np.zeros(len(units)), sigma, settings.population, evaluator.rng)
 
     def filled(numbers: np.ndarray) -> np.ndarray:
@@ -83,6 +91,9 @@ def _units(layout: Layout, objective: Objective, sigma: float) -> np.ndarray:
     )
     units, outputs = parameters.free.astype(float), np.unique(owners[owners >= 0])
 
+    if objective.only is not None:
+        return np.asarray(units * ((owners < 0) | (owners == objective.only)))
+
     def usual_score(output: int) -> Score:
         changes = sigma * units * (owners == output) * rng.standard_normal((_SHIFTED, len(units)))
         return sorted(objective.quick(Variants(layout, parameters.start + changes)))[_SHIFTED // 2]
@@ -95,6 +106,23 @@ def _units(layout: Layout, objective: Objective, sigma: float) -> np.ndarray:
             units[owners == output] /= 5
             score = usual_score(output)
     return units
+
+
+def gentler(tree: Body, objective: Objective) -> Body:
+    """With its formulas drawn towards the middle of their ranges, as far as the margins allow."""
+    parameters = _parameters(tree, objective, [tree])
+    for factor in (0.1, 0.2, 0.35, 0.6) if parameters.affines else ():
+        vector = parameters.start.copy()
+        for affine, places in zip(parameters.affines, parameters.slices, strict=True):
+            if affine.node < 0 and affine.start[1:].any():
+                output = parameters.policy.outputs[affine.output]
+                vector[places] *= factor
+                vector[places.start] += (1 - factor) * (output.low / 2 + output.high / 2) / affine.scale
+        if (vector != parameters.start).any() and objective.full([other := parameters.tree(vector)])[
+            0
+        ].is_safe:
+            return other
+    return tree
 
 
 def simplified(tree: Body, objective: Objective) -> Body:

@@ -42,6 +42,7 @@ class Objective:
     margins: Margins | None = None
     wanted: np.ndarray | float | None = 0.0
     saturation: float = math.inf  # the most that tuning may raise `Parameters.saturation` to
+    only: int | None = None  # the one output that tuning may change, if not all
     horizon: float = 1.0  # the share of each episode that is played
 
     def quick(self, trees: Sequence[Body] | Variants) -> list[Score]:

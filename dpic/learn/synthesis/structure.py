@@ -54,6 +54,18 @@ def first_tree(objective: Objective, imitations: Sequence[Body]) -> Body:
     return found[0]
 
 
+def with_one_output(objective: Objective) -> tuple[Body, Objective] | None:
+    """A leaf that keeps the claims by one of several outputs, if any does, and the objective to stay so."""
+    evaluator, settings = objective.evaluator, objective.evaluator.settings
+    template = evaluator.inner.template
+    for output in range(len(template.outputs)) if len(template.outputs) > 1 else ():
+        alone = replace(objective, wanted=0.0, only=output)
+        tree = evolve(blank(template), alone, settings.short_generations, settings.wide_sigma)
+        if alone.full([tree])[0].is_safe:
+            return tree, alone
+    return None
+
+
 def grown(tree: Body, objective: Objective, others: Sequence[Body]) -> Body:
     """The best of some trees that differ by a split or a leaf, and of `others`, each of them tuned."""
     evaluator, settings = objective.evaluator, objective.evaluator.settings
