@@ -48,7 +48,7 @@ _FELL_SHORT = 1
 )
 @click.option("--sweep", is_flag=True, help="Learn at 2, 4, 8... leaves, and show size against return.")
 @click.option(
-    "--rules", metavar="FILE", help="Learn with this file's shield in place, until its claims are proved."
+    "--rules", metavar="FILE", help="Learn under this file's shield and risks, until its claims are proved."
 )
 @click.option(
     "--method",
@@ -68,7 +68,7 @@ def command(teacher: str | None, as_json: bool, **options: Any) -> int:
     """Learn a small tree in an environment, with or without a teacher, or from a log.
 
     Ctrl-C, SIGTERM and a failing environment all leave the best tree so far. The exit status is 1 if a
-    target or a claim is not met.
+    target, a claim or a risk is not met.
     """
     from dpic.workflows.distill import distill
     from dpic.workflows.distill_online import stop_message
@@ -93,18 +93,26 @@ def command(teacher: str | None, as_json: bool, **options: Any) -> int:
         say(f"no tree reached a return of {options['target_return']:g}; raise --max-leaves or --steps")
     if unproved := record.get("claims_proved") is False:
         say("the claims are not proved; dpic verify shows why")
-    return _FELL_SHORT if missed or unproved else 0
+    if unheld := record.get("risks_held") is False:
+        say("not every risk held; dpic verify gives the failing seeds, and can test for longer")
+    return _FELL_SHORT if missed or unproved or unheld else 0
 
 
 def _rows(record: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    def measured(figures: Mapping[str, Any], mean: str = "mean_return", interval: str = "interval") -> str:
+        return f"{mean_with_interval(figures[mean], figures[interval])} in {record['episodes']} episodes"
+
     if "mean_return" in record:
-        yield "mean return", mean_with_interval(record["mean_return"], record["interval"])
+        yield "mean return", measured(record)
         if "teacher_return" in record:
-            yield "teacher's return", mean_with_interval(record["teacher_return"], record["teacher_interval"])
-        yield "measured on", f"{record['episodes']} unseen episodes, after {record['steps']:,} steps"
+            yield "teacher's return", measured(record, "teacher_return", "teacher_interval")
+        yield "measured on", f"unseen seeds, after {record['steps']:,} steps"
     for size in record.get("sizes", ()):
-        yield f"at {size['leaves']} leaves", mean_with_interval(size["mean_return"], size["interval"])
+        yield f"at {size['leaves']} leaves", measured(size)
     if record.get("claims_proved"):
         yield "claims", "proved, of the equations in the rule file"
+    for risk in record.get("risks", ()):
+        counts = f"{risk['failures']:,} of {risk['episodes']:,} unseen episodes failed"
+        yield risk["verdict"], f"{risk['name']}: {counts}, against a limit of {100 * risk['at_most']:.12g}%"
     for name, value in record.get("held_out", {}).items():
         yield f"held-out {name.replace('_', ' ')}", f"{value:.4g}" if isinstance(value, float) else str(value)

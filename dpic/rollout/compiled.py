@@ -42,7 +42,7 @@ class CompiledEvaluator:
     def __init__(
         self, task: Task, template: Policy, environment: Environment, steps: int, forgiving: bool = False
     ) -> None:
-        self._forgiving = forgiving
+        self.environment, self._forgiving = environment, forgiving
         self.template, self.steps, self._where = template, steps, f"{environment.file.path}, system"
         fitted = task.fitted_to(template)
         inputs = fitted.input_places or range(len(template.inputs))

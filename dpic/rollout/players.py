@@ -74,8 +74,8 @@ def watching_evaluator(task: Task, template: Policy) -> "CompiledEvaluator | Non
     """`compiled_evaluator`, whose `Episodes.failed` follow `task.fails` as a `GymnasiumEvaluator`'s do."""
     from dpic.rollout.compiled import compiled_evaluator
 
-    if not task.system and (task.fails or task.vary):
-        return None  # a built-in model has neither the `info` nor the keyword arguments
+    if not task.system and (task.vary or (task.fails and task.fails.keys)):
+        return None  # a built-in model has neither the keyword arguments nor the `info`
     evaluator = compiled_evaluator(task, template)
     return evaluator and _watching(evaluator, task)
 
@@ -83,7 +83,7 @@ def watching_evaluator(task: Task, template: Policy) -> "CompiledEvaluator | Non
 def _watching(evaluator: "CompiledEvaluator", task: Task) -> "CompiledEvaluator":
     from dpic.tape.watching import Watched
 
-    if task.fails and task.system:
+    if task.fails:
         system, policy = evaluator.simulator.system, evaluator.simulator.policy
         actions = list(
             map(Action, task.fitted_to(evaluator.template).action_places or range(len(policy.outputs)))
@@ -91,7 +91,7 @@ def _watching(evaluator: "CompiledEvaluator", task: Task) -> "CompiledEvaluator"
         for offered, head in zip(task.policy_heads, policy.heads, strict=True):
             numbers = dict(zip(offered.values, action_of(0, offered).values or (), strict=True))
             actions.append(Action(0, tuple(numbers[value] for value in head.values)))
-        watched = Watched(task.fails, task.system.system, actions)
+        watched = Watched(task.fails, evaluator.environment.system, actions)
         evaluator.simulator = type(evaluator.simulator)(system, policy, watched=watched)
     return evaluator
 

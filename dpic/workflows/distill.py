@@ -63,7 +63,8 @@ def distill(
 
     With `target_return`, the smallest that reaches it. Without an environment, `teacher` is a log, or
     labels the observations in the log `data`. Without a teacher, the tree is learnt from the rewards of `env`
-    and the margins of the claims in `rules`. It learns under the shield of that file's rules.
+    and the margins of the claims in `rules`. It learns under the shield of that file's rules, and seeks
+    only among trees that keep its risks, which are then tested on fresh seeds.
 
     A tree has at most `max_leaves`: 16, or 64 for a target. `splits` are "axis" or "linear", and
     `leaf_model` is "linear" or "constant", for continuous actions. `method` is one of the paper's in place
@@ -91,7 +92,7 @@ def distill(
     if output is not None:
         storage.check_output(output, teacher, data, rules, env)
         writing.check_name(output)
-    file = None if rules is None else read_rules(rules)
+    file = None if rules is None else read_rules(rules, checks_risks=True)
     log = _log_in(teacher, env) if data is None else data
     if log is not None:
         if sweep or any(given is not None for given in (env, steps, target_return)):
@@ -155,15 +156,19 @@ def _log_in(teacher: object, env: EnvSource | None) -> storage.PathLike | None:
 
 
 def _own_claims(system: Environment, is_taught: bool, notify: Callable[[str], object]) -> RuleFile | None:
-    """A system's file as the rule file, where none is given and only its claims tell good trees from bad."""
+    """A system's file as the rule file, where none is given and only its goals tell good trees from bad."""
     file, equations = system.file, system.system
     if not is_taught and equations.reward is None and equations.ends == equations.fails == FALSE:
-        if not file.claims:
+        if not (file.claims or file.risks):
             raise DpicError(f"{file.path} has nothing to learn from; add a reward, fails or a [[claim]]")
         return file
     if file.claims:
         notify(
             f"the claims of {file.path} play no part in learning; add --rules {file.path} to have them proved"
+        )
+    if file.risks:
+        notify(
+            f"the risks of {file.path} play no part in learning; add --rules {file.path} to have them kept"
         )
     return None
 

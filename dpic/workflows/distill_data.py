@@ -36,6 +36,8 @@ from dpic.teachers.options import TeacherOptions
 from dpic.teachers.teacher import Teacher
 from dpic.teachers.wiring import InputMisfit, actions_in_words
 from dpic.workflows.distill_online import shielded
+from dpic.workflows.distill_risks import risk_record, risk_tasks
+from dpic.workflows.risks import Sampling
 from dpic_verify.subject import DEFAULT_SECONDS
 
 _SUMMARY_ROWS = 20_000
@@ -60,6 +62,10 @@ def distill_data(
     progress: Progress = quiet,
 ) -> Policy:
     """The tree of least cost on the log. Its provenance has the cost and agreement on held-out rows."""
+    if file is not None and file.risks and file.system is None:
+        raise DpicError(
+            f"a log has no episodes to test the [[risk]] of {file.path} in; give --env, or add a [system]"
+        )
     progress("reading the log", 0.0)
     log = read_log(path, log_options, labelled=teacher is None)
     columns = _columns(log, path, input_names)
@@ -73,11 +79,20 @@ def distill_data(
     if file is not None and file.claims:  # a mistake in them shows before the work
         read_claims(file, replace(template_policy(log), provenance=log.origin))
         notify("a log has no episodes, so the claims play no part in learning, and are decided afterwards")
+    if file is not None and file.risks:
+        template = replace(template_policy(log), provenance=log.origin)
+        with Sampling().opened(template, file, notify) as (task, _):
+            risk_tasks(task, template, file, notify)
+        notify("a log has no episodes, so the risks play no part in learning, and are tested afterwards")
     policy = offline.learn(log, settings, partial(shielded, file=file), progress)
     states = state_summary(log.obs[:: len(log.obs) // _SUMMARY_ROWS + 1])
     record = {**log.origin, "log": os.path.basename(path), **policy.provenance, **states}
     if file is not None and file.claims:
         record["claims_proved"] = _claims_proved(replace(policy, provenance=record), file, progress)
+    if file is not None and file.risks:
+        tested, record["risks_held"] = replace(policy, provenance=record), False
+        with suppress(KeyboardInterrupt):
+            record |= risk_record(tested, file, Sampling(), DEFAULT_SECONDS, notify, progress)
     return replace(policy, provenance=record)
 
 

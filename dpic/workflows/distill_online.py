@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -18,17 +19,22 @@ from dpic.learn.synthesis.structure import blank
 from dpic.learn.teaching import Expert
 from dpic.learn.template import template_policy
 from dpic.policy.policy import Policy
-from dpic.rollout.compiled import compiled_evaluator
 from dpic.rollout.episodes import Episodes, play
 from dpic.rollout.evaluator import Evaluator, GymnasiumEvaluator, task_actor
+from dpic.rollout.joint import JointEvaluator
+from dpic.rollout.players import watching_evaluator
 from dpic.rollout.seeds import evaluation_seeds
 from dpic.rollout.statistics import interval, state_summary
 from dpic.rollout.stopping import Terminated, describe, last_resort, sigterm_raised
 from dpic.rollout.task import Task
 from dpic.rollout.workers import open_workers
 from dpic.spec.claims import read_claims
+from dpic.spec.risks import read_risks
 from dpic.spec.rules import RuleFile
+from dpic.workflows.distill_risks import risk_record, risk_tasks
 from dpic.workflows.eval import report_doubts
+from dpic.workflows.risks import Sampling
+from dpic_verify.subject import DEFAULT_SECONDS
 
 _REPORTED_EPISODES = 100
 _LEAST_REPORTED_EPISODES = 5
@@ -66,8 +72,15 @@ def distill_online(
     verifier = _verifier(template, file, plan)
     is_direct = expert is None or bool(verifier and task.system)
     claims = read_claims(file, template) if file and verifier and is_direct else None
+    tasks, began = [task], time.monotonic()
+    if file and file.risks:
+        if plan.method:
+            raise DpicError(f"--method {plan.method} is as in the paper, and cannot learn under a risk")
+        tasks = risk_tasks(task, template, file, notify)
+        plan = replace(plan, limits=tuple(risk.at_most for risk in read_risks(file)))
     # The paper's methods are kept as they were published, in Gymnasium.
-    compiled = None if plan.method or scheduler else compiled_evaluator(task, template)
+    models = [None if plan.method or scheduler else watching_evaluator(own, template) for own in tasks]
+    compiled = models[0] if all(models) else None
     if not plan.steps:
         budget = compiled and runs.compiled_steps(compiled.simulator.system, is_direct)
         plan = replace(plan, steps=_default_steps(task, template, plan, budget, notify))
@@ -99,13 +112,21 @@ def distill_online(
     ):
         try:
             evaluator = GymnasiumEvaluator(task, template, pool)
-            learner = Learner(expert, compiled or evaluator, pool, verifier, latest.append, claims=claims)
+            parts = [model or replace(evaluator, task=own) for model, own in zip(models, tasks, strict=True)]
+            searched = JointEvaluator(parts) if parts[1:] else parts[0]
+            learner = Learner(expert, searched, pool, verifier, latest.append, claims=claims)
             for outcome in _outcomes(learner, plan, sweep, progress):
                 finished.append(outcome)
                 latest.clear()
             chosen = learner.choose(finished, plan)
             progress("measuring the tree", 1.0)
-            return saved(chosen, _measured(chosen, finished, evaluator, shown, plan))
+            figures = _measured(chosen, finished, evaluator, shown, plan)
+            if file and file.risks:
+                sampling = Sampling(task, workers=workers if task.system else pool.count, scheduler=scheduler)
+                seconds = max(time.monotonic() - began, DEFAULT_SECONDS)
+                tested = replace(template, body=chosen.tree)
+                figures |= risk_record(tested, file, sampling, seconds, notify, progress)
+            return saved(chosen, figures)
         except BaseException as cause:
             if (policy := kept(cause)) is None:
                 raise

@@ -26,7 +26,17 @@ if TYPE_CHECKING:
     from dpic.rollout.task import EnvSource
     from dpic.workflows.evaluations import Difference, Evaluation
 
-_MEASURED = ("mean_return", "interval", "episodes", "held_out", "sizes", "target_reached", "claims_proved")
+_MEASURED = (
+    "mean_return",
+    "interval",
+    "episodes",
+    "held_out",
+    "sizes",
+    "target_reached",
+    "claims_proved",
+    "risks",
+    "risks_held",
+)
 _MOST_STATES = 100_000
 
 

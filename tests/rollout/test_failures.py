@@ -157,7 +157,8 @@ def test_compiled_episodes_fail_where_stepped_ones_do(text, condition):
 def test_both_evaluators_tell_which_episodes_fail():
     tree = policy("inputs: x[0..3]\naction: 0, 1\nif x[2] <= 0: 0\nelse: 1")
     task = watching(open_task("CartPole-v1"), "terminated and x[2] > 0", tree)
-    assert watching_evaluator(task, tree) is None
+    assert watching_evaluator(watching(task, "info.crashed", tree), tree) is None
+    (modelled,) = watching_evaluator(task, tree).play([(tree.body, range(20))])
     (played,) = GymnasiumEvaluator(task, tree).play([(tree.body, range(20))])
     env, expected = gymnasium.make("CartPole-v1"), []
     for seed in range(20):
@@ -165,7 +166,7 @@ def test_both_evaluators_tell_which_episodes_fail():
         while not over:
             observation, _, over, *_ = env.step(tree.act(observation))
         expected.append(observation[2] > 0)
-    assert played.failed.tolist() == expected and 0 < sum(expected) < 20
+    assert played.failed.tolist() == modelled.failed.tolist() == expected and 0 < sum(expected) < 20
 
     tree = policy(STEERER)
     task = watching(

@@ -23,7 +23,7 @@ def mutate(label: Label, tree: Body, steps: float, evaluator: BudgetedEvaluator)
         count = min(settings.mutants, evaluator.episodes_in(end - evaluator.spent) // (8 + episodes // 6))
         if count < min(episodes / 2, settings.mutants):
             return tree
-        seeds = evaluator.fresh_seeds(episodes)
+        seeds = evaluator.search_seeds(episodes)
         [played] = evaluator.play([(tree, seeds)], math.ceil(settings.states / episodes))
         returns = played.returns
         if not np.ptp(returns):  # only a rare failure can be improved on, so look for one

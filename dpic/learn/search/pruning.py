@@ -15,7 +15,7 @@ def prune(label: Label, tree: Body, steps: float, evaluator: BudgetedEvaluator) 
     episodes = evaluator.episodes_in(steps / (2 + tree.tree.n_leaves), most=settings.target_episodes)
     if episodes < settings.least_pruning_episodes or not tree.tree.n_splits:
         return tree
-    seeds = evaluator.fresh_seeds(episodes)
+    seeds = evaluator.search_seeds(episodes)
     [played] = evaluator.play([(tree, seeds)], math.ceil(settings.states / episodes))
     data, slack, needed = label(played), settings.pruning_slack * abs(played.returns.mean()), 0
     while tree.tree.n_splits and needed < settings.patience and evaluator.spent < end:

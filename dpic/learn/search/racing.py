@@ -10,6 +10,7 @@ import numpy as np
 
 from dpic.learn.fit.goals import Body
 from dpic.learn.search.budget import BudgetedEvaluator
+from dpic.learn.search.feasibility import is_feasible
 from dpic.policy.bodies import ContinuousTree
 
 
@@ -40,18 +41,25 @@ def size_penalties(trees: Sequence[Body]) -> np.ndarray:
 
 
 def play_while(
-    promising: Callable[[np.ndarray], bool], tree: Body, first: int, evaluator: BudgetedEvaluator
+    promising: Callable[[np.ndarray], bool],
+    tree: Body,
+    first: int,
+    evaluator: BudgetedEvaluator,
+    raw: bool = False,
 ) -> tuple[list[int], np.ndarray]:
     """Fresh seeds and the tree's returns on them. Their number doubles while the returns are promising."""
     seeds, returns, most = list[int](), np.empty(0), _most_episodes(evaluator)
     while not seeds or (len(seeds) < most and evaluator.left > 0 and promising(returns)):
         more = evaluator.fresh_seeds(min(len(seeds) or first, most - len(seeds)))
-        seeds, returns = seeds + more, np.append(returns, evaluator.play([(tree, more)])[0].returns)
+        seeds, returns = seeds + more, np.append(returns, evaluator.play([(tree, more)], raw=raw)[0].returns)
     return seeds, returns
 
 
 def is_good_enough(tree: Body, evaluator: BudgetedEvaluator, top_return: float) -> bool:
-    """Whether the mean return is surely at the plan's target. With none: whether each is the top return."""
+    """Whether the mean return is surely at the plan's target. With none: whether each is the top return.
+
+    A tree that breaks a risk is never good enough.
+    """
     target, most = evaluator.plan.target, _most_episodes(evaluator)
 
     def is_flawless(returns: np.ndarray) -> bool:
@@ -59,7 +67,7 @@ def is_good_enough(tree: Body, evaluator: BudgetedEvaluator, top_return: float) 
 
     if target is None:
         _, returns = play_while(is_flawless, tree, 1, evaluator)
-        return is_flawless(returns) and len(returns) == most
+        return is_flawless(returns) and len(returns) == most and is_feasible(tree, evaluator)
 
     def is_sure(returns: np.ndarray) -> bool:
         # Returns that all equal the target leave no margin, so a rare failure gets the longest search.
@@ -69,7 +77,7 @@ def is_good_enough(tree: Body, evaluator: BudgetedEvaluator, top_return: float) 
     def is_open(returns: np.ndarray) -> bool:
         return returns.mean() + 2 * standard_error(returns) >= target and not is_sure(returns)
 
-    return is_sure(play_while(is_open, tree, 8, evaluator)[1])
+    return is_sure(play_while(is_open, tree, 8, evaluator, raw=True)[1]) and is_feasible(tree, evaluator)
 
 
 def _most_episodes(evaluator: BudgetedEvaluator) -> int:

@@ -12,17 +12,17 @@ import numpy as np
 from dpic.base.progress import Progress, quiet
 from dpic.learn import paper
 from dpic.learn.fit.goals import Body
-from dpic.learn.search.budget import BudgetedEvaluator
+from dpic.learn.search.budget import BudgetedEvaluator, compiled_parts
 from dpic.learn.search.cegis import Verifier, search_until_proved
 from dpic.learn.search.dagger import Dagger, fit
 from dpic.learn.search.dataset import Dataset
+from dpic.learn.search.feasibility import fittest, review
 from dpic.learn.search.racing import is_good_enough, race
 from dpic.learn.search.settings import Plan
 from dpic.learn.search.stages import Stage, default_stages, run_stages
 from dpic.learn.synthesis.growing import Found, synthesise
 from dpic.learn.synthesis.structure import blank
 from dpic.learn.teaching import Expert
-from dpic.rollout.compiled import CompiledEvaluator
 from dpic.rollout.episodes import Act, Episodes, play, visit
 from dpic.rollout.evaluator import Evaluator, task_actor
 from dpic.rollout.seeds import training_seeds
@@ -89,9 +89,11 @@ class Learner:
             fails, reaches = (fails, outcome.tree.tree.n_leaves) if outcome.enough else (leaves, reaches)
 
     def choose(self, outcomes: list[Outcome], plan: Plan) -> Outcome:
-        """The winner of a race among the finalists."""
+        """The winner of a race among the finalists, or under a risk the fittest of them."""
         rivals = {outcome.tree: outcome for outcome in finalists(outcomes)}
         evaluator = BudgetedEvaluator(self.evaluator, replace(plan, seed=plan.seed + 1))
+        if plan.limits:
+            return rivals[fittest(list(rivals), evaluator)]
         if len(rivals) > 1:
             evaluator.compare([outcomes[-1].tree], 1)  # to know how long an episode is
         return rivals[race(list(rivals), plan.steps / 20, evaluator)]
@@ -128,12 +130,14 @@ class Learner:
         label = partial(Dataset.labelled, teacher, plan.linear_leaves)
         data, top_return = [label(shown)], shown.returns.max()
         checkpoint(clone := fit(plan, (data[0], None)))
+        review(clone, evaluator)
 
         def search(steps: float, start: Body | None, obs: np.ndarray | None) -> tuple[Body, bool]:
             if obs is not None and len(obs) and not (teacher.sees_more or teacher.task.mask_source):
                 data.append(label(replace(shown, observations=obs[: settings.states])))
             # A tree to build on counts as the best until the race among imitation's trees.
             dagger = Dagger(label, Dataset.joined(data), self.workers, {start: math.inf} if start else {})
+            evaluator.penalty.reviewed.clear()  # an earlier search's trees may break a claim
             stages = self.stages(dagger, max(steps, 1), evaluator)
             return run_stages(stages, start or clone, steps, evaluator, top_return, checkpoint)
 
@@ -190,7 +194,7 @@ def _demonstration(teacher: Expert, evaluator: BudgetedEvaluator) -> Episodes:
     plan, settings = evaluator.plan, evaluator.settings
     evaluator.announce("watching the teacher")
     wanted = max(settings.demonstration_steps, settings.demonstration_steps_a_leaf * plan.max_leaves)
-    part = settings.compiled_demonstration if isinstance(evaluator.inner, CompiledEvaluator) else 1
+    part = settings.compiled_demonstration if compiled_parts(evaluator.inner) else 1
     steps = int(min(part * wanted, settings.demonstration_share * plan.steps))
     return evaluator.charge([visit(teacher.task, teacher.act, steps, evaluator.seeds)])[0]
 

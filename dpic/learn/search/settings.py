@@ -60,6 +60,15 @@ class Settings:
     tidy_share: float = 0.015
     tidy_rows: int = 50_000  # enough that a split which none of them needs is rarely needed
 
+    # Under a risk.
+    risk_aim: float = 0.5  # of its limit: a test needs ever more episodes as the rate nears the limit
+    review_share: float = 0.02  # the most for measuring a tree's failure rate between two stages
+    review_failures: int = 20  # so many tell a rate to within about a quarter
+    multiplier_step: float = 2.0  # the most that one review changes a penalty by
+    replay_share: float = 0.5  # of a search's episodes, those on seeds that have failed
+    kept_failures: int = 500  # the latest; older ones tell of trees that are gone
+    repairs: int = 8  # rounds of review and tuning for one structure, in direct policy search
+
     # A proof's work is counted in seconds of a usual machine. While steps remain, a new tree is a better bet.
     proof_attempts: int = 6
     quick_proof_work: float = 0.7
@@ -122,6 +131,7 @@ class Plan:
     method: str | None = None  # one of the paper's, in place of the stages
     target: float | None = None  # a mean return to stop at
     settings: Settings = field(default_factory=Settings)
+    limits: tuple[float, ...] = ()  # on the failure rate, for each column of the evaluator's `failed`
 
     @property
     def has_weights(self) -> bool:

@@ -6,6 +6,7 @@
 | Mutation of the structure | Returns, and costs to guide it | `local_search` |
 | Tuning of thresholds and weights | Returns | `tuning` |
 | Removal of leaves that gain nothing | Returns, and costs to guide it | `pruning` |
+| Under a risk, the choice of a tree that keeps it | Returns and failures | `feasibility` |
 """
 
 import math
@@ -18,6 +19,7 @@ import numpy as np
 from dpic.learn.fit.goals import Body
 from dpic.learn.search.budget import BudgetedEvaluator
 from dpic.learn.search.dagger import Dagger
+from dpic.learn.search.feasibility import best_reviewed, review
 from dpic.learn.search.local_search import mutate
 from dpic.learn.search.pruning import prune
 from dpic.learn.search.racing import is_good_enough
@@ -52,9 +54,11 @@ def default_stages(dagger: Dagger, steps: float, evaluator: BudgetedEvaluator) -
         part = (1 - share) * number / (cycles * (cycles + 1))
         tuning = Stage("searching on return", tune, part, optional=True)
         stages += tuning, replace(tuning, fallback=partial(mutate, dagger.label))
+    choice = Stage("choosing by the risks", best_reviewed, settings.sure_share)
     return [
         *stages,
         Stage("pruning the tree", partial(prune, dagger.label), settings.pruning_share, always=True),
+        *[choice] * bool(plan.limits),
         Stage("tidying the tree", dagger.tidy, settings.tidy_share),
     ]
 
@@ -78,6 +82,8 @@ def run_stages(
         if stage.optional and idle >= settings.patience:
             continue
         evaluator.announce(stage.name)
+        if stage.optional or stage.always:  # not in imitation, which compares returns from round to round
+            review(tree, evaluator)
         share = stage.share / sum(later.share for later in stages[place:])
         run = stage.fallback if stage.fallback and idle else stage.run
         before, tree = tree, run(tree, max(end - evaluator.spent, 0) * share, evaluator)

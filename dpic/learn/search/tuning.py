@@ -47,7 +47,7 @@ def _generation(
     settings = evaluator.settings
     noise = evaluator.rng.standard_normal((settings.pairs, len(mean)))
     episodes = evaluator.episodes_in(min(steps / (2 * settings.pairs), settings.sample_steps))
-    groups = [evaluator.fresh_seeds(episodes) for _ in range(settings.pairs // settings.pairs_a_seed)]
+    groups = [evaluator.search_seeds(episodes) for _ in range(settings.pairs // settings.pairs_a_seed)]
     samples = Variants(layout, mean + sigma * np.hstack([noise, -noise]).reshape(-1, len(mean)))
     seeds = np.repeat(groups, 2 * settings.pairs_a_seed, axis=0)
     returns = evaluator.mean_returns(samples, seeds).reshape(len(groups), -1)

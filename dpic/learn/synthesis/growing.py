@@ -10,11 +10,12 @@ from itertools import islice
 from dpic.learn.fit.goals import Body
 from dpic.learn.search.budget import BudgetedEvaluator
 from dpic.learn.search.cegis import Verifier
+from dpic.learn.search.feasibility import fittest, review, standing
 from dpic.learn.search.racing import beats, is_good_enough
 from dpic.learn.synthesis import structure
 from dpic.learn.synthesis.margins import Margins
 from dpic.learn.synthesis.numbers import evolve, gentler, simplified
-from dpic.learn.synthesis.objective import Objective
+from dpic.learn.synthesis.objective import Objective, Score
 from dpic.spec.claims import Claims
 
 
@@ -36,7 +37,9 @@ def synthesise(
     """The best tree that is proved, else the best. `imitations` are a teacher's trees, smallest first."""
     settings, plan = evaluator.settings, evaluator.plan
     evaluator.announce("searching for a first tree")
-    evaluator.compare([structure.blank(evaluator.inner.template)], 1)  # to know how long an episode is
+    blank = structure.blank(evaluator.inner.template)
+    evaluator.compare([blank], 1)  # to know how long an episode is
+    review(blank, evaluator)
     seeds = evaluator.fresh_seeds(
         evaluator.episodes_in(plan.steps / settings.checks, 4, settings.check_episodes[plan.linear_leaves])
     )
@@ -51,11 +54,20 @@ def synthesise(
         found, alone = _finished(*plain, verifier)
         best, objective = (found, alone) if found.proved else (best, objective)
     checkpoint(best)
-    resisting = [best.tree] * best.resists
+    resisting, setbacks = [best.tree] * best.resists, 0
     while not best.enough and len(resisting) < 2 and (rival := _grown(best.tree, objective, imitations)):
         found, objective = _finished(rival, objective.refreshed(), verifier)
         if best.proved and not (found.proved and _pays(found.tree, best.tree, objective)):
             break
+        if (
+            plan.limits
+            and found.proved == best.proved
+            and fittest([best.tree, found.tree], evaluator) is best.tree
+        ):
+            setbacks += 1
+            if setbacks >= settings.growth_patience[plan.linear_leaves]:
+                break
+            continue
         checkpoint(best := found)
         resisting += [best.tree] * best.resists
     if best.proved or not (verifier and resisting):
@@ -105,6 +117,10 @@ def _finished(tree: Body, objective: Objective, verifier: Verifier | None) -> tu
     bare = replace(objective, wanted=0.0)
     if not (margins and bare.full([tree])[0].is_safe):
         tree = evolve(tree, bare, settings.long_generations, settings.fine_sigma)
+    if evaluator.penalty:
+        tree = _within_risks(tree, bare)
+        objective = objective.refreshed()
+        bare = replace(objective, wanted=0.0)
     if not (verifier and margins and bare.full([tree])[0].is_safe):
         tree = _tidied(tree, bare)
         return Found(tree, enough=not verifier and _is_enough(tree, evaluator)), bare
@@ -129,6 +145,22 @@ def _finished(tree: Body, objective: Objective, verifier: Verifier | None) -> tu
                 return Found(gentle, proved=True, enough=_is_enough(gentle, evaluator)), wider
     assert tried is not None
     return Found(tried, resists=bare.full([tried])[0].is_safe), wider
+
+
+def _within_risks(tree: Body, objective: Objective) -> Body:
+    """Review and tune by turns, until the risks are kept and the return has stopped rising."""
+    evaluator, settings = objective.evaluator, objective.evaluator.settings
+    review(best := tree, evaluator)
+    for _ in range(settings.repairs):
+        if evaluator.left <= 0:
+            break
+        tree = evolve(tree, objective.refreshed(), settings.short_generations, settings.fine_sigma)
+        review(tree, evaluator)
+        own, other = (Score(0.0, *standing(each, evaluator)) for each in (tree, best))
+        best = tree if own < other else best
+        if own.is_safe and not own.leads(other, settings.least_gain):
+            break
+    return best
 
 
 def _tidied(tree: Body, objective: Objective) -> Body:
