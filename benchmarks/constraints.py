@@ -1,9 +1,9 @@
 """Learning under a risk.
 
 Each command runs with and without `--rules`, whose file has one risk: `fails` as in the table, and
-`at_most = 0.01`. The verdict is that of `dpic distill` itself. The other figures are from 2,000 further episodes
-a tree, whose seeds neither learning nor that verdict used. The bound is Clopper and Pearson's, at 95%. A cell of
-several runs is their median and range, over the seeds from 0.
+`at_most = 0.01`. The verdict is that of `dpic distill` itself. The other figures are from 2,000 further
+episodes a tree, whose seeds neither learning nor that verdict used. The bound is Clopper and Pearson's, at
+95%. A cell of several runs is their median and range, over the seeds from 0.
 """
 
 import statistics

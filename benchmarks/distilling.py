@@ -16,7 +16,7 @@ from typing import Any
 
 import dpic
 from benchmarks.harness import remembered, table, zoo
-from dpic.learn.search.runs import Learner
+from dpic.learn.runs import Learner
 from dpic.learn.search.settings import Plan, Settings
 from dpic.learn.search.stages import default_stages
 from dpic.learn.teaching import Expert

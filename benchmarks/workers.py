@@ -12,7 +12,7 @@ from typing import Any
 
 from benchmarks.distilling import LANDER, MILLION, learner_of
 from benchmarks.harness import table
-from dpic.learn.search.runs import Learner
+from dpic.learn.runs import Learner
 from dpic.rollout.workers import Workers, open_workers
 
 CASE = replace(LANDER, steps=2 * MILLION)

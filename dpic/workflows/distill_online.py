@@ -11,9 +11,9 @@ from typing import Any
 from dpic.base.errors import DpicError
 from dpic.base.progress import Progress
 from dpic.base.storage import PathLike
-from dpic.learn.search import runs
+from dpic.learn import runs
+from dpic.learn.runs import Learner, Outcome
 from dpic.learn.search.cegis import Verifier
-from dpic.learn.search.runs import Learner, Outcome
 from dpic.learn.search.settings import Plan
 from dpic.learn.synthesis.structure import blank
 from dpic.learn.teaching import Expert
@@ -82,9 +82,9 @@ def distill_online(
     models = [None if plan.method or scheduler else watching_evaluator(own, template) for own in tasks]
     compiled = models[0] if all(models) else None
     if not plan.steps:
-        budget = compiled and runs.compiled_steps(compiled.simulator.system, is_direct)
+        budget = runs.compiled_steps(compiled.simulator.system, is_direct) if compiled else None
         plan = replace(plan, steps=_default_steps(task, template, plan, budget, notify))
-    shown = expert and _try_teacher(expert, plan.steps, notify, progress)
+    shown = _try_teacher(expert, plan.steps, notify, progress) if expert else None
     finished: list[Outcome] = []
     latest: deque[Outcome] = deque(maxlen=1)  # the best tree of the run under way
     chosen: Outcome | None = None

@@ -81,7 +81,7 @@ class Mutator:
     def _resplit(self) -> Mutation:
         """Choose between the same two subtrees by another test."""
         node = self._pick(lambda node: node.split)
-        fork = node and self._fork(self.rows[node], *node.children)
+        fork = node and self._fork(self.rows[node], node.children[0], node.children[1])
         return {node: fork} if node and fork and fork.split != node.split else {}
 
     def _insert(self) -> Mutation:

@@ -23,6 +23,7 @@ class Penalty:
         self._settings = plan.settings
         self.aims = plan.settings.risk_aim * np.array(plan.limits)
         self.multipliers, self.scale = np.ones(len(plan.limits)), 0.0
+        self._binds = bool(plan.limits)  # whether a rate may be near its aim, or above it
         self.reviewed: dict[Body, Episodes] = {}  # each tree's episodes on seeds that it was not fitted to
         self._failing: deque[int] = deque(maxlen=plan.settings.kept_failures)
 
@@ -44,7 +45,7 @@ class Penalty:
 
     def replayed(self, count: int, rng: np.random.Generator) -> list[int]:
         """Kept seeds for a share of `count` episodes, while a risk binds. Each must fail again to stay."""
-        if not (self.multipliers >= 1).any():
+        if not self._binds:
             return []
         wanted = int(self._settings.replay_share * count + rng.random())
         return [self._failing.popleft() for _ in range(min(wanted, len(self._failing)))]
@@ -56,6 +57,7 @@ class Penalty:
         ratios = table.mean(axis=0) / self.aims
         ratios = np.where(ratios > 1, step, np.clip(ratios + 1 / (len(table) * self.aims), 1 / step, 1))
         self.multipliers = (self.multipliers * ratios).clip(step**-10, step**20)
+        self._binds = bool((ratios > 1 / step).any())
         low, middle, high = np.percentile(played.returns, (10, 50, 90))
         self.scale = float(abs(middle) + high - low) or 1.0
 

@@ -10,7 +10,7 @@ from itertools import islice
 from dpic.learn.fit.goals import Body
 from dpic.learn.search.budget import BudgetedEvaluator
 from dpic.learn.search.cegis import Verifier
-from dpic.learn.search.feasibility import fittest, review, standing
+from dpic.learn.search.feasibility import fittest, is_feasible, review, standing
 from dpic.learn.search.racing import beats, is_good_enough
 from dpic.learn.synthesis import structure
 from dpic.learn.synthesis.margins import Margins
@@ -44,7 +44,7 @@ def synthesise(
         evaluator.episodes_in(plan.steps / settings.checks, 4, settings.check_episodes[plan.linear_leaves])
     )
     objective = Objective(
-        evaluator, seeds, claims and Margins(claims, evaluator.rng), saturation=settings.saturation
+        evaluator, seeds, Margins(claims, evaluator.rng) if claims else None, saturation=settings.saturation
     )
     tree = structure.first_tree(objective, list(islice(imitations, 1)))
     checkpoint(Found(tree))
@@ -59,11 +59,8 @@ def synthesise(
         found, objective = _finished(rival, objective.refreshed(), verifier)
         if best.proved and not (found.proved and _pays(found.tree, best.tree, objective)):
             break
-        if (
-            plan.limits
-            and found.proved == best.proved
-            and fittest([best.tree, found.tree], evaluator) is best.tree
-        ):
+        is_by_risks = plan.limits and (best.proved or not verifier)  # until then the claims come first
+        if is_by_risks and fittest([best.tree, found.tree], evaluator) is best.tree:
             setbacks += 1
             if setbacks >= settings.growth_patience[plan.linear_leaves]:
                 break
@@ -150,13 +147,18 @@ def _finished(tree: Body, objective: Objective, verifier: Verifier | None) -> tu
 def _within_risks(tree: Body, objective: Objective) -> Body:
     """Review and tune by turns, until the risks are kept and the return has stopped rising."""
     evaluator, settings = objective.evaluator, objective.evaluator.settings
+
+    def score(each: Body) -> Score:
+        breaks_claims = bool(objective.margins) and not objective.full([each])[0].is_safe
+        return Score(breaks_claims, *standing(each, evaluator))
+
     review(best := tree, evaluator)
     for _ in range(settings.repairs):
         if evaluator.left <= 0:
             break
         tree = evolve(tree, objective.refreshed(), settings.short_generations, settings.fine_sigma)
         review(tree, evaluator)
-        own, other = (Score(0.0, *standing(each, evaluator)) for each in (tree, best))
+        own, other = score(tree), score(best)
         best = tree if own < other else best
         if own.is_safe and not own.leads(other, settings.least_gain):
             break
@@ -164,8 +166,11 @@ def _within_risks(tree: Body, objective: Objective) -> Body:
 
 
 def _tidied(tree: Body, objective: Objective) -> Body:
-    tree = structure.pruned(tree, objective, objective.evaluator.settings.least_gain / 2)
-    return structure.with_shares(simplified(tree, objective), objective)
+    evaluator = objective.evaluator
+    plain = simplified(structure.pruned(tree, objective, evaluator.settings.least_gain / 2), objective)
+    if not is_feasible(plain, evaluator):  # the objective has too few episodes to show a rare failure
+        plain = fittest([plain, tree], evaluator)
+    return structure.with_shares(plain, objective)
 
 
 def _is_enough(tree: Body, evaluator: BudgetedEvaluator) -> bool:

@@ -37,7 +37,7 @@ class Margins:
         self.spent = 0
         box = claims.system.start
         self._starts = np.concatenate(
-            [_corners(box, _TRIALS, rng), rng.uniform(*box, (_TRIALS // 3, box.shape[1]))]
+            [_corners(box, _TRIALS, rng), rng.uniform(box[0], box[1], (_TRIALS // 3, box.shape[1]))]
         )
         if not claims.system.disturbances:
             self._starts = np.unique(self._starts, axis=0)
@@ -89,12 +89,13 @@ class Margins:
         rng, (low, high) = self._rng, self._system.bounds
         rates = (0.1 / self.steps) ** rng.random((count, 1, len(low)))
         jumps = rng.random((count, self.steps, len(low))) < rates / 2
-        return np.where((jumps.cumsum(axis=1) + rng.integers(2, size=rates.shape)) % 2, low, high)
+        is_low = (jumps.cumsum(axis=1) + rng.integers(2, size=rates.shape)) % 2
+        return np.asarray(np.where(is_low, low, high))
 
 
 def _corners(box: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Each corner in turn if there are no more than `count`, else some at random."""
     is_wide = box[0] < box[1]
     if 1 << int(is_wide.sum()) > count:
-        return np.where(rng.integers(2, size=(count, len(is_wide))), *box)
-    return np.where(np.arange(count)[:, None] >> (is_wide.cumsum() - is_wide) & 1, *box)
+        return np.asarray(np.where(rng.integers(2, size=(count, len(is_wide))), box[0], box[1]))
+    return np.asarray(np.where(np.arange(count)[:, None] >> (is_wide.cumsum() - is_wide) & 1, box[0], box[1]))

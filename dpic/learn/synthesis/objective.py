@@ -99,7 +99,7 @@ class Objective:
             some = (
                 replace(trees, vectors=trees.vectors[needed])
                 if isinstance(trees, Variants)
-                else [trees[k] for k in needed]
+                else [trees[k] for k in needed.tolist()]
             )
             table[needed, 2] = -self.evaluator.mean_returns(
                 some, np.tile(seeds, (len(needed), 1)), self.horizon

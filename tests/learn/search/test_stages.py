@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dpic.base.signature import Head, Inputs, Output
+from dpic.learn import runs
 from dpic.learn.fit import fitting
 from dpic.learn.fit.goals import Costs, Targets
-from dpic.learn.search import runs
 from dpic.learn.search.budget import BudgetedEvaluator
 from dpic.learn.search.cegis import PenalisedEvaluator
 from dpic.learn.search.dataset import Dataset
