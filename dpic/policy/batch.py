@@ -103,8 +103,25 @@ class _Arrays:
 
 def decide(policy: Function, rows: Rows) -> NDArray[Any]:
     """An index for each head, or a float32 for each output, for each row."""
+    if isinstance(policy.body, DiscreteTree) and policy.guards and len(rows):
+        _, first, kind = np.unique(_situations(policy, policy.body, rows), return_index=True, return_inverse=True)
+        return _decide(policy, rows[first])[kind]
+    return _decide(policy, rows)
+
+
+def _situations(policy: Function, body: DiscreteTree, rows: Rows) -> NDArray[np.int64]:
+    """A number for each row. Those that reach one leaf under the same guards have the same, and act alike."""
+    numbers = leaves(body.tree, rows)
+    for guard in policy.guards:
+        if numbers.max() >= 2**61:
+            numbers = np.unique(numbers, return_inverse=True)[1]
+        numbers = 2 * numbers + holds(guard.when, rows)
+    return numbers
+
+
+def _decide(policy: Function, rows: Rows) -> NDArray[Any]:
     if policy.guards and len(rows) > _GUARDED_AT_ONCE:
-        return np.concatenate([decide(policy, part) for part in np.array_split(rows, 2)])
+        return np.concatenate([_decide(policy, part) for part in np.array_split(rows, 2)])
     body, ops = policy.body, cast("Arithmetic[Any, Any]", _Arrays(rows))
     merit: Rows
     if isinstance(body, DiscreteTree):

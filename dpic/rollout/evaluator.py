@@ -72,7 +72,8 @@ def _pieces(job: Job, most: int) -> list[Job]:
 
 def _play(task: Task, template: Policy, states: int, job: Job) -> Episodes:
     tree, seeds = job
-    played = play(task, task_actor(task, replace(template, body=tree)), seeds, record=states > 0)
+    policy = replace(template, body=tree)
+    played = play(task.fitted_to(policy) if task.system else task, actor(policy), seeds, record=states > 0)
     return subsampled(played, seeds, states) if states else played
 
 

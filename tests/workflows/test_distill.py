@@ -34,7 +34,7 @@ def generated(policy):
 
 @pytest.mark.parametrize(
     ("name", "steps", "least"),
-    [("CartPole-v1", 200_000, 495), ("MountainCar-v0", 150_000, -103), ("Acrobot-v1", 100_000, -86)],
+    [("CartPole-v1", 200_000, 495), ("MountainCar-v0", 1_000_000, -103), ("Acrobot-v1", 100_000, -86)],
 )
 def test_trees_from_real_checkpoints_keep_the_return_as_compiled_c(name, steps, least, tmp_path):
     policy = distill(needs.zoo(f"dqn/{name}_1/{name}.zip"), name, max_leaves=8, steps=steps)

@@ -84,8 +84,8 @@ def test_parameters_at_their_start_give_the_tree_back(case):
     again = replace(policy, body=parameters.tree(start)).decisions(data.obs)
     assert (np.abs(again - policy.decisions(data.obs)) > 1e-3).any(axis=1).sum() <= 2
     short = parameters.tree(start, plan.settings.resolution)
-    before, after = (fitting.mean_cost(each, data.obs, data.goal) for each in (policy.body, short))
-    assert after == pytest.approx(before, rel=0.1)
+    moved = np.abs(replace(policy, body=short).decisions(data.obs) - policy.decisions(data.obs)) > 0.1
+    assert moved.any(axis=1).mean() <= 0.02  # only states right beside a threshold
 
 
 def test_a_test_whose_one_weight_turns_negative_swaps_its_sides():

@@ -201,7 +201,7 @@ def test_entries_that_are_read_are_kept_and_those_that_change_the_model_are_list
     [
         ({"constants": {"masspole": 5}}, "constants.masspole: nothing reads this; did you mean 'pole_mass'"),
         ({"claim": [{"always": "True", "from": 3, "within": 2}]}, "'from' must be a whole number"),
-        ({"risk": [{"fails": "True"}]}, "there is no key 'risk'"),
+        ({"risk": [{"fails": "True"}]}, "which this cannot check"),
     ],
 )
 def test_a_table_that_nothing_reads_is_refused(tables, message):
