@@ -108,7 +108,7 @@ def distill_online(
     with (
         sigterm_raised(),
         last_resort(lambda cause: stop_message(describe(cause), output if kept(cause) else None)),
-        open_workers(task, workers or (1 if compiled else None), scheduler, notify) as pool,
+        open_workers(task, 1 if compiled and workers is None else workers, scheduler, notify) as pool,
     ):
         try:
             evaluator = GymnasiumEvaluator(task, template, pool)
