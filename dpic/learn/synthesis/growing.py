@@ -127,7 +127,10 @@ def _finished(tree: Body, objective: Objective, verifier: Verifier | None) -> tu
         evaluator.announce("widening the margins")
         wider = replace(objective, wanted=share * room)
         if tried and wider.full([tree])[0].is_safe:
-            continue
+            # A margin may stay wide right up to the starts from which the tree loses control.
+            wider = replace(wider, margins=margins.widened(share / 2))
+            if wider.full([tree])[0].is_safe:
+                continue
         # The widest tree ignores the return, so it is a start only once a proof has failed.
         for start in (tree, widest) if tried else (tree,):
             tree = evolve(start, wider, settings.long_generations, settings.fine_sigma)
@@ -141,7 +144,7 @@ def _finished(tree: Body, objective: Objective, verifier: Verifier | None) -> tu
             if _examined(gentle, objective, verifier, settings.proof_work):
                 return Found(gentle, proved=True, enough=_is_enough(gentle, evaluator)), wider
     assert tried is not None
-    return Found(tried, resists=bare.full([tried])[0].is_safe), wider
+    return Found(tried, resists=bare.full([tried])[0].is_safe), replace(wider, margins=margins)
 
 
 def _within_risks(tree: Body, objective: Objective) -> Body:

@@ -56,6 +56,12 @@ class Margins:
         ]
         return Margins(replace(self._claims, claims=tuple(claims)), self._rng)
 
+    def widened(self, share: float) -> "Margins":
+        """For a box of starts that is wider by this share."""
+        box = self._system.start
+        system = replace(self._system, start=box + share * (box - box.mean(axis=0)))
+        return Margins(replace(self._claims, system=system), self._rng)
+
     def add(self, states: np.ndarray) -> None:
         """Take in those of the states that are starts."""
         low, high = self._system.start
