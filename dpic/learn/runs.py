@@ -12,7 +12,7 @@ import numpy as np
 from dpic.base.progress import Progress, quiet
 from dpic.learn import paper
 from dpic.learn.fit.goals import Body
-from dpic.learn.search.budget import BudgetedEvaluator, compiled_parts
+from dpic.learn.search.budget import BudgetedEvaluator
 from dpic.learn.search.cegis import Verifier, search_until_proved
 from dpic.learn.search.dagger import Dagger, fit
 from dpic.learn.search.dataset import Dataset
@@ -194,8 +194,7 @@ def _demonstration(teacher: Expert, evaluator: BudgetedEvaluator) -> Episodes:
     plan, settings = evaluator.plan, evaluator.settings
     evaluator.announce("watching the teacher")
     wanted = max(settings.demonstration_steps, settings.demonstration_steps_a_leaf * plan.max_leaves)
-    part = settings.compiled_demonstration if compiled_parts(evaluator.inner) else 1
-    steps = int(min(part * wanted, settings.demonstration_share * plan.steps))
+    steps = int(min(wanted, settings.demonstration_share * plan.steps))
     return evaluator.charge([visit(teacher.task, teacher.act, steps, evaluator.seeds)])[0]
 
 

@@ -10,7 +10,6 @@ class Settings:
     # The teacher's own episodes only start imitation off, and a larger tree needs more of them.
     demonstration_steps: int = 10_000
     demonstration_steps_a_leaf: int = 400
-    compiled_demonstration: float = 0.3  # of those steps, where the trees' own episodes cost far less
     demonstration_share: float = 0.15
 
     imitation_shares: tuple[float, float] = (0.1, 0.35)  # at 16 and 64 leaves: search does less for more
