@@ -60,8 +60,8 @@ def cells(plant: str, taught: bool, run: dict[str, Any]) -> list[object]:
     start = time.process_time()
     verdict = ", ".join(claim.verdict for claim in dpic.verify(policy, system).results)
     seconds = time.process_time() - start
-    network = remembered(f"network {plant}", lambda: dpic.eval(source(f"{plant}.onnx"), system).mean_return)
-    returns = (f"{value:.4g}" if value else "" for value in (policy.provenance["mean_return"], network))
+    network = dpic.eval(source(f"{plant}.onnx"), system).mean_return
+    returns = (f"{value:.4g}" for value in (policy.provenance["mean_return"], network))
     times = f"{run['seconds']:.0f}", f"{seconds:.2f}", PUBLISHED_SECONDS[plant]
     return [plant, "network" if taught else "none", policy.n_leaves, verdict, *returns, *times]
 
