@@ -104,7 +104,8 @@ class _Arrays:
 def decide(policy: Function, rows: Rows) -> NDArray[Any]:
     """An index for each head, or a float32 for each output, for each row."""
     if isinstance(policy.body, DiscreteTree) and policy.guards and len(rows):
-        _, first, kind = np.unique(_situations(policy, policy.body, rows), return_index=True, return_inverse=True)
+        situations = _situations(policy, policy.body, rows)
+        _, first, kind = np.unique(situations, return_index=True, return_inverse=True)
         return _decide(policy, rows[first])[kind]
     return _decide(policy, rows)
 
