@@ -48,7 +48,7 @@ CASES = (
         "LunarLander-v3",
         "ppo/LunarLander-v2_1/LunarLander-v2.zip",
         "terminated and reward == -100",
-        3,
+        2,
         {"max_leaves": 4, "splits": "linear", "steps": 4_000_000},
     ),
     Case(

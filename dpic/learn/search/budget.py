@@ -43,9 +43,12 @@ class BudgetedEvaluator:
     def fresh_seeds(self, count: int) -> list[int]:
         return list(itertools.islice(self.seeds, count))
 
-    def search_seeds(self, count: int) -> list[int]:
-        """Seeds to improve a tree on, and not to measure it: under a risk, some have failed before."""
-        replayed = self.penalty.replayed(count, self.rng)
+    def search_seeds(self, count: int, always: bool = False) -> list[int]:
+        """Seeds to improve a tree on, and not to measure it: where failures are rare, some failed before.
+
+        A search that compares trees on only a few episodes needs those `always`.
+        """
+        replayed = self.penalty.replayed(count, self.rng) if always or self.penalty.is_rare else []
         return replayed + self.fresh_seeds(count - len(replayed))
 
     def play(self, jobs: Sequence[Job], states: int = 0, raw: bool = False) -> list[Episodes]:

@@ -24,6 +24,7 @@ class Penalty:
         self.aims = plan.settings.risk_aim * np.array(plan.limits)
         self.multipliers, self.scale = np.ones(len(plan.limits)), 0.0
         self._binds = bool(plan.limits)  # whether a rate may be near its aim, or above it
+        self.is_rare = True  # whether few of the last reviewed tree's episodes failed
         self.reviewed: dict[Body, Episodes] = {}  # each tree's episodes on seeds that it was not fitted to
         self._failing: deque[int] = deque(maxlen=plan.settings.kept_failures)
 
@@ -58,6 +59,7 @@ class Penalty:
         ratios = np.where(ratios > 1, step, np.clip(ratios + 1 / (len(table) * self.aims), 1 / step, 1))
         self.multipliers = (self.multipliers * ratios).clip(step**-10, step**20)
         self._binds = bool((ratios > 1 / step).any())
+        self.is_rare = bool(table.any(axis=1).mean() < self._settings.rare_rate)
         low, middle, high = np.percentile(played.returns, (10, 50, 90))
         self.scale = float(abs(middle) + high - low) or 1.0
 

@@ -65,6 +65,7 @@ class Settings:
     review_failures: int = 20  # so many tell a rate to within about a quarter
     multiplier_step: float = 2.0  # the most that one review changes a penalty by
     replay_share: float = 0.5  # of a search's episodes, those on seeds that have failed
+    rare_rate: float = 0.05  # above it the stages see enough failures, and replay makes trees too timid
     kept_failures: int = 500  # the latest; older ones tell of trees that are gone
     repairs: int = 8  # rounds of review and tuning for one structure, in direct policy search
 

@@ -48,7 +48,7 @@ class Objective:
     def quick(self, trees: Sequence[Body] | Variants) -> list[Score]:
         """From the hardest trials and a few fresh episodes, so only for comparing these trees."""
         count = -(-len(self.seeds) // self.evaluator.settings.quick_ratio)
-        return self._scores(trees, self.evaluator.search_seeds(count), everywhere=False)
+        return self._scores(trees, self.evaluator.search_seeds(count, always=True), everywhere=False)
 
     def full(self, trees: Sequence[Body]) -> list[Score]:
         """From all trials and the same episodes each time. The first tree's worst become the hardest."""
@@ -70,7 +70,7 @@ class Objective:
 
     def refreshed(self) -> "Objective":
         """With other episodes: fresh ones, and under a risk some that have failed."""
-        return replace(self, seeds=self.evaluator.search_seeds(len(self.seeds)))
+        return replace(self, seeds=self.evaluator.search_seeds(len(self.seeds), always=True))
 
     def shortened(self, horizon: float) -> "Objective":
         if horizon == 1:
