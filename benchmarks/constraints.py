@@ -3,7 +3,9 @@
 Each command runs with and without `--rules`, whose file has one risk: `fails` as in the table, and
 `at_most = 0.01`. The verdict is that of `dpic distill` itself. The other figures are from 2,000 further
 episodes a tree, whose seeds neither learning nor that verdict used. The bound is Clopper and Pearson's, at
-95%. A cell of several runs is their median and range, over the seeds from 0.
+95%. A cell of several runs is their median and range, over the seeds from 0. Where the best trees
+seldom fail anyway, as on LunarLander, a risk gains only its verdict, and the steps that it takes can cost
+return.
 """
 
 import statistics
@@ -48,7 +50,7 @@ CASES = (
         "LunarLander-v3",
         "ppo/LunarLander-v2_1/LunarLander-v2.zip",
         "terminated and reward == -100",
-        2,
+        1,
         {"max_leaves": 4, "splits": "linear", "steps": 4_000_000},
     ),
     Case(
@@ -122,6 +124,6 @@ def _row(case: Case, is_constrained: bool) -> tuple[object, ...]:
         sum(result["held"] for result in results) if is_constrained else "",
         cell("failures", ",.0f"),
         cell("bound", ".2f"),
-        cell("return", ".1f"),
+        cell("return", ".2f"),
         f"{statistics.median(result['cpu'] for result in results):.0f}",
     )
