@@ -131,12 +131,14 @@ class Learner:
         data, top_return = [label(shown)], shown.returns.max()
         checkpoint(clone := fit(plan, (data[0], None)))
         review(clone, evaluator)
+        low_reward = float(np.quantile(shown.rewards_ahead, settings.fall_quantile))
 
         def search(steps: float, start: Body | None, obs: np.ndarray | None) -> tuple[Body, bool]:
             if obs is not None and len(obs) and not (teacher.sees_more or teacher.task.mask_source):
                 data.append(label(replace(shown, observations=obs[: settings.states])))
             # A tree to build on counts as the best until the race among imitation's trees.
-            dagger = Dagger(label, Dataset.joined(data), self.workers, {start: math.inf} if start else {})
+            known = {start: math.inf} if start else {}
+            dagger = Dagger(label, Dataset.joined(data), self.workers, known, low_reward)
             evaluator.penalty.reviewed.clear()  # an earlier search's trees may break a claim
             stages = self.stages(dagger, max(steps, 1), evaluator)
             return run_stages(stages, start or clone, steps, evaluator, top_return, checkpoint)

@@ -10,7 +10,7 @@ import numpy as np
 from dpic.base.floats import narrowed
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
 from dpic.policy.policy import Policy
-from dpic.rollout.episodes import Episodes
+from dpic.rollout.episodes import Episodes, mean_rewards_ahead
 from dpic.rollout.evaluator import Job, subsampled
 from dpic.rollout.models import built_in_model
 from dpic.rollout.task import Task
@@ -93,7 +93,12 @@ class CompiledEvaluator:
     def _recorded(self, tree: DiscreteTree | ContinuousTree, seeds: Sequence[int], states: int) -> Episodes:
         (played,) = self.simulator.play_trees([(tree, seeds)], self.steps, record=True)
         rows = narrowed(played.observations[played.taken], "float32").astype(np.float32)
-        return subsampled(replace(self._episodes(played), observations=rows), seeds, states)
+        ahead = [
+            mean_rewards_ahead(rewards[:length].tolist(), ended)
+            for rewards, length, ended in zip(played.rewards, played.lengths, played.ended, strict=True)
+        ]
+        recorded = replace(self._episodes(played), observations=rows, rewards_ahead=np.concatenate(ahead))
+        return subsampled(recorded, seeds, states)
 
 
 class SearchSimulator(Simulator):

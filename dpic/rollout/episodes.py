@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from functools import reduce
+from itertools import accumulate
 from operator import add
 from typing import Any
 
@@ -14,6 +15,8 @@ from dpic.rollout import spaces
 from dpic.rollout.stopping import describe
 from dpic.rollout.task import Task
 from dpic.rollout.watcher import Watcher
+
+_HORIZON = 16  # steps, for `mean_rewards_ahead`
 
 Act = Callable[[np.ndarray], Any]
 """From one flat observation to the action's value, or a tuple of values, as `Policy.act` gives."""
@@ -35,6 +38,7 @@ class Episodes:
     # the keys of `info` and the texts in it that the steps had, for `failures.check_keys`.
     margins: np.ndarray = field(default_factory=lambda: np.empty(0))
     found: np.ndarray = field(default_factory=lambda: np.empty(0, str))
+    rewards_ahead: np.ndarray = field(default_factory=lambda: np.empty(0))  # for each recorded step
 
     @property
     def steps(self) -> int:
@@ -68,15 +72,18 @@ def play(
     teacher_rows: list[np.ndarray] = []
     failures: list[bool] = []
     margins: list[float] = []
+    ahead: list[float] = []
     watcher = task.fails and Watcher(task, task.fails)
     listeners = [listener for listener in (watcher and watcher.take, after_step) if listener]
     episode = _episode_player(task, act, (rows, teacher_rows) if record else None, listeners)
     for seed in seeds:
-        rewards, failed = episode(seed)
+        rewards, terminated, failed = episode(seed)
         returns.append(total(rewards, bonus))
         if not math.isfinite(returns[-1]):
             raise DpicError(f"{task.name} gave the return {returns[-1]} for the seed {seed}")
         lengths.append(len(rewards))
+        if record:
+            ahead += mean_rewards_ahead(rewards, terminated)
         if watcher:
             holds, margin = watcher.finish()
             failed = bool(holds.any())
@@ -89,6 +96,7 @@ def play(
         np.array(failures, bool),
         np.array(margins),
         np.array(sorted(watcher.found if watcher else ()), str),
+        np.array(ahead),
     )
     return Episodes(np.array(returns), np.array(lengths, np.int64), seen, np.array(teacher_rows), *outcome)
 
@@ -98,17 +106,29 @@ def total(numbers: Iterable[float], start: float = 0.0) -> float:
     return reduce(add, numbers, start)
 
 
+def mean_rewards_ahead(rewards: list[float], terminated: bool) -> list[float]:
+    """For each step, the discounted mean of the rewards from it on.
+
+    An episode that was only cut short is taken to go on at its mean reward.
+    """
+    beyond = 0.0 if terminated or not rewards else total(rewards) / len(rewards)
+    backwards = accumulate(
+        reversed(rewards), lambda later, reward: later + (reward - later) / _HORIZON, initial=beyond
+    )
+    return list(backwards)[:0:-1]
+
+
 def _episode_player(
     task: Task,
     act: Act,
     records: tuple[list[np.ndarray], list[np.ndarray]] | None,
     listeners: list[AfterStep],
-) -> Callable[[int], tuple[list[float], bool]]:
-    """From a seed to the rewards, and whether the episode failed. `records` gets both views' rows."""
+) -> Callable[[int], tuple[list[float], bool, bool]]:
+    """From a seed to the rewards, and whether it terminated and failed. `records` gets both views' rows."""
     mask_source, allows_nan = task.mask_source, task.allows_nan or bool(task.system)
     read, write = spaces.row_reader(task.observation_space), spaces.action_writer(task.action_space)
 
-    def episode(seed: int) -> tuple[list[float], bool]:
+    def episode(seed: int) -> tuple[list[float], bool, bool]:
         rewards: list[float] = []
         culprit, env = task.name, task.env_for(seed)
         step = env.step
@@ -140,7 +160,7 @@ def _episode_player(
                 raise
             where = f"after {len(rewards)} steps with the seed {seed}"
             raise DpicError(f"{culprit} failed {where}: {describe(error)}") from error
-        return rewards, bool(task.system and info["failed"])
+        return rewards, bool(terminated), bool(task.system and info["failed"])
 
     return episode
 

@@ -86,4 +86,7 @@ def subsampled(played: Episodes, seeds: Sequence[int], states: int) -> Episodes:
     ]
     rows, seen = np.sort(np.concatenate(picks)), played.teacher_observations
     seen = seen[rows] if len(seen) else seen
-    return replace(played, observations=played.observations[rows], teacher_observations=seen)
+    ahead = played.rewards_ahead[rows]
+    return replace(
+        played, observations=played.observations[rows], teacher_observations=seen, rewards_ahead=ahead
+    )

@@ -4,9 +4,12 @@ Each round fits trees to all states so far, and the teacher labels the states th
 VIPER (Bastani, Pu and Solar-Lezama, 2018), the result is the best tree of any round and not the last.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
+
+import numpy as np
 
 from dpic.learn.fit import fitting
 from dpic.learn.fit.goals import Body
@@ -26,6 +29,8 @@ class Dagger:
     data: Dataset
     workers: Workers
     returns: dict[Body, float] = field(default_factory=dict)
+    low_reward: float = -math.inf  # the teacher's rewards ahead are rarely lower
+    before_falls: list[Dataset] = field(default_factory=list)
 
     def round(self, _: Body, steps: float, evaluator: BudgetedEvaluator) -> Body:
         """Fit a tree for each α, play them, and add their states. Gives the best tree of any round."""
@@ -34,13 +39,16 @@ class Dagger:
         rows = min(rows, settings.most_cells // self.data.obs.shape[1])
         # Each tree gets another sample, so that the race has several structures to pick from.
         size = min(rows, len(self.data.obs) * 4 // 5 + 1)
-        samples = [self.data.sample(size, evaluator.rng).regularised(alpha) for alpha in settings.alphas]
+        samples = [
+            self._sample(size, share, evaluator.rng).regularised(alpha)
+            for alpha, share in zip(settings.alphas, settings.fall_shares, strict=True)
+        ]
         is_warm = plan.max_leaves > settings.warm_start_leaves and len(self.returns) >= 3 * count
         starts: Sequence[Body | None] = list(self.returns)[-count:] if is_warm else [None] * count
         trees = self.workers.map(partial(fit, plan), list(zip(samples, starts, strict=True)))
         episodes = evaluator.episodes_in(steps / count, most=settings.round_episodes)
         played = evaluator.compare(trees, episodes, rows // count)
-        self.data = Dataset.joined([self.data, self.label(Episodes.joined(played))])
+        self._add(Episodes.joined(played), evaluator.rng)
         self.returns |= {tree: part.returns.mean() for tree, part in zip(trees, played, strict=True)}
         return self._best_first()[0]
 
@@ -56,6 +64,24 @@ class Dagger:
         [played] = evaluator.compare([tree], episodes, settings.tidy_rows)
         data = Dataset.joined([self.data.sample(settings.tidy_rows, evaluator.rng), self.label(played)])
         return fitting.tidy(tree, data.obs, data.goal)
+
+    def _add(self, played: Episodes, rng: np.random.Generator) -> None:
+        """Label the states. Those before a fall in reward are also drawn apart, by the depth of the fall.
+
+        This is prioritised replay. Costs say which mistakes the teacher minds, and not which end in a crash.
+        """
+        new = self.label(played)
+        self.data = Dataset.joined([self.data, new])
+        depth = (self.low_reward - played.rewards_ahead).clip(min=0)
+        if depth.any():
+            count = min(len(depth) // 5 + 1, 8 * int(np.count_nonzero(depth)))
+            self.before_falls.append(new.take(rng.choice(len(depth), count, p=depth / depth.sum())))
+
+    def _sample(self, size: int, fall_share: float, rng: np.random.Generator) -> Dataset:
+        if not (self.before_falls and int(fall_share * size)):
+            return self.data.sample(size, rng)
+        falls = Dataset.joined(self.before_falls).sample(int(fall_share * size), rng)
+        return Dataset.joined([falls, self.data.sample(size - len(falls.obs), rng)])
 
     def _best_first(self) -> list[Body]:
         return sorted(self.returns, key=self.returns.__getitem__)[::-1]  # of equals, the latest first

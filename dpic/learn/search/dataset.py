@@ -35,7 +35,9 @@ class Dataset:
         return cls(np.concatenate([part.obs for part in parts]), replace(goal, **columns))
 
     def sample(self, count: int, rng: np.random.Generator) -> Self:
-        rows = np.sort(rng.choice(len(self.obs), min(count, len(self.obs)), replace=False))
+        return self.take(np.sort(rng.choice(len(self.obs), min(count, len(self.obs)), replace=False)))
+
+    def take(self, rows: np.ndarray) -> Self:
         return replace(self, obs=self.obs[rows], goal=self.goal.take(rows))
 
     def regularised(self, alpha: float) -> Self:

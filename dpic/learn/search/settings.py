@@ -19,6 +19,9 @@ class Settings:
     rounds_with_weights: int = 8  # such trees are slow to fit, and tuning does more for them
     round_episodes: int = 100  # enough to rank trees roughly; the race does the rest
     alphas: tuple[float, ...] = (0.0, 0.2, 2.0)  # from the advantage alone to little more than cloning
+    # For each α, the share of its fit's rows that come from just before a fall in reward, such as a crash.
+    fall_shares: tuple[float, ...] = (0.0, 0.4, 0.0)
+    fall_quantile: float = 0.05  # of the teacher's rewards ahead: anything lower is a fall
     rows_a_leaf: int = 400  # in one fit; more take longer, and give no better return
     least_rows: int = 2500
     most_cells: int = 12_000_000  # rows times inputs, which bounds a fit's memory
@@ -55,7 +58,7 @@ class Settings:
     sure_share: float = 0.12  # the most for one such test
     pruning_share: float = 0.05
     pruning_slack: float = 0.001  # of the return: what all the removed leaves together may have gained
-    least_pruning_episodes: int = 30  # fewer would miss what a rarely needed leaf is for
+    least_pruning_episodes: int = 100  # fewer would miss what a rarely needed leaf is for
     tidy_share: float = 0.015
     tidy_rows: int = 50_000  # enough that a split which none of them needs is rarely needed
 
