@@ -1,4 +1,10 @@
-"""What Gymnasium's own environments observe and do, after their documentation."""
+"""What Gymnasium's own environments observe and do, after their source."""
+
+from typing import Any
+
+import gymnasium
+
+from dpic.rollout import mujoco_names, spaces
 
 _CAR = "position velocity"
 _LANDER = "x y vx vy angle angular_velocity left_contact right_contact"
@@ -26,3 +32,14 @@ WELL_KNOWN = {
     "TaxiEnv": ("state", "south north east west pick_up drop_off", ""),
     "BlackjackEnv": ("player_sum dealer_card usable_ace", "stick hit", ""),
 }
+
+
+def known_names(env: gymnasium.Env[Any, Any]) -> dict[str, list[str] | None]:
+    """The `input_names` and `action_names` of a bare environment, if its class is one of Gymnasium's."""
+    kind = type(env)
+    if kind.__module__.startswith("gymnasium.envs.mujoco."):
+        return {"input_names": mujoco_names.inputs(env), "action_names": mujoco_names.actions(env)}
+    if not kind.__module__.startswith("gymnasium.") or kind.__name__ not in WELL_KNOWN:
+        return {}
+    inputs, labels, outputs = map(str.split, WELL_KNOWN[kind.__name__])
+    return {"input_names": inputs, "action_names": labels if spaces.heads(env.action_space) else outputs}

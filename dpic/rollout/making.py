@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard, cast
 import gymnasium
 
 import dpic.envs  # noqa: F401  (registers the dpic/... ids)
-from dpic.base.errors import DpicError
+from dpic.base.errors import DpicError, import_extra
 from dpic.rollout.imports import import_named
 from dpic.spec.rules import RuleFile
 
@@ -53,6 +53,8 @@ def made(name: str, make: Callable[[], Any]) -> gymnasium.Env:
     except DpicError:
         raise
     except Exception as error:  # the user's code, which may raise anything
+        if getattr(error.__cause__, "name", None) == "mujoco":
+            import_extra("mujoco", "mujoco")
         raise DpicError(f"cannot make {name}: {error}") from error
     if not isinstance(instance, gymnasium.Env):
         raise DpicError(f"{name} gives a {type(instance).__name__}, not a Gymnasium environment")

@@ -20,7 +20,7 @@ from dpic.base.matching import check_renaming
 from dpic.base.signature import ActionValue, Head, Output
 from dpic.policy.policy import Policy
 from dpic.rollout import spaces, wrappers
-from dpic.rollout.known_names import WELL_KNOWN
+from dpic.rollout.known_names import known_names
 from dpic.rollout.making import first_instance, is_system, made
 from dpic.rollout.stopping import describe
 from dpic.spec.rules import RuleFile
@@ -314,10 +314,4 @@ def _names_in(layers: Sequence[gymnasium.Env], attribute: str) -> Any:
     for layer in layers:
         if (names := getattr(layer, attribute, None)) is not None:
             return names
-    kind = type(layers[-1])
-    if not kind.__module__.startswith("gymnasium.") or kind.__name__ not in WELL_KNOWN:
-        return None
-    inputs, labels, outputs = map(str.split, WELL_KNOWN[kind.__name__])
-    if attribute == "input_names":
-        return inputs
-    return labels if spaces.heads(layers[-1].action_space) else outputs
+    return known_names(layers[-1]).get(attribute)

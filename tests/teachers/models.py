@@ -48,7 +48,7 @@ def model_of(algo, observations=BOX, actions=CHOICE, policy=None, env=None, sett
     model = kind(
         policy,
         env or Noise(observations, actions),
-        policy_kwargs={"net_arch": [24, 16]} | layers,
+        policy_kwargs=layers if policy == "LinearPolicy" else {"net_arch": [24, 16]} | layers,
         seed=0,
         **({"buffer_size": 50} if off_policy else {}) | dict(settings),
     )

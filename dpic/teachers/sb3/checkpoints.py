@@ -30,11 +30,12 @@ _FAMILIES = {
     "stable_baselines3.sac.policies": "sac",
     "sb3_contrib.tqc.policies": "sac",
     "stable_baselines3.td3.policies": "td3",
+    "sb3_contrib.ars.policies": "ars",
 }
 # Arguments of the library's policies that are read here, show in the weights, or leave the action as it is.
 _SETTINGS = {
     *(":type:", ":serialized:", "device", "optimizer_class", "optimizer_kwargs", "ortho_init"),
-    *("net_arch", "activation_fn", "n_critics", "n_quantiles", "normalize_images"),
+    *("net_arch", "activation_fn", "n_critics", "n_quantiles", "normalize_images", "with_bias"),
     *("features_extractor_class", "features_extractor_kwargs", "share_features_extractor"),
     *("use_sde", "sde_net_arch", "log_std_init", "full_std", "use_expln", "clip_mean", "squash_output"),
 }
@@ -87,6 +88,9 @@ def read_checkpoint(archive: Archive, name: str) -> Checkpoint:
         raise DpicError(f"{name} holds more than the limit of {MAX_VALUES:,} settings")
     data = json.loads(text)
     family, settings = _family(data, name), data["policy_kwargs"] or {}
+    policy_class = _unpickled(data, "policy_class", name)  # refuses a file that hides a call here
+    if family == "ars":
+        settings = {"squash_output": policy_class.name != "ARSLinearPolicy", **settings}
     key = "features_extractor_class"
     if key in settings and not _EXTRACTOR.fullmatch(settings[key]):
         raise custom_code(name, "a features extractor")
@@ -104,7 +108,8 @@ def read_checkpoint(archive: Archive, name: str) -> Checkpoint:
         observations=observations,
         actions=layout_of(_unpickled(data, "action_space", name)),
         gamma=data["gamma"] if isinstance(data.get("gamma"), float) else None,
-        recorded_return=_mean_return(_unpickled(data, "ep_info_buffer", name)),
+        # The episodes that ARS records are those of perturbed policies.
+        recorded_return=None if family == "ars" else _mean_return(_unpickled(data, "ep_info_buffer", name)),
         last_seen=observation_rows(_unpickled(data, "_last_obs", name), observations),
         last_original=observation_rows(_unpickled(data, "_last_original_obs", name), observations),
     )
@@ -144,7 +149,6 @@ def _family(data: dict[str, Any], name: str) -> str:
         raise recurrent(name)
     if module not in _FAMILIES:
         raise custom_code(name, f"a policy class from {module[:80]!r}")
-    _unpickled(data, "policy_class", name)  # refuses a file that hides a call here
     return _FAMILIES[module]
 
 

@@ -155,6 +155,6 @@ def _statistics(model: Any, name: str, own: Layout, setting: Setting) -> Standar
     if model.get_vec_normalize_env() is not None:
         return statistics_of(vars(model.get_vec_normalize_env()), own)
     seen, original = (observation_rows(batch, own) for batch in (model._last_obs, model._last_original_obs))
-    if shows_wrapping(hasattr(model, "rollout_buffer"), seen, original, own):
+    if shows_wrapping(not hasattr(model, "replay_buffer"), seen, original, own):
         raise missing_statistics(name)
     return None

@@ -1,5 +1,6 @@
 """The networks of Stable-Baselines3's policies, rebuilt from their weights."""
 
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +16,7 @@ _EXTRACTORS = {
     "qrdqn": ("quantile_net.features_extractor",),
     "sac": ("actor.features_extractor",),
     "td3": ("actor.features_extractor",),
+    "ars": ("features_extractor",),
 }
 
 
@@ -74,6 +76,8 @@ def _policy_layers(checkpoint: Checkpoint) -> tuple[Kind, list[Layer]]:
             return "continuous", _mlp(checkpoint, "actor.mu", last="tanh")
         case "sac":
             return "continuous", [*_mlp(checkpoint, "actor.latent_pi"), *_sac_mean(checkpoint)]
+        case "ars":
+            return _ars_layers(checkpoint)
     hidden = [*_mlp(checkpoint, "mlp_extractor.shared_net"), *_mlp(checkpoint, "mlp_extractor.policy_net")]
     squashed = checkpoint.settings.get("squash_output") and not checkpoint.actions.heads
     if squashed and not checkpoint.uses_sde:  # old versions scaled such actions without squashing them
@@ -84,6 +88,17 @@ def _policy_layers(checkpoint: Checkpoint) -> tuple[Kind, list[Layer]]:
         before = np.arange(len(last.bias))
         last = Layer(np.insert(last.weight, before, 0, axis=1), np.insert(last.bias, before, 0))
     return "logits" if checkpoint.actions.heads else "continuous", [*hidden, last]
+
+
+def _ars_layers(checkpoint: Checkpoint) -> tuple[Kind, list[Layer]]:
+    """Its layers may have no bias. Before sb3-contrib 1.7, the one layer of a linear policy had no number."""
+    weights = {re.sub(r"^action_net\.(?=\D)", "action_net.0.", k): v for k, v in checkpoint.weights.items()}
+    for key in [key for key in weights if key.endswith(".weight")]:
+        weights.setdefault(key.removesuffix("weight") + "bias", np.zeros(len(weights[key])))
+    is_discrete = bool(checkpoint.actions.heads)
+    last = "tanh" if checkpoint.settings["squash_output"] and not is_discrete else "identity"
+    layers = _mlp(replace(checkpoint, weights=weights), "action_net", last)
+    return "logits" if is_discrete else "continuous", layers
 
 
 def _sac_mean(checkpoint: Checkpoint) -> list[Layer]:

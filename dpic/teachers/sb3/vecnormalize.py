@@ -23,6 +23,7 @@ from dpic.teachers.wiring import preceded
 _WAYS_OUT = (
     "name its statistics with --vecnormalize FILE, or pass --vecnormalize none if it saw raw observations"
 )
+_ON_POLICY = ("actor-critic", "ars")
 _STATISTICS = re.compile(r"[-_.]?vec[-_]?norm(?:ali[sz]e)?(?:[-_]stats)?", re.IGNORECASE)
 _ZOO_CHECKPOINT = re.compile(r"best_model|rl_model_\d+_steps")
 # The line of an RL Zoo config.yml that turns VecNormalize on for observations.
@@ -109,7 +110,7 @@ def missing_statistics(name: str) -> DpicError:
 
 def _was_wrapped(path: Path, checkpoint: Checkpoint) -> bool | None:
     """Whether training went through a VecNormalize, if the checkpoint or its folder shows that."""
-    is_on_policy = checkpoint.family == "actor-critic"
+    is_on_policy = checkpoint.family in _ON_POLICY
     shown = shows_wrapping(
         is_on_policy, checkpoint.last_seen, checkpoint.last_original, checkpoint.observations
     )
@@ -140,7 +141,7 @@ def shows_wrapping(
 def _explains(stage: Standardise, checkpoint: Checkpoint) -> bool:
     """Under VecNormalize, an off-policy checkpoint holds one observation both raw and normalised."""
     seen, original = checkpoint.last_seen, checkpoint.last_original
-    if checkpoint.family == "actor-critic" or seen is None or original is None:
+    if checkpoint.family in _ON_POLICY or seen is None or original is None:
         return False
     plain = len(stage.mean) == original.shape[1]
     return plain and bool(np.abs(stage(original) - seen).sum() < 0.5 * np.abs(original - seen).sum())

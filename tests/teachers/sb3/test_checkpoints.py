@@ -57,6 +57,12 @@ KINDS = {
     "tqc": lambda: model_of("TQC", actions=TORQUES),
     "td3": lambda: model_of("TD3", actions=TORQUES),
     "ddpg": lambda: model_of("DDPG", actions=TORQUES),
+    "ars": lambda: model_of("ARS", actions=TORQUES),
+    "ars without bias": lambda: model_of("ARS", with_bias=False, activation_fn=torch.nn.Tanh),
+    "linear ars": lambda: model_of("ARS", actions=TORQUES, policy="LinearPolicy"),
+    "squashed linear ars": lambda: model_of(
+        "ARS", actions=TORQUES, policy="LinearPolicy", squash_output=True
+    ),
 }
 
 
@@ -310,6 +316,16 @@ def test_every_zoo_checkpoint_acts_as_the_librarys_network_with_its_weights():
         teacher = load_teacher(path, TeacherOptions(vecnormalize="none"), action_space=env.action_space)
         assert_acts_alike(teacher, model, spaces.Box(-1, 1, env.observation_space.shape))
         assert load_teacher(path).recorded_return is not None
+
+
+def test_the_zoos_ars_checkpoint_acts_as_the_librarys_policy_with_its_weights():
+    path, space = needs.zoo("ars/Hopper-v3_1/Hopper-v3.zip"), spaces.Box(-1, 1, (11,))
+    model = model_of("ARS", space, spaces.Box(-1, 1, (3,)), "LinearPolicy")
+    with zipfile.ZipFile(path) as archive:
+        model.set_parameters(
+            {"policy": torch.load(io.BytesIO(archive.read("policy.pth")), weights_only=True)}
+        )
+    assert_acts_alike(load_teacher(path, TeacherOptions(vecnormalize="none")), model)
 
 
 def _is_installed_task(path):
