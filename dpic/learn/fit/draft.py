@@ -9,7 +9,8 @@ from functools import reduce
 
 import numpy as np
 
-from dpic.expressions.expression import Input, Sum
+from dpic.expressions import arrays
+from dpic.expressions.expression import Input, Number, Sum, Value
 from dpic.policy.tree import Tree
 
 Term = Input | Sum
@@ -19,9 +20,15 @@ def term_values(term: Term, obs: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """A term as the Policy computes it, for some rows, without copying their other inputs."""
     if isinstance(term, Input):
         return np.asarray(obs[:, term.index][rows])
-    parts = (obs[:, p.index][rows] if isinstance(p, Input) else p.value for p in term.parts)  # type: ignore[union-attr]
-    with np.errstate(invalid="ignore"):
-        return reduce(np.add, map(np.multiply, np.array(term.weights), parts))
+    with np.errstate(all="ignore"):
+        parts = (_part_values(part, obs, rows) for part in term.parts)
+        return np.asarray(reduce(np.add, map(np.multiply, np.array(term.weights), parts)))
+
+
+def _part_values(part: Value, obs: np.ndarray, rows: np.ndarray) -> np.ndarray | float:
+    if isinstance(part, Input):
+        return np.asarray(obs[:, part.index][rows])
+    return part.value if isinstance(part, Number) else arrays.value_of(part, obs[rows])
 
 
 @dataclass(frozen=True)
