@@ -113,6 +113,8 @@ def _rows(record: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "claims", "proved, of the equations in the rule file"
     for risk in record.get("risks", ()):
         counts = f"{risk['failures']:,} of {risk['episodes']:,} unseen episodes failed"
+        if (probability := risk["failure_probability"]) is not None:
+            counts = f"exactly {100 * probability:.6g}% of episodes fail"
         yield risk["verdict"], f"{risk['name']}: {counts}, against a limit of {100 * risk['at_most']:.12g}%"
     for name, value in record.get("held_out", {}).items():
         yield f"held-out {name.replace('_', ' ')}", f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -86,6 +86,11 @@ def mean_with_interval(mean: float, interval: Any) -> str:
 def failure_count(result: "Evaluation") -> str:
     from dpic.rollout.statistics import share
 
+    if result.failure_probability is not None:
+        return (
+            f"probability {result.failure_probability:.10g}, exact by the environment's table P "
+            f"({result.failures:,} of the {result.episodes:,} played)"
+        )
     rates = (
         f"{share(result.failure_rate or 0)}; at most {share(result.failure_bound or 1)} with 95% confidence"
     )

@@ -46,6 +46,8 @@ def command(policy: os.PathLike[str], as_json: bool, **options: Any) -> None:
     ]
     if result.failing_seeds is not None:
         rows.append(("failures", failure_count(result)))
+        if result.why_sampled:
+            rows.append(("not exact, since", result.why_sampled))
         rows.append(("an episode fails if", str(result.fails)))
         if result.failing_seeds:
             rows.append(("failing seeds", listed(list(map(str, result.failing_seeds)))))

@@ -16,7 +16,7 @@ from dpic.spec.rules import RuleFile, place
 from dpic.workflows.risks import Sampling, check_risks
 
 _FIRST_SEEDS = range(FIRST_TRAINING_SEED, FIRST_TRAINING_SEED + 3)
-_KEYS = ("name", "verdict", "failures", "episodes", "at_most", "confidence")
+_KEYS = ("name", "verdict", "failures", "episodes", "failure_probability", "at_most", "confidence")
 
 
 def risk_tasks(task: Task, template: Policy, file: RuleFile, notify: Callable[[str], object]) -> list[Task]:

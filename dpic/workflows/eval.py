@@ -26,6 +26,7 @@ from dpic.teachers.sb3.live_models import is_live_model
 from dpic.teachers.teacher import Teacher
 from dpic.workflows.evaluations import Evaluation, difference, evaluations
 from dpic.workflows.sources import load
+from dpic_verify.risk.exact import exact_failure
 
 _RECORDED_NUMBERS = 20_000_000
 
@@ -97,7 +98,8 @@ def eval(
             )
             for each in players
         ]
-        result, *others = evaluations(played, task, seeds, notify)
+        sampled = zip(evaluations(played, task, seeds, notify), players, strict=True)
+        result, *others = (_with_probability(figures, task, player) for figures, player in sampled)
         if others:
             result = replace(result, difference=difference(result, others[0]))
         if against is not None:
@@ -148,6 +150,14 @@ def report_doubts(
         )
     if expert and (doubt := shortfall(expert.teacher, max(interval(played.returns) or played.returns))):
         notify(doubt)
+
+
+def _with_probability(result: Evaluation, task: Task, player: Policy | Expert) -> Evaluation:
+    if result.failures is None:
+        return result
+    exact = exact_failure(task, player if isinstance(player, Policy) else None)
+    exact = exact.beside(result.failures, result.episodes)
+    return replace(result, failure_probability=exact.probability, why_sampled=exact.why_sampled)
 
 
 def _is_teacher(source: object) -> bool:

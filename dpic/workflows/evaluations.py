@@ -26,7 +26,8 @@ class Evaluation:
     """Intervals are 95% intervals of the mean. The fields from `teacher_return` on need a teacher.
 
     The failures need a condition, which `fails` repeats. `failure_bound` is the exact one-sided 95% bound on
-    their rate. `difference` is from the policy `against`, or without one from the teacher.
+    their rate. `failure_probability` is computed, where the environment publishes its transitions, or else
+    `why_sampled` says why not. `difference` is from the policy `against`, or without one from the teacher.
     """
 
     environment: str
@@ -43,6 +44,8 @@ class Evaluation:
     failure_rate: float | None = None
     failure_bound: float | None = None
     failing_seeds: tuple[int, ...] | None = None
+    failure_probability: float | None = None
+    why_sampled: str | None = None
     against: "Evaluation | None" = None
     difference: Difference | None = None
     teacher_return: float | None = None

@@ -13,7 +13,8 @@ from dpic.rollout.task import Task
 from dpic.rollout.workers import Workers
 from dpic.spec.risks import Risk
 from dpic.spec.rules import place
-from dpic_verify.risk.deciding import decide_risk
+from dpic_verify.risk.deciding import decide_exactly, decide_risk
+from dpic_verify.risk.exact import exact_failure
 from dpic_verify.risk.results import FailingEpisode, RiskResult
 from dpic_verify.risk.scenarios import KeywordScenarios, Scenarios, SystemScenarios
 from dpic_verify.risk.search import Search
@@ -37,12 +38,17 @@ def check_risk(
     progress: Progress,
 ) -> RiskResult:
     """`task` is from `task_of`. The search comes first, since the test may use all the time that is left."""
+    player = player_of(task, policy, pool, threads)
+    with place(risk.where):
+        exact = exact_failure(task, policy)
+    if isinstance(found_exactly := decide_exactly(risk, task, exact, player, seeds, seconds), RiskResult):
+        return found_exactly
+    why = found_exactly.why_sampled
 
     def decided(spent: float) -> RiskResult:
-        result = decide_risk(
-            risk, task, player_of(task, policy, pool, threads), seeds, seconds, progress, spent
-        )
-        return replace(result, details=(*result.details, *_uncounted(task, policy, seeds, result)))
+        result = decide_risk(risk, task, player, seeds, seconds, progress, spent)
+        notes = [f"sampled and not computed, since {why}"] if why else _uncounted(task, policy, seeds, result)
+        return replace(result, details=(*result.details, *notes), why_sampled=why)
 
     if search_episodes == 0 or not (task.system or task.vary):
         return decided(0)

@@ -1,8 +1,9 @@
-"""A verdict on a risk, from as few episodes as settle it."""
+"""A verdict on a risk: from its exact probability, or else from as few episodes as settle it."""
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import compress
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from dpic.rollout.statistics import share
 from dpic.rollout.task import Task
 from dpic.spec.risks import Risk
 from dpic.spec.rules import RuleFile, place
+from dpic_verify.results import Verdict
+from dpic_verify.risk.exact import Exact
 from dpic_verify.risk.results import RiskResult
 from dpic_verify.risk.sequential import RateTest
 
@@ -24,6 +27,7 @@ MOST_SEEDS = 10_000
 _LARGEST_BATCH = 200_000
 _BATCH_SECONDS = 2.0
 _EPISODES_FOR_A_KEY = 1000  # how long a key of `info` is waited for, once the rate is settled
+_STEPS_FOR_A_SEED = 200_000  # how long a failing seed is looked for, where the probability is exact
 
 
 def task_of(risk: Risk, task: Task, policy: Policy, file: RuleFile) -> Task:
@@ -74,17 +78,68 @@ def decide_risk(
         details.append("it states no time limit, and some episodes were cut; see --max-episode-steps")
     if task.fails and test.verdict != "violated":
         details += unseen_texts(task.fails, sample.found)
+    return _result(risk, task, test.verdict, details, test.episodes, test.failures, failing)
+
+
+def decide_exactly(
+    risk: Risk, task: Task, exact: Exact, player: Player, seeds: range, seconds: float
+) -> RiskResult | Exact:
+    """The verdict by an exact probability, with some episodes for a failing seed; or why there is none."""
+    if (probability := exact.probability) is None:
+        return exact
+    with place(risk.where):
+        failed = _until_a_failure(player, seeds, probability, seconds)
+    if (exact := exact.beside(sum(failed), len(failed))).probability is None:
+        return exact
+    verdict: Verdict = "held" if probability < risk.at_most else "violated"
+    relation = "at most" if verdict == "held" else "above"
+    if abs(probability - risk.at_most) <= exact.error * probability:
+        verdict, relation = "unknown", "too near for rounding to tell from"
+    failing = tuple(compress(seeds, failed))
+    details = [
+        f"an episode fails with probability {probability:.10g}, which is {relation} {risk.at_most:.12g}, "
+        f"in {task.name} with at most {task.max_episode_steps:,} steps",
+        f"this is exact, by the environment's table P; {exact.steps:,} real steps agreed with that table",
+    ]
+    if failing:
+        details.append(f"failing seeds, of {len(failed):,} played: {listed(list(map(str, failing)))}")
+    result = _result(risk, task, verdict, details, len(failed), len(failing), failing[:MOST_SEEDS])
+    return replace(result, failure_probability=probability)
+
+
+def _until_a_failure(player: Player, seeds: range, probability: float, seconds: float) -> list[bool]:
+    """Whether each of the first seeds fails. Batches double, while a failure is likely to come in time."""
+    failed, steps, end = list[bool](), 0, time.monotonic() + seconds
+    while batch := seeds[len(failed) : 2 * len(failed) + 1]:
+        played = Episodes.joined(player.play(batch, batches=1))
+        failed += played.failed.tolist()
+        steps += played.steps
+        expected = probability * len(failed) * (_STEPS_FOR_A_SEED / steps - 1)
+        if any(failed) or expected < 0.1 or time.monotonic() > end:
+            break
+    return failed
+
+
+def _result(
+    risk: Risk,
+    task: Task,
+    verdict: Verdict,
+    details: list[str],
+    episodes: int,
+    failures: int,
+    failing: tuple[int, ...],
+) -> RiskResult:
     return RiskResult(
         name=risk.name,
-        verdict=test.verdict,
+        verdict=verdict,
         details=tuple(details),
         line=risk.line,
         environment=task.name,
         max_episode_steps=task.max_episode_steps,
         at_most=risk.at_most,
         confidence=risk.confidence,
-        episodes=test.episodes,
-        failures=test.failures,
+        episodes=episodes,
+        failures=failures,
         failing_seeds=failing,
     )
 

@@ -24,7 +24,8 @@ class FailingEpisode:
 class RiskResult(Result):
     """The verdict rests on the first `episodes` seeds. The `searched` episodes have no part in it.
 
-    `failing_seeds` has the first 10,000 at most.
+    `failing_seeds` has the first 10,000 at most. Where there is an exact `failure_probability`, the verdict
+    rests on that instead. `why_sampled` says why an environment that publishes its transitions gave none.
     """
 
     environment: str
@@ -34,5 +35,7 @@ class RiskResult(Result):
     episodes: int
     failures: int
     failing_seeds: tuple[int, ...]
+    failure_probability: float | None = None
+    why_sampled: str | None = None
     searched: int = 0
     mildest_failure: FailingEpisode | None = None
