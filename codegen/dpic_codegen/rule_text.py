@@ -6,16 +6,18 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
 from dpic.base.floats import FLOAT32_MAX
 from dpic.base.signature import Head
+from dpic.expressions import expression as ex
 from dpic.expressions.printer import Printer
 from dpic.policy.bodies import DiscreteTree, Ensemble
 from dpic.policy.policy import Policy
-from dpic.policy.shield import Guard
+from dpic.policy.shield import Clamp, Guard, Limit
 from dpic.policy.text.words import VERSION
 from dpic.policy.wording import Wording, branches, decimal, runs, word
 from dpic_codegen.rendering import render
@@ -41,6 +43,8 @@ def generate(policy: Policy, name: str = "policy", own: Path | None = None) -> s
         policy=policy,
         weights=wording.weights,
         inputs=_wrapped(_input_words(policy.inputs.names)),
+        whole=_whole(wording),
+        features=list(_features(wording)),
         heads=[(word(head.name), _choices(head)) for head in policy.heads],
         outputs=[(word(output.name), _range(output.low, output.high)) for output in policy.outputs],
         totals=_totals(wording),
@@ -97,6 +101,39 @@ def _wrapped(words: Iterator[str]) -> list[str]:
     return lines
 
 
+def _whole(wording: Wording) -> Iterator[str]:
+    """A line for each run of inputs that have the same whole numbers."""
+    printer = wording.printer
+    for whole, run in groupby(enumerate(wording.policy.inputs.whole), lambda entry: entry[1]):
+        if whole:
+            inputs = tuple(ex.Input(index) for index, _ in run)
+            for names in _wrapped(
+                iter([sliced] if (sliced := printer.slice(inputs)) else map(printer.value, inputs))
+            ):
+                yield f"{'category' if whole.is_category else 'whole'} {names}: from {whole.low} to {whole.high}"
+
+
+def _features(wording: Wording) -> Iterator[str]:
+    """Each on a line, or as `if` and `else` where it is a tree of conditionals."""
+    printer = Printer(wording.printer.names)
+
+    def branching(value: ex.Value, margin: str) -> Iterator[str]:
+        keyword = "if"
+        while isinstance(value, ex.Conditional):
+            yield f"{margin}{keyword} {printer.condition(value.test)}:"
+            yield from branching(value.then, margin + _INDENT)
+            value, keyword = value.otherwise, "elif"
+        if keyword == "elif":
+            yield f"{margin}else:"
+        yield f"{margin}{_INDENT * (keyword == 'elif')}return {printer.value(value)}"
+
+    for feature, name in printer.names.features.items():
+        if isinstance(feature.part, ex.Conditional):
+            yield from (f"feature {name}:", *branching(feature.part, _INDENT))
+        else:
+            yield f"feature {name}: {printer.value(feature.part)}"
+
+
 def _choices(head: Head) -> list[str]:
     pairs = zip(head.labels, head.values, strict=True)
     return [repr(value) if label == str(value) else f"{word(label)} = {value!r}" for label, value in pairs]
@@ -127,8 +164,20 @@ def _rules(wording: Wording) -> Iterator[tuple[str, str, list[str]]]:
         demands = [f"forbid {action}" for action in _forbidden(guard, wording)]
         yield repr(guard.rule), printer.condition(guard.when), demands
     for clamp in wording.policy.clamps:
-        demand = f"keep {wording.actions[clamp.output]} {_range(clamp.low, clamp.high)}"
+        demand = f"keep {wording.actions[clamp.output]} {_kept(clamp, printer)}"
         yield repr(clamp.rule), printer.condition(clamp.when), [demand]
+
+
+def _kept(clamp: Clamp, printer: Printer) -> str:
+    if not (isinstance(clamp.low, Limit) or isinstance(clamp.high, Limit)):
+        return _range(clamp.low, clamp.high)
+    ends = []
+    for end, sign, words in ((clamp.low, -1, ("at least", "above")), (clamp.high, 1, ("at most", "below"))):
+        if isinstance(end, Limit):
+            ends.append(f"{words[end.strict]} {printer.value(end.value)}")
+        elif end != sign * FLOAT32_MAX:
+            ends.append(f"{words[0]} {decimal(end, 'float32')}")
+    return ", ".join(ends)
 
 
 def _forbidden(guard: Guard, wording: Wording) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,11 +26,31 @@ def texts(items: Iterable[object], what: str) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
+class Whole:
+    """An input that is a whole number from `low` to `high`. A category's numbers have no order."""
+
+    low: int
+    high: int
+    is_category: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("low", "high"):
+            object.__setattr__(self, name, operator.index(getattr(self, name)))
+        object.__setattr__(self, "is_category", bool(self.is_category))
+        if not -(2**64) <= self.low <= self.high <= 2**64:
+            raise DpicError("a range of whole numbers needs its lower end first, and both within 2**64")
+
+
+@dataclass(frozen=True)
 class Inputs:
-    """Names are any text and need not differ. A wider input means its nearest value in the precision."""
+    """Names are any text and need not differ. A wider input means its nearest value in the precision.
+
+    `whole` is empty, or has for each input None or the whole numbers that it can be. Proofs cover only those.
+    """
 
     names: tuple[str, ...]
     precision: Precision = "float32"
+    whole: tuple[Whole | None, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "names", texts(self.names, "input names"))
@@ -37,6 +58,9 @@ class Inputs:
             raise DpicError("a policy needs at least one input")
         if self.precision not in PRECISIONS:
             raise DpicError(f"the precision is {self.precision!r}, not float32 or float64")
+        object.__setattr__(self, "whole", tuple(self.whole) if any(self.whole) else ())
+        if len(self.whole) not in (0, len(self.names)):
+            raise DpicError(f"there are {len(self.names)} inputs, but ranges for {len(self.whole)}")
 
     def __len__(self) -> int:
         return len(self.names)

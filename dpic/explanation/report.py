@@ -96,7 +96,7 @@ def _tree_data(policy: Policy, wording: Wording, member: int) -> dict[str, Any]:
     return {
         "root": tree.root,
         "splits": tree.splits,
-        "sums": list(map(expression_data, tree.sums)),
+        "sums": [expression_data(total, {}) for total in tree.sums],
         "tests": [wording.test(tree, split) for split in range(tree.n_splits)],
         "leaves": [", ".join(wording.leaf(member, leaf)) for leaf in range(tree.n_leaves)],
         "costs": [_costs(policy, leaf) for leaf in range(tree.n_leaves)],

@@ -6,17 +6,26 @@ import math
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from dpic.base.errors import DpicError, suggestion
 from dpic.base.signature import Head, Inputs, Output
-from dpic.expressions.expression import Action, Input, Number
+from dpic.expressions.expression import Action, Feature, Input, Number
 
 Meaning = Any
 """An expression, a label's text, or a tuple of meanings."""
 
 _BUILT_IN = {"inf": Number(math.inf), "pi": Number(math.pi)}
 _ELEMENT = re.compile(r"(.+)\[(0|[1-9][0-9]{0,8})\]")
+
+
+@dataclass(frozen=True)
+class Definition:
+    """The text of a named expression. It is read where the name is used, in the names known there."""
+
+    name: str
+    text: str
 
 
 def is_numeric(head: Head) -> bool:
@@ -30,7 +39,10 @@ def action_of(index: int, head: Head) -> Action:
 
 
 class Names:
-    """Inputs, actions and constants by name. `x[i]` is always input i, and `action[i]` head or output i."""
+    """Inputs, actions, constants and features by name.
+
+    `x[i]` is always input i, and `action[i]` head or output i. A feature whose name is taken gets a number.
+    """
 
     def __init__(
         self,
@@ -38,6 +50,7 @@ class Names:
         heads: Sequence[Head] = (),
         outputs: Sequence[Output] = (),
         constants: Mapping[str, Meaning] | None = None,
+        features: Sequence[Feature] = (),
     ) -> None:
         self.inputs, self.heads = inputs, tuple(heads)
         self.action_names = [head.name for head in heads] + [output.name for output in outputs]
@@ -54,6 +67,15 @@ class Names:
         if actions:
             unless_taken["action"] = actions[0] if len(actions) == 1 else tuple(actions)
         self.meanings = {name: [meaning] for name, meaning in unless_taken.items()} | self.meanings
+        self.features: dict[Feature, str] = {}
+        for feature in features:
+            self.add(feature)
+
+    def add(self, feature: Feature) -> None:
+        name, count = feature.name, 1
+        while name in self.meanings:
+            name = f"{feature.name}_{(count := count + 1)}"
+        self.features[feature], self.meanings[name] = name, [feature]
 
     def _arrays(self) -> dict[str, tuple[Meaning, ...]]:
         """`radar` for `radar[0]`, `radar[1]`..., where none is missing or doubled."""

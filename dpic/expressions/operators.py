@@ -1,4 +1,4 @@
-"""The operators on doubles, and the two kinds of expression that a system's equations have and rules lack."""
+"""The operators on doubles, and the functions that a system's equations have and policies lack."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dpic.base.floats import floor_to
 from dpic.expressions import expression as ex
 
 # Compiled kernels branch on these numbers, and rely on their order: those with two operands come first.
 ADD, SUBTRACT, MULTIPLY, DIVIDE, MINIMUM, MAXIMUM = range(6)
-NEGATE, ABSOLUTE, FLOAT32, FLOOR, SIN, COS, SQRT, EXP = range(6, 14)
+NEGATE, ABSOLUTE, FLOAT32, FLOOR, SIN, COS, SQRT, EXP, FLOOR32 = range(6, 15)
 
 
 class Operator(NamedTuple):
@@ -36,27 +37,25 @@ OPERATORS = {
     FLOOR: Operator(np.floor, "floor", True),
     SIN: Operator(np.sin, "sin", True),
     COS: Operator(np.cos, "cos", True),
-    SQRT: Operator(np.sqrt, "sqrt", True),
+    SQRT: Operator(np.sqrt, None, True),
     EXP: Operator(np.exp, "exp", True),
+    FLOOR32: Operator(lambda value: floor_to(value, "float32")),
 }
 
 
 @dataclass(frozen=True)
 class Apply:
-    """An operator on its operands: a product or quotient of variables, or a function."""
+    """A named operator on its operand."""
 
     operator: int
     parts: tuple[Term, ...]
 
 
-@dataclass(frozen=True)
-class Conditional:
-    """`parts` are a test, the value where it holds, and the value where it does not."""
-
-    parts: tuple[Term, Term, Term]
+Term = ex.Expression | Apply
 
 
-Term = ex.Expression | Apply | Conditional
+def children(term: Term) -> tuple[Term, ...]:
+    return term.parts if isinstance(term, Apply) else ex.children(term)
 
 
 def compute(operator: int, *operands: float) -> float:

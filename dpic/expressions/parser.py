@@ -1,7 +1,7 @@
 """Text to expressions: the rule language's comparisons, arithmetic and functions.
 
-A richer language overrides `add`, `negate`, `multiply`, `divide` and `compare`, extends `functions`, and adds
-`read_<Node>` methods. Arithmetic on constants alone is done in double before any of those is called.
+Another language overrides `multiply`, `divide` and `compare`, extends `functions`, and adds `read_<Node>`
+methods. Arithmetic on constants alone is done in double before any of those is called.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import math
 import operator
+import re
 from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
 from typing import Any
@@ -27,9 +28,15 @@ _ON_CONSTANTS: dict[type, Callable[[float, float], float]] = {
     ast.Pow: math.pow,
 }
 _INFINITY = ex.Number(math.inf)
+_INEXACT = re.compile(
+    r"(a|arc)?(sin|cos|tan)h?2?|exp(2|m1)?|log(2|10|1p)?|pow|power|hypot|cbrt|erfc?|sigmoid"
+)
+_WHY_INEXACT = "IEEE 754 does not fix how {} rounds, so the proof and the compiled code could disagree"
 
 
 class Parser(Reader):
+    other_powers = f", since {_WHY_INEXACT.format('any other power')}; there is sqrt"
+
     def condition(self, text: str, bindings: Bindings | None = None) -> ex.Condition:
         return self.as_condition(self.meaning(text, bindings))
 
@@ -62,6 +69,8 @@ class Parser(Reader):
     def read_BinOp(self, node: ast.BinOp) -> Meaning:
         if isinstance(node.op, ast.Add | ast.Sub):
             return self._read_sum(node)
+        if isinstance(node.op, ast.BitXor):
+            raise DpicError("write a power with **")
         if type(node.op) not in _ON_CONSTANTS:
             raise DpicError("rules do not have this operator; join conditions with 'and' and 'or'")
         left, right = self.as_value(self.read(node.left)), self.as_value(self.read(node.right))
@@ -74,7 +83,25 @@ class Parser(Reader):
             return self.multiply(left, right)
         if isinstance(node.op, ast.Div):
             return self.divide(left, right)
-        raise DpicError("only constants take //, % and **")
+        if isinstance(node.op, ast.Pow):
+            return self._power(left, right)
+        raise DpicError("only constants take // and %")
+
+    def _power(self, base: Any, exponent: Any) -> Any:
+        if not (isinstance(exponent, ex.Number) and exponent.value.is_integer()):
+            raise DpicError(f"an exponent must be a constant whole number{self.other_powers}")
+        if (times := abs(int(exponent.value))) > ex.MAX_POWER:
+            raise DpicError(f"an exponent must be from -{ex.MAX_POWER} to {ex.MAX_POWER}")
+        power = ex.Power(base, times) if times > 1 else base if times else ex.Number(1)
+        return ex.Ratio(ex.Number(1), power) if exponent.value < 0 else power
+
+    def read_IfExp(self, node: ast.IfExp) -> Meaning:
+        test = self.as_condition(self.read(node.test))
+        then, otherwise = self.read(node.body), self.read(node.orelse)
+        if not isinstance(then, ex.Condition):
+            return ex.Conditional(test, self.as_value(then), self.as_value(otherwise))
+        self._count(ex.extent(test)[0])
+        return ex.AnyOf((ex.AllOf((test, then)), ex.AllOf((ex.Not(test), self.as_condition(otherwise)))))
 
     def _read_sum(self, node: ast.expr) -> Meaning:
         """A long sum is as deep as it is long, so it is read in a loop."""
@@ -107,14 +134,12 @@ class Parser(Reader):
 
     def multiply(self, left: Any, right: Any) -> Any:
         factor, part = (left, right) if isinstance(left, ex.Number) else (right, left)
-        if not isinstance(factor, ex.Number):
-            raise DpicError("rules are linear, so one factor must be a constant")
-        return ex.Sum((factor.value,), (part,))
+        is_weight = isinstance(factor, ex.Number) and math.isfinite(factor.value)
+        return ex.Sum((factor.value,), (part,)) if is_weight else ex.Product(left, right)
 
     def divide(self, left: Any, right: Any) -> Any:
-        if not isinstance(right, ex.Number) or not right.value:
-            raise DpicError("rules are linear, so a divisor must be a constant other than zero")
-        return ex.Quotient(left, right.value)
+        is_plain = isinstance(right, ex.Number) and 0 < abs(right.value) < math.inf
+        return ex.Quotient(left, right.value) if is_plain else ex.Ratio(left, right)
 
     def read_Compare(self, node: ast.Compare) -> Meaning:
         first = node.left
@@ -144,7 +169,7 @@ class Parser(Reader):
             case ast.In() | ast.NotIn():
                 copied = len(list(ex.walk(left))) - 1 if isinstance(left, ex.Value) else 0
                 self._count(copied * len(self.items(right)))
-                test = ex.AnyOf(tuple(self._equal(left, item) for item in self.items(right)))
+                test = _as_set(left, [self._equal(left, item) for item in self.items(right)])
             case ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE():
                 sides = (left, right) if isinstance(relation, ast.Lt | ast.LtE) else (right, left)
                 name = "<" if isinstance(relation, ast.Lt | ast.Gt) else "<="
@@ -174,6 +199,8 @@ class Parser(Reader):
         name = self._spelled(node.func)
         if name not in self.functions:
             bare = name.rpartition(".")[2].lower()  # these names are too short for a likeness to mean much
+            if bare not in self.functions and _INEXACT.fullmatch(bare):
+                raise DpicError(self.lacks(bare))
             hint = (
                 f"did you mean {bare!r}?"
                 if bare in self.functions
@@ -185,6 +212,10 @@ class Parser(Reader):
             raise DpicError(f"{name} does not take these arguments")
         return function(*map(self.read, node.args))
 
+    def lacks(self, function: str) -> str:
+        """Why there is no such function, though every mathematical library has it."""
+        return f"{_WHY_INEXACT.format(function)}; compute it outside the policy, as an input"
+
     @cached_property
     def functions(self) -> dict[str, tuple[Sequence[int], Callable[..., Meaning]]]:
         """For each function, how many arguments it may have, and what it makes of their meanings."""
@@ -193,17 +224,28 @@ class Parser(Reader):
             "abs": (one, self._abs),
             "all": (one, lambda parts: ex.AllOf(tuple(map(self.as_condition, self.items(parts))))),
             "any": (one, lambda parts: ex.AnyOf(tuple(map(self.as_condition, self.items(parts))))),
+            "clip": ([3], self._clip),
             "isfinite": (one, lambda part: ex.Compare("<", ex.Abs(self.as_value(part)), _INFINITY)),
             "isnan": (one, lambda part: ex.IsNan(self.as_value(part))),
             "len": (one, lambda parts: ex.Number(len(self.items(parts)))),
             "max": (some, lambda *parts: self._extreme(ex.Max, parts)),
             "min": (some, lambda *parts: self._extreme(ex.Min, parts)),
             "range": ([1, 2, 3], self._range),
+            "sqrt": (one, self._sqrt),
             "sum": (one, lambda parts: self._total([(1, part) for part in self.items(parts)])),
         }
 
     def _abs(self, part: Meaning) -> Meaning:
         return ex.Number(abs(part.value)) if isinstance(part, ex.Number) else ex.Abs(self.as_value(part))
+
+    def _sqrt(self, part: Meaning) -> Meaning:
+        root = ex.Sqrt(self.as_value(part))
+        return ex.Number(ex.value_of(root, ())) if isinstance(part, ex.Number) else root
+
+    def _clip(self, part: Meaning, low: Meaning, high: Meaning) -> Meaning:
+        if isinstance(low, ex.Number) and isinstance(high, ex.Number) and high.value < low.value:
+            raise DpicError("write clip(value, low, high); these ends are in the wrong order")
+        return self._extreme(ex.Min, [self._extreme(ex.Max, [part, low]), high])
 
     def _extreme(self, kind: type[ex.Min | ex.Max], arguments: Sequence[Meaning]) -> Meaning:
         parts = tuple(map(self.as_value, self.items(arguments[0]) if len(arguments) == 1 else arguments))
@@ -218,6 +260,14 @@ class Parser(Reader):
             raise DpicError(f"a range needs a step other than zero, and at most {MAX_PARTS} values")
         check_forward(range(*ends))
         return tuple(map(ex.Number, range(*ends)))
+
+
+def _as_set(part: Meaning, tests: Sequence[ex.Condition]) -> ex.Condition:
+    """Any of the tests. They are one set if each compares the part, which is no action, with a number."""
+    sides = [test.right for test in tests if isinstance(test, ex.Compare) and test.left == part]
+    values = tuple(side.value for side in sides if isinstance(side, ex.Number))
+    is_set = 0 < len(values) == len(tests) and not any(isinstance(node, ex.Action) for node in ex.walk(part))
+    return ex.Among(part, values) if is_set else ex.AnyOf(tuple(tests))
 
 
 def _is_head(meaning: Meaning) -> bool:

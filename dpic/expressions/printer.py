@@ -15,6 +15,7 @@ from dpic.expressions.names import Names, is_numeric
 
 _LONGEST_PLAIN_SUM = 250  # Python's own parser recurses on the length of `a + b + ...`
 _INDICES = re.compile(r"(?<=[\w\]])\[(0|[1-9][0-9]{0,8})(,(0|[1-9][0-9]{0,8}))*\](?=\Z|[.\[])")
+_ELEMENT = re.compile(r"(\w+)\[(\d+)\]")
 _MIRRORED = {"<": ">", "<=": ">="}
 
 
@@ -34,6 +35,10 @@ class Printer:
                 return self._comparison(left, operator, right)
             case ex.Not(ex.Compare("==", left, right)):
                 return self._comparison(left, "!=", right)
+            case ex.Among():
+                return self._membership(condition, "in")
+            case ex.Not(ex.Among() as among):
+                return self._membership(among, "not in")
             case ex.IsNan(value):
                 return f"isnan({self.value(value)})"
             case ex.Not(part):
@@ -49,6 +54,14 @@ class Printer:
         is_joined = isinstance(part, ex.AllOf | ex.AnyOf) and len(part.parts) > 1
         return f"({self.condition(part)})" if is_joined or isinstance(part, also) else self.condition(part)
 
+    def _membership(self, among: ex.Among, relation: str) -> str:
+        numbers = list(map(ex.Number, among.values))
+        texts = [self._beside(number, among.part) for number in numbers]
+        part = max((self._beside(among.part, number) for number in numbers), key=len)
+        if isinstance(among.part, ex.Input) and part != self.value(among.part):  # none will be rounded
+            texts = list(map(self.value, numbers))
+        return f"{part} {relation} ({', '.join(texts)}{',' * (len(texts) == 1)})"
+
     def _comparison(self, left: ex.Value, operator: str, right: ex.Value) -> str:
         return f"{self._beside(left, right)} {operator} {self._beside(right, left)}"
 
@@ -61,7 +74,7 @@ class Printer:
                 return f"1 * {self.value(value)}"  # or the parser would round the number
             case ex.Number(number), ex.Action(index, tuple()) if not is_numeric(self.names.heads[index]):
                 return repr(self.names.heads[index].labels[int(number)])
-        return self.value(value)
+        return self._operand(value) if isinstance(value, ex.Conditional) else self.value(value)
 
     def value(self, value: ex.Value) -> str:
         match value:
@@ -77,9 +90,30 @@ class Printer:
                 return self._sum(value)
             case ex.Quotient(part, divisor):
                 return f"{self._operand(part)} / {self._number(repr(divisor))}"
+            case ex.Feature(name):
+                return self.names.features.get(value, name)
+            case ex.Product(left, right) | ex.Ratio(left, right):
+                sign = "*" if isinstance(value, ex.Product) else "/"
+                return f"{self._operand(left)} {sign} {self._operand(right)}"
+            case ex.Power(part, exponent):
+                is_bare = not isinstance(part, ex.Power | ex.Number)
+                return f"{self._operand(part) if is_bare else f'({self.value(part)})'}**{exponent}"
+            case ex.Sqrt(part):
+                return f"sqrt({self.value(part)})"
+            case ex.Conditional(test, then, otherwise):
+                return f"{self._beside(then, value)} if {self.condition(test)} else {self.value(otherwise)}"
         parts = ", ".join(map(self.value, value.parts))
-        return ("min" if isinstance(value, ex.Min) else "max") + (
-            f"({parts})" if len(value.parts) > 1 else f"([{parts}])"
+        listed = self.slice(value.parts) or (parts if len(value.parts) > 1 else f"[{parts}]")
+        return f"{'min' if isinstance(value, ex.Min) else 'max'}({listed})"
+
+    def slice(self, parts: tuple[ex.Value, ...]) -> str | None:
+        """`radar[3:9]`, if the parts are three or more neighbours in an array of inputs."""
+        first = len(parts) > 2 and isinstance(parts[0], ex.Input) and _ELEMENT.fullmatch(self.value(parts[0]))
+        if not (first and self.names.is_unique(first[1])):
+            return None
+        array, start, stop = self.names[first[1]], int(first[2]), int(first[2]) + len(parts)
+        return (
+            f"{first[1]}[{start}:{stop}]" if isinstance(array, tuple) and array[start:stop] == parts else None
         )
 
     def _number(self, text: str) -> str:
@@ -104,20 +138,24 @@ class Printer:
 
     def _sum(self, value: ex.Sum) -> str:
         alone = len(value.parts) == 1
-        first, *rest = (self._product(*pair, alone) for pair in zip(value.weights, value.parts, strict=True))
+        pairs = enumerate(zip(value.weights, value.parts, strict=True))
+        first, *rest = (self._product(*pair, alone, not place) for place, pair in pairs)
         if len(rest) >= _LONGEST_PLAIN_SUM:
             return f"sum([{', '.join([first, *rest])}])"
         return first + "".join(f" - {term[1:]}" if term[0] == "-" else f" + {term}" for term in rest)
 
-    def _product(self, weight: float, part: ex.Value, alone: bool) -> str:
+    def _product(self, weight: float, part: ex.Value, alone: bool, is_first: bool) -> str:
         if isinstance(part, ex.Number):
             return self._number(repr(weight * part.value))
         if weight == 1 and isinstance(part, ex.Quotient):
             return self.value(part)
+        if abs(weight) == 1 and isinstance(part, ex.Quotient | ex.Product | ex.Ratio) and not is_first:
+            return self.value(part) if weight == 1 else f"-{self.value(part)}"
         text = self._operand(part)
         if abs(weight) == 1 and not isinstance(part, ex.Sum) and not (alone and weight == 1):
             return text if weight == 1 else f"-{text}"
         return f"{self._number(shortest(weight, self._weights))} * {text}"
 
     def _operand(self, value: ex.Value) -> str:
-        return f"({self.value(value)})" if isinstance(value, ex.Sum | ex.Quotient) else self.value(value)
+        is_loose = isinstance(value, ex.Sum | ex.Quotient | ex.Product | ex.Ratio | ex.Conditional)
+        return f"({self.value(value)})" if is_loose else self.value(value)

@@ -13,7 +13,7 @@ from functools import lru_cache
 
 from dpic.base.errors import DpicError
 from dpic.expressions import expression as ex
-from dpic.expressions.names import Meaning, Names
+from dpic.expressions.names import Definition, Meaning, Names
 
 MAX_CHARACTERS = 100_000
 MAX_DEPTH = 50
@@ -35,14 +35,12 @@ class Reader:
         self.bound: dict[str, Meaning] = {}
         self.parts = 0  # read in this text, with its loops unrolled
         self._depth = 0
+        self._resolved: dict[Definition, Meaning] = {}  # None while one is being read
 
     def meaning(self, text: str, bindings: Bindings | None = None) -> Meaning:
         """What a text means, with loop variables bound."""
-        node = _syntax(text)
-        if not isinstance(node, ast.List) or len(node.elts) != 1:
-            raise DpicError("this must be one expression")
         self.bound, self.parts, self._depth = dict(bindings or {}), 0, 0
-        return self.read(node.elts[0])
+        return self.read(_expression(text))
 
     def loop(self, text: str) -> list[Bindings]:
         """The variables' values in each round of a loop such as `i in range(4)`."""
@@ -87,7 +85,35 @@ class Reader:
         return constant(node.value)
 
     def read_Name(self, node: ast.Name) -> Meaning:
-        return self.bound[node.id] if node.id in self.bound else self.names[node.id]
+        if node.id in self.bound:
+            return self.bound[node.id]
+        meaning = self.names[node.id]
+        if isinstance(meaning, Definition):
+            meaning = self._resolve(meaning)
+            self._count(ex.extent(meaning)[0] if isinstance(meaning, ex.Expression) else 0)
+        return meaning
+
+    def _resolve(self, definition: Definition) -> Meaning:
+        if definition not in self._resolved:
+            outer, self.bound, self._resolved[definition] = self.bound, {}, None
+            try:
+                meaning = self.read(_expression(definition.text))
+                self._resolved[definition] = self.named(definition.name, meaning)
+            except DpicError as error:
+                raise PlacedError(f"define.{definition.name}: {error}") from None
+            self.bound = outer
+        if self._resolved[definition] is None:
+            raise DpicError("this is defined through itself")
+        return self._resolved[definition]
+
+    def named(self, name: str, meaning: Meaning) -> Meaning:
+        """What a definition stands for: a feature if it can be one, and else what its text means."""
+        if isinstance(meaning, ex.Expression):
+            ex.check_extent(meaning)
+        if not isinstance(meaning, ex.Value) or isinstance(meaning, ex.Number | ex.Input):
+            return meaning
+        reads_action = any(isinstance(node, ex.Action) for node in ex.walk(meaning, into_features=False))
+        return meaning if reads_action else ex.Feature(name, meaning)
 
     def read_Attribute(self, node: ast.Attribute) -> Meaning:
         return self.names[self._spelled(node)]
@@ -201,6 +227,13 @@ def constant(value: object) -> Meaning:
     if isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**1023):
         return ex.Number(value)
     raise DpicError("a constant must be a number, a label, or a list of those")
+
+
+def _expression(text: str) -> ast.expr:
+    node = _syntax(text)
+    if not isinstance(node, ast.List) or len(node.elts) != 1:
+        raise DpicError("this must be one expression")
+    return node.elts[0]
 
 
 @lru_cache(maxsize=16)  # a looped rule's text is read once a round

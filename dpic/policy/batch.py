@@ -9,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from dpic.base.floats import floor_to
 from dpic.expressions import expression as ex
 from dpic.expressions.arrays import Rows, holds, value_of
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble
@@ -77,7 +78,7 @@ class _Arrays:
     """NumPy's arithmetic, with an entry for each of some rows."""
 
     number, add, less, equal, negation = np.float64, np.add, np.less, np.equal, np.logical_not
-    select = staticmethod(np.where)
+    negative, select = np.negative, staticmethod(np.where)
 
     def __init__(self, rows: Rows) -> None:
         self._rows = rows
@@ -91,6 +92,9 @@ class _Arrays:
     def to_float32(self, value: Any) -> Any:
         return value.astype(np.float32).astype(np.float64)
 
+    def floor32(self, value: Any) -> Any:
+        return floor_to(value, "float32")
+
     def all_of(self, tests: Iterable[Any]) -> Any:
         return reduce(np.logical_and, tests, np.True_)
 
@@ -99,6 +103,9 @@ class _Arrays:
 
     def condition(self, condition: ex.Condition) -> Any:
         return holds(condition, self._rows)
+
+    def value(self, value: ex.Value) -> Any:
+        return value_of(value, self._rows)
 
 
 def decide(policy: Function, rows: Rows) -> NDArray[Any]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dpic.base.errors import DpicError
 from dpic.base.floats import PRECISIONS, Precision, representable
-from dpic.expressions.expression import Sum, is_linear
+from dpic.expressions.expression import Sum
 from dpic.policy.tree import Tree, freeze
 
 T = TypeVar("T", bound=Hashable)
@@ -51,7 +51,7 @@ class DiscreteTree:
 class ContinuousTree:
     """An output is `constant[leaf, output]`, a float32, unless `formula[leaf][output]` is a sum.
 
-    A sum is linear in the inputs. Its value is clipped to the output's bounds, then rounded to float32.
+    A sum's value is clipped to the output's bounds, then rounded to float32.
     Where it is NaN, the constant stands. An empty `formula` means constants throughout.
     """
 
@@ -68,8 +68,8 @@ class ContinuousTree:
             raise DpicError("a leaf's constant is not a float32 value")
         if len(formula) != leaves or any(len(row) != outputs for row in formula):
             raise DpicError("the leaves' formulas and constants differ in shape")
-        if not all(isinstance(s, Sum) and is_linear(s) for s in self.sums):
-            raise DpicError("a leaf's formula must be linear in the inputs")
+        if not all(isinstance(s, Sum) for s in self.sums):
+            raise DpicError("a leaf's formula must be a sum")
 
     @property
     def sums(self) -> list[Sum]:

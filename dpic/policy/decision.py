@@ -15,9 +15,11 @@ from typing import Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from dpic.expressions.expression import Condition
+from dpic.base.signature import Output
+from dpic.expressions import expression as ex
 from dpic.policy.bodies import DiscreteTree, Ensemble, numbered
 from dpic.policy.function import Function
+from dpic.policy.shield import Limit
 
 Value = TypeVar("Value")
 Truth = TypeVar("Truth")
@@ -33,13 +35,16 @@ class Arithmetic(Protocol[Value, Truth]):
     def minimum(self, left: Value, right: Value, /) -> Value: ...
     def maximum(self, left: Value, right: Value, /) -> Value: ...
     def to_float32(self, value: Value, /) -> Value: ...
+    def floor32(self, value: Value, /) -> Value: ...
+    def negative(self, value: Value, /) -> Value: ...
     def select(self, test: Truth, then: Value, otherwise: Value, /) -> Value: ...
     def less(self, left: Value, right: Value, /) -> Truth: ...
     def equal(self, left: Value, right: Value, /) -> Truth: ...
     def negation(self, test: Truth, /) -> Truth: ...
     def all_of(self, tests: Iterable[Truth], /) -> Truth: ...
     def any_of(self, tests: Iterable[Truth], /) -> Truth: ...
-    def condition(self, condition: Condition, /) -> Truth: ...
+    def condition(self, condition: ex.Condition, /) -> Truth: ...
+    def value(self, value: ex.Value, /) -> Value: ...
 
 
 def first_best(ops: Arithmetic[Value, Truth], scores: Sequence[Value]) -> Value:
@@ -93,14 +98,23 @@ def clamped(ops: Arithmetic[Value, Truth], policy: Function, index: int, value: 
     That is clipped to the output's bounds and rounded to float32. It then moves to the nearest value that all
     clamps allow there, or stands if they leave none.
     """
-    low, high = ops.number(policy.outputs[index].low), ops.number(policy.outputs[index].high)
+    output = policy.outputs[index]
+    low, high = ops.number(output.low), ops.number(output.high)
     own = ops.to_float32(ops.minimum(ops.maximum(value, low), high))
     clamps = [clamp for clamp in policy.clamps if clamp.output == index]
     for clamp in clamps:
         applies = ops.condition(clamp.when)
-        low = ops.select(applies, ops.maximum(low, ops.number(clamp.low)), low)
-        high = ops.select(applies, ops.minimum(high, ops.number(clamp.high)), high)
+        low = ops.select(applies, ops.maximum(low, _end(ops, output, clamp.low, False)), low)
+        high = ops.select(applies, ops.minimum(high, _end(ops, output, clamp.high, True)), high)
     return ops.select(ops.less(high, low), own, ops.minimum(ops.maximum(own, low), high)) if clamps else own
+
+
+def _end(ops: Arithmetic[Value, Truth], output: Output, end: float | Limit, is_upper: bool) -> Value:
+    """A clamp's bound as a float32. One that is computed is rounded toward the values that it allows."""
+    if not isinstance(end, Limit):
+        return ops.number(end)
+    bound = ops.value(end.bound(output, is_upper))
+    return ops.floor32(bound) if is_upper else ops.negative(ops.floor32(ops.negative(bound)))
 
 
 def preferences(policy: Function, leaves: slice) -> NDArray[np.int64]:

@@ -12,7 +12,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from dpic.expressions.expression import Condition, holds, value_of
+from dpic.base.floats import floor_to
+from dpic.expressions.expression import Condition, Value, holds, value_of
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble
 from dpic.policy.decision import Arithmetic, first_best, guarded, outputs
 from dpic.policy.function import Function
@@ -22,7 +23,7 @@ class _Scalars:
     """Python's own arithmetic, at one observation."""
 
     number, minimum, maximum, all_of, any_of = float, min, max, all, any
-    add, less, equal, negation = operator.add, operator.lt, operator.eq, operator.not_
+    add, negative, less, equal, negation = operator.add, operator.neg, operator.lt, operator.eq, operator.not_
 
     def __init__(self, obs: Sequence[float]) -> None:
         self._obs = obs
@@ -30,11 +31,17 @@ class _Scalars:
     def to_float32(self, value: float) -> float:
         return float(np.float32(value))
 
+    def floor32(self, value: float) -> float:
+        return float(floor_to(value, "float32"))
+
     def select(self, test: bool, then: float, otherwise: float) -> float:
         return then if test else otherwise
 
     def condition(self, condition: Condition) -> bool:
         return holds(condition, self._obs)
+
+    def value(self, value: Value) -> float:
+        return value_of(value, self._obs)
 
 
 def decide(policy: Function, obs: Sequence[float]) -> tuple[Any, ...]:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from dpic.base.errors import DpicError
 from dpic.base.floats import representable
 from dpic.base.signature import Head, Inputs, Output, head_columns, joint_actions
-from dpic.expressions.expression import Action, Expression, Input, Sum, walk
+from dpic.expressions.expression import Action, Expression, Feature, Input, Sum, features_in, walk
 from dpic.policy.bodies import Body, ContinuousTree, DiscreteTree, Ensemble
 from dpic.policy.shield import MAX_JOINT_ACTIONS, Clamp, Guard
 from dpic.policy.tree import Tree
@@ -52,6 +52,17 @@ class Function:
     def shield(self) -> tuple[Guard | Clamp, ...]:
         """The guards or the clamps, whichever it has."""
         return (*self.guards, *self.clamps)
+
+    @property
+    def expressions(self) -> list[Expression]:
+        """The sums, then the shield's conditions, then its limits."""
+        limits = [limit.value for clamp in self.clamps for limit in clamp.limits]
+        return [*self.sums, *(part.when for part in self.shield), *limits]
+
+    @cached_property
+    def features(self) -> tuple[Feature, ...]:
+        """The named values that the trees and the shield read, each after those that it uses."""
+        return tuple(features_in(self.expressions))
 
     @property
     def n_leaves(self) -> int:
@@ -105,14 +116,16 @@ def _check_inputs(policy: Function) -> None:
     count, precision = len(policy.inputs), policy.inputs.precision
     term = np.concatenate([tree.term for tree in policy.trees])
     threshold = np.concatenate([tree.threshold for tree in policy.trees])
-    expressions: list[Expression] = [*policy.sums, *(part.when for part in policy.shield)]
-    nodes = [node for expression in expressions for node in walk(expression)]
+    nodes = [node for expression in policy.expressions for node in walk(expression, into_features=False)]
     named = [int(term.max(initial=0)), *(node.index for node in nodes if isinstance(node, Input))]
+    named += (
+        index for each in {node for node in nodes if isinstance(node, Feature)} for index in each.inputs
+    )
     for index in (min(named), max(named)):
         if not 0 <= index < count:
             raise DpicError(f"the policy reads input {index}, but has {count} inputs")
     if any(isinstance(node, Action) for node in nodes):
-        raise DpicError("a shield's conditions may read only inputs")
+        raise DpicError("a policy's splits, formulas and shield may read only inputs")
     if not representable(threshold[term >= 0], precision):
         raise DpicError(f"a threshold is not a {precision} value")
 

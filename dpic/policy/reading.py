@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from dpic.base import storage
 from dpic.base.errors import DpicError
-from dpic.base.signature import Head, Inputs, Output
+from dpic.base.signature import Head, Inputs, Output, Whole
 from dpic.expressions import expression as ex
 from dpic.expressions import version_1
 from dpic.policy.bodies import Body, ContinuousTree, DiscreteTree, Ensemble, Member
 from dpic.policy.policy import Policy
-from dpic.policy.shield import Clamp, Guard
+from dpic.policy.shield import Clamp, Guard, Limit
 from dpic.policy.tree import Tree
 from dpic.policy.writing import FORMAT, VERSION
 
@@ -35,18 +35,23 @@ def from_data(data: dict[str, Any], path: storage.PathLike, file_size: int) -> P
         )
     try:
         _check_extent(data, file_size)
-        if data["version"] not in (1, VERSION):
+        if data["version"] not in range(1, VERSION + 1):
             raise DpicError(f"its format version is {data['version']!r:.40}")
 
+        read, inputs = _Expressions(data.get("features", [])), {**data["inputs"]}
+        whole = tuple(None if each is None else Whole(**each) for each in inputs.pop("whole", ()))
+
         def when(part: dict[str, Any]) -> dict[str, Any]:
-            condition = _read_condition(part["when"])
-            return {**part, "when": version_1.migrated(condition) if version == 1 else condition}
+            condition = read.condition({**part}["when"])
+            ends = {key: end for key, end in part.items() if isinstance(end, dict)}
+            limits = {key: Limit(read.value(end["value"]), end["strict"]) for key, end in ends.items()}
+            return {**part, **limits, "when": version_1.migrated(condition) if version == 1 else condition}
 
         return Policy(
-            inputs=Inputs(**data["inputs"]),
+            inputs=Inputs(**inputs, whole=whole),
             heads=tuple(Head(**head) for head in data["heads"]),
             outputs=tuple(Output(**output) for output in data["outputs"]),
-            body=_read_body(data["body"]),
+            body=_read_body(data["body"], read),
             guards=tuple(Guard(**when(guard)) for guard in data["guards"]),
             clamps=tuple(Clamp(**when(clamp)) for clamp in data["clamps"]),
             provenance=data["provenance"],
@@ -76,28 +81,28 @@ def _check_extent(data: object, file_size: int) -> None:
 _SCALARS = {int, float, bool, type(None)}
 
 
-def _read_body(data: dict[str, Any]) -> Body:
+def _read_body(data: dict[str, Any], read: _Expressions) -> Body:
     if data["kind"] == "ensemble":
         members = []
         for member in data["members"]:
-            tree = _read_tree(member["tree"])
+            tree = _read_tree(member["tree"], read)
             rows = _rows(_floats(member["score"]), tree)
             members.append(Member(tree, rows, _integers([member["column"]])[0]))
         base, divisor = _floats(data["base"]), _floats(data["divisor"])
         return Ensemble(tuple(members), base, divisor, data["precision"], data.get("sorts") is True)
-    tree = _read_tree(data["tree"])
+    tree = _read_tree(data["tree"], read)
     if data["kind"] == "discrete":
         cost, score = (None if data[k] is None else _rows(_floats(data[k]), tree) for k in ("cost", "score"))
         return DiscreteTree(tree, _rows(_integers(data["action"]), tree), cost, score)
     if data["kind"] == "continuous":
-        formula = tuple(tuple(None if f is None else _read_sum(f) for f in row) for row in data["formula"])
+        formula = tuple(tuple(None if f is None else read.sum(f) for f in row) for row in data["formula"])
         return ContinuousTree(tree, _rows(_floats(data["constant"]), tree), formula)
     raise DpicError(f"its body is of the unknown kind {data['kind']!r}")
 
 
-def _read_tree(data: dict[str, Any]) -> Tree:
+def _read_tree(data: dict[str, Any], read: _Expressions) -> Tree:
     term, nan_left, left, right = (_integers(data[name]) for name in ("term", "nan_left", "left", "right"))
-    sums = tuple(map(_read_sum, data["sums"]))
+    sums = tuple(map(read.sum, data["sums"]))
     return Tree(term, _floats(data["threshold"]), nan_left != 0, left, right, _floats(data["share"]), sums)
 
 
@@ -115,36 +120,50 @@ def _rows(flat: NDArray[Any], tree: Tree) -> NDArray[Any]:
     return flat.reshape(tree.n_leaves, -1)
 
 
-def _read_sum(data: object) -> ex.Sum:
-    match data:
-        case ["sum", list(weights), *parts]:
-            return ex.Sum(tuple(weights), tuple(map(_read_value, parts)))
-    raise DpicError(f"{str(data)[:60]} is not a number, an input or a formula of them")
+class _Expressions:
+    """Reads nested lists, which may name `features` by their places. A feature names only earlier ones."""
 
+    def __init__(self, features: list[dict[str, Any]]) -> None:
+        self._features: list[ex.Feature] = []
+        for feature in features:
+            self._features.append(ex.Feature(feature["name"], self.value(feature["value"])))
 
-def _read_value(data: Any) -> ex.Value:
-    match data:
-        case ["number", value]:
-            return ex.Number(value)
-        case ["input", index]:
-            return ex.Input(index)
-        case ["abs", part]:
-            return ex.Abs(_read_value(part))
-        case ["quotient", divisor, part]:
-            return ex.Quotient(_read_value(part), divisor)
-        case ["min" | "least" | "max" | "greatest" as tag, *parts] if parts:
-            return (ex.Min if tag in ("min", "least") else ex.Max)(tuple(map(_read_value, parts)))
-    return _read_sum(data)
+    def sum(self, data: object) -> ex.Sum:
+        match data:
+            case ["sum", list(weights), *parts]:
+                return ex.Sum(tuple(weights), tuple(map(self.value, parts)))
+        raise DpicError(f"{str(data)[:60]} is not a number, an input or a formula of them")
 
+    def value(self, data: Any) -> ex.Value:
+        match data:
+            case ["number", value]:
+                return ex.Number(value)
+            case ["input", index]:
+                return ex.Input(index)
+            case ["feature", int(place)] if 0 <= place < len(self._features):
+                return self._features[place]
+            case ["abs" | "sqrt" as tag, part]:
+                return (ex.Abs if tag == "abs" else ex.Sqrt)(self.value(part))
+            case ["quotient" | "power" as tag, number, part]:
+                return (ex.Quotient if tag == "quotient" else ex.Power)(self.value(part), number)
+            case ["product" | "ratio" as tag, left, right]:
+                return (ex.Product if tag == "product" else ex.Ratio)(self.value(left), self.value(right))
+            case ["if", test, then, otherwise]:
+                return ex.Conditional(self.condition(test), self.value(then), self.value(otherwise))
+            case ["min" | "least" | "max" | "greatest" as tag, *parts] if parts:
+                return (ex.Min if tag in ("min", "least") else ex.Max)(tuple(map(self.value, parts)))
+        return self.sum(data)
 
-def _read_condition(data: object) -> ex.Condition:
-    match data:
-        case ["<" | "<=" | "==" as operator, left, right]:
-            return ex.Compare(operator, _read_value(left), _read_value(right))
-        case ["isnan", part]:
-            return ex.IsNan(_read_value(part))
-        case ["not", part]:
-            return ex.Not(_read_condition(part))
-        case ["all" | "any" as tag, *parts]:
-            return (ex.AllOf if tag == "all" else ex.AnyOf)(tuple(map(_read_condition, parts)))
-    raise DpicError(f"{str(data)[:60]} is not a condition")
+    def condition(self, data: object) -> ex.Condition:
+        match data:
+            case ["<" | "<=" | "==" as operator, left, right]:
+                return ex.Compare(operator, self.value(left), self.value(right))
+            case ["among", list(values), part]:
+                return ex.Among(self.value(part), tuple(values))
+            case ["isnan", part]:
+                return ex.IsNan(self.value(part))
+            case ["not", part]:
+                return ex.Not(self.condition(part))
+            case ["all" | "any" as tag, *parts]:
+                return (ex.AllOf if tag == "all" else ex.AnyOf)(tuple(map(self.condition, parts)))
+        raise DpicError(f"{str(data)[:60]} is not a condition")

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 
 from dpic.base.errors import DpicError
 from dpic.base.floats import FLOAT32_MAX, representable
-from dpic.base.signature import texts
-from dpic.expressions.expression import Condition
+from dpic.base.signature import Output, texts
+from dpic.expressions.expression import Abs, Condition, Max, Min, Number, Sum, Value
 
 MAX_JOINT_ACTIONS = 4096
+
+# This share of a double is over half and under one and a half of the gap to either neighbour.
+_ONE_STEP = 0.625 * 2.0**-52
 
 
 @dataclass(frozen=True)
@@ -27,20 +30,50 @@ class Guard:
 
 
 @dataclass(frozen=True)
+class Limit:
+    """A bound that is computed from the inputs. If it is `strict`, the output may not equal it."""
+
+    value: Value
+    strict: bool = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.value, Number) or not isinstance(self.strict, bool):
+            raise DpicError("a limit is a formula, and strict or not")
+
+    def bound(self, output: Output, is_upper: bool) -> Value:
+        """The furthest double that it allows within an output's bounds. Where it is NaN, it allows all."""
+        low, high, value = Number(output.low), Number(output.high), self.value
+        if self.strict:
+            step = Sum((_ONE_STEP, 1), (Abs(value), Number(2.0**-1074)))
+            value = Sum((1, -1 if is_upper else 1), (value, step))
+        return Max((low, Min((high, value)))) if is_upper else Min((high, Max((low, value))))
+
+
+@dataclass(frozen=True)
 class Clamp:
-    """Where `when` holds, an output must lie from `low` to `high`, two float32s: see `decision.clamped`."""
+    """Where `when` holds, an output must lie from `low` to `high`: see `decision.clamped`.
+
+    Each is a float32 or a Limit.
+    """
 
     rule: str
     when: Condition
     output: int
-    low: float = -FLOAT32_MAX
-    high: float = FLOAT32_MAX
+    low: float | Limit = -FLOAT32_MAX
+    high: float | Limit = FLOAT32_MAX
 
     def __post_init__(self) -> None:
         texts([self.rule], "a rule's name")
         object.__setattr__(self, "output", operator.index(self.output))
         for name in ("low", "high"):
+            if isinstance(getattr(self, name), Limit):
+                continue
             bound = float(getattr(self, name)) + 0.0  # one zero, so the order of clamps cannot matter
             if not (abs(bound) <= FLOAT32_MAX and representable(bound, "float32")):
                 raise DpicError(f"the bounds of rule {self.rule!r} must be finite float32 values")
             object.__setattr__(self, name, bound)
+
+    @property
+    def limits(self) -> list[Limit]:
+        """The bounds that depend on the inputs."""
+        return [end for end in (self.low, self.high) if isinstance(end, Limit)]

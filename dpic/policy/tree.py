@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from dpic.base.errors import DpicError
-from dpic.expressions.expression import Input, Sum, is_flat, is_linear, value_of
+from dpic.expressions.expression import Condition, Conditional, Input, Number, Sum, is_flat, value_of
 
 Node = tuple[int, float, bool, int, int]  # term, threshold, nan_left, left, right
 Result = TypeVar("Result")
@@ -26,11 +26,25 @@ def freeze(owner: object, name: str, dtype: DTypeLike, dimensions: int) -> None:
     object.__setattr__(owner, name, array)
 
 
+def split_on(condition: Condition) -> Sum:
+    """The term of a split that, with the threshold 0.5, goes left where a condition holds."""
+    return Sum((1,), (Conditional(condition, Number(0), Number(1)),))
+
+
+def condition_of(term: Input | Sum) -> Condition | None:
+    """The condition from which `split_on` made a term, if it did."""
+    match term:
+        case Sum((1,), (Conditional(condition, Number(0), Number(1)),)):
+            return condition
+    return None
+
+
 @dataclass(frozen=True, eq=False)
 class Tree:
     """Split `s` goes to `left[s]` where its term is `<= threshold[s]`, or is NaN and `nan_left[s]`.
 
-    - `term[s]` is an input's index, or `~k` for `sums[k]`, which is linear in the inputs.
+    - `term[s]` is an input's index, or `~k` for `sums[k]`. A sum's parts are any values of the inputs,
+      such as features.
     - A child is a later split's index, or `~leaf`. Splits may share children.
     - A threshold on an input is a value of the inputs' precision, on a sum any double. It may be infinite.
     - `share[leaf]` is the leaf's share of the samples.
@@ -62,8 +76,8 @@ class Tree:
             raise DpicError("a threshold is NaN")
         if self.term.min(initial=0) < -len(self.sums):
             raise DpicError("a split names a sum that does not exist")
-        if not all(isinstance(s, Sum) and is_linear(s) for s in self.sums):
-            raise DpicError("a split's sum must be linear in the inputs")
+        if not all(isinstance(s, Sum) for s in self.sums):
+            raise DpicError("a split compares an input or a sum")
         if not (np.isfinite(self.share) & (self.share >= 0)).all():
             raise DpicError("a leaf's share is negative or not finite")
 

@@ -13,7 +13,7 @@ from dpic.expressions.names import Names
 from dpic.expressions.printer import Printer
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
 from dpic.policy.function import Function
-from dpic.policy.tree import Tree
+from dpic.policy.tree import Tree, condition_of
 
 STATEMENTS = ("if", "elif", "else", "return", "when", "forbid", "keep")
 
@@ -56,9 +56,25 @@ def branches(tree: Tree, split: int) -> tuple[int, int]:
     return (right, left) if nan_left else (left, right)
 
 
+def side_condition(term: ex.Input | ex.Sum, threshold: float, left: bool) -> ex.Condition:
+    """What holds on one side of a split where its term is not NaN, in the plainest form."""
+    if (condition := condition_of(term)) and 0 <= threshold < 1:
+        return condition if left else ex.Not(condition)
+    value, bound = _bare(term), ex.Number(threshold)
+    return ex.Compare("<=", value, bound) if left else ex.Compare("<", bound, value)
+
+
+def _bare(term: ex.Value) -> ex.Value:
+    """`ttc` for `1 * ttc`, where the reader of rule text makes the same sum of it."""
+    match term:
+        case ex.Sum((1,), (part,)) if isinstance(part, ex.Feature | ex.Nonlinear | ex.Min | ex.Max):
+            return part
+    return term
+
+
 def _weights_precision(policy: Function) -> Precision:
     """It is float32 if the factors in the trees are all float32 values, and shorter when written as such."""
-    nodes = (node for total in policy.sums for node in ex.walk(total))
+    nodes = (node for total in policy.sums for node in ex.walk(total, into_features=False))
     weights = [weight for node in nodes if isinstance(node, ex.Sum) for weight in node.weights]
     is_shorter = representable(weights, "float32") and any(shortest(w, "float32") != repr(w) for w in weights)
     return "float32" if is_shorter else "float64"
@@ -70,7 +86,7 @@ class Wording:
     def __init__(self, policy: Function) -> None:
         self.policy = policy
         self.weights = _weights_precision(policy)
-        self.printer = Printer(Names(policy.inputs), self.weights)
+        self.printer = Printer(Names(policy.inputs, features=policy.features), self.weights)
         self.actions = [word(name) for name in policy.action_names]
         self.scores = [word(name) for name in score_names(policy.heads, policy.outputs)]
 
@@ -80,8 +96,7 @@ class Wording:
 
     def side(self, tree: Tree, split: int, left: bool) -> str:
         """What holds of a number that goes one way."""
-        term, bound = tree.term_of(split), ex.Number(tree.splits[split][1])
-        return self.printer.condition(ex.Compare("<=", term, bound) if left else ex.Compare("<", bound, term))
+        return self.printer.condition(side_condition(tree.term_of(split), tree.splits[split][1], left))
 
     def leaf(self, member: int, leaf: int) -> list[str]:
         """What a leaf of the given tree does to each head, output or score."""
@@ -110,4 +125,4 @@ class Wording:
 
     def _output(self, constant: float, formula: ex.Sum | None) -> str:
         text = decimal(constant, "float32")
-        return text if formula is None else f"{self.printer.value(formula)} ({text} if NaN)"
+        return text if formula is None else f"{self.printer.value(_bare(formula))} ({text} if NaN)"

@@ -122,8 +122,8 @@ def _entry(info: Any, key: Key) -> Any:
 
 
 def _computed(term: op.Term, table: NDArray[np.float64]) -> NDArray[Any]:
-    if isinstance(term, op.Apply | op.Conditional):
-        meaning = op.OPERATORS[term.operator].meaning if isinstance(term, op.Apply) else np.where
+    if isinstance(term, op.Apply):
+        meaning = op.OPERATORS[term.operator].meaning
         return np.asarray(meaning(*(_computed(part, table) for part in term.parts)))
     return arrays.holds(term, table) if isinstance(term, ex.Condition) else arrays.value_of(term, table)
 
@@ -134,6 +134,8 @@ def _robustness(condition: ex.Condition, table: NDArray[np.float64]) -> NDArray[
         case ex.Compare(operator, left, right):
             gap = arrays.value_of(right, table) - arrays.value_of(left, table)
             return -abs(gap) if operator == "==" else gap
+        case ex.Among():
+            return _robustness(condition.equalities, table)
         case ex.Not(part):
             return -_robustness(part, table)
         case ex.AllOf(parts) | ex.AnyOf(parts) if parts:

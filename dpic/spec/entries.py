@@ -71,6 +71,7 @@ class Entries:
                 f"a system may have {MAX_VARIABLES} state variables, disturbances and noises in all"
             )
         owners = {"action": "the policy"} | dict.fromkeys(self.file.constants, "[constants]")
+        owners |= dict.fromkeys(self.file.definitions, "[define]")
         if list(self.table["outputs"]) == ["action"]:
             del owners["action"]
         for key in ("start", "disturbance", "outputs", "define"):
@@ -87,12 +88,13 @@ class Entries:
 
     def definitions_in_order(self) -> list[str]:
         """Each name after those that its definition uses."""
-        definitions = self.table["define"]
+        definitions = self.table["define"] | self.file.definitions
         uses = {
             name: [used for used in _names(text) if used in definitions] for name, text in definitions.items()
         }
         try:
-            return list(graphlib.TopologicalSorter(uses).static_order())
+            order = graphlib.TopologicalSorter(uses).static_order()
+            return [name for name in order if name in self.table["define"]]
         except graphlib.CycleError as error:
             raise DpicError(f"define: {error.args[1][0]!r} is defined through itself") from None
 
@@ -111,7 +113,8 @@ class Entries:
                     raise DpicError(f"{key}.{name}: the policy does not take this observation{hint}")
 
         rules = [[rule.get(key) for key in ("for", "when", "require")] for rule in file.rules]
-        in_rules = set(_names([rules, list(file.assume), [risk.get("fails") for risk in file.risks]]))
+        texts = [rules, list(file.assume), [risk.get("fails") for risk in file.risks]]
+        in_rules = _closure(texts, file.definitions)
         ranges = [list(table[key].values()) for key in ("start", "disturbance", "noise")]
         claims = [[claim.get("always"), claim.get("eventually")] for claim in file.claims]
         read = self._reached(
@@ -170,6 +173,7 @@ class Entries:
         for name, value in self.file.constant_values.items():
             if _spelling(name) in read:
                 changed[f"constants.{name}"] = value
+        changed |= {f"define.{name}": text for name, text in self.file.definitions.items() if name in read}
         return tuple(f"{key} = {json.dumps(value, default=str)}" for key, value in changed.items())
 
     def _dynamics(self, observations: Iterable[Any]) -> list[Any]:
@@ -185,12 +189,7 @@ class Entries:
         }
         if not any("x" in table[key] for key in ("start", "disturbance", "define")):
             behind["x"] = [*table["start"], *table["disturbance"]]  # the variables by position
-        read, pending = set[str](), _names(texts)
-        while pending:
-            if (name := pending.pop()) not in read:
-                read.add(name)
-                pending += _names(behind.get(name))
-        return read
+        return _closure(texts, behind | self.file.definitions)
 
 
 _REMEDIES = {
@@ -205,6 +204,16 @@ def _filled(system: Table, keys: tuple[str, ...]) -> dict[str, Any]:
         if not isinstance(system.get(key, {}), Mapping):
             raise DpicError(f"{key!r} must be a table, written [system.{key}]")
     return {**system, **{key: dict(system.get(key, {})) for key in _TABLES}}
+
+
+def _closure(texts: Any, behind: Mapping[str, Any]) -> set[str]:
+    """The names in some texts, and those in the texts `behind` each name that is met."""
+    read, pending = set[str](), _names(texts)
+    while pending:
+        if (name := pending.pop()) not in read:
+            read.add(name)
+            pending += _names(behind.get(name))
+    return read
 
 
 def _names(text: object) -> list[str]:

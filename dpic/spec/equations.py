@@ -1,11 +1,10 @@
-"""The parser of equations: the rule language with products, quotients, functions and conditionals."""
+"""The parser of equations: the rule language with more functions, and with values shared."""
 
 from __future__ import annotations
 
 import ast
-import math
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 from typing import Any
 
 from dpic.base.errors import DpicError
@@ -16,7 +15,6 @@ from dpic.expressions.parser import Parser
 from dpic.expressions.syntax import Bindings
 
 MAX_PARTS = 100_000
-MAX_POWER = 16
 
 
 class EquationParser(Parser):
@@ -25,6 +23,8 @@ class EquationParser(Parser):
     A value that is used more than once goes into `definitions`. Expressions read it as one more input after
     the variables, so they stay small however definitions build on each other.
     """
+
+    other_powers = "; there are sqrt and exp too"
 
     def __init__(self, names: Names, n_states: int) -> None:
         super().__init__(names, MAX_PARTS)
@@ -45,12 +45,15 @@ class EquationParser(Parser):
     def define(self, name: str, text: object) -> Meaning:
         """Name a constant, a value or a condition. Gives what the text means."""
         meaning = self.meaning(text)
+        self.names.meanings[name] = [self.named(name, meaning)]
+        return meaning
+
+    def named(self, name: str, meaning: Meaning) -> Meaning:
         is_condition = isinstance(meaning, ex.Condition)
         shared = _is_true(self._shared(meaning)) if is_condition else self._shared(self.as_value(meaning))
-        self.names.meanings[name] = [shared]
         if isinstance(shared, ex.Input) and shared != meaning:
             self.defined[shared.index] = name
-        return meaning
+        return shared
 
     def reward(self, text: Any) -> ex.Value:
         """A value in which `previous(...)` may stand."""
@@ -100,36 +103,6 @@ class EquationParser(Parser):
         self._reads.append(self._leaves(term))
         return ex.Input(len(self._reads) - 1)
 
-    def multiply(self, left: Any, right: Any) -> Any:
-        is_linear = _is_finite(left) or _is_finite(right)
-        return super().multiply(left, right) if is_linear else op.Apply(op.MULTIPLY, (left, right))
-
-    def divide(self, left: Any, right: Any) -> Any:
-        is_linear = _is_finite(right) and right.value
-        return super().divide(left, right) if is_linear else op.Apply(op.DIVIDE, (left, right))
-
-    def read_BinOp(self, node: ast.BinOp) -> Meaning:
-        if isinstance(node.op, ast.BitXor):
-            raise DpicError("write a power with **")
-        if not isinstance(node.op, ast.Pow):
-            return super().read_BinOp(node)
-        base, power = self.as_value(self.read(node.left)), self.read(node.right)
-        if isinstance(base, ex.Number) and isinstance(power, ex.Number):
-            return super().read_BinOp(ast.BinOp(ast.Constant(base.value), node.op, ast.Constant(power.value)))
-        if power not in map(ex.Number, range(1, MAX_POWER + 1)):
-            raise DpicError(
-                f"a power must be a whole number from 1 to {MAX_POWER}; there are sqrt and exp too"
-            )
-        return reduce(self.multiply, [self._shared(base)] * self.integer(power))
-
-    def read_IfExp(self, node: ast.IfExp) -> Meaning:
-        # The test is computed first, so that a prover knows its outcome in `sqrt(s) if s > 0 else 0`.
-        test = self._shared(self.as_condition(self.read(node.test)))
-        then, otherwise = self.read(node.body), self.read(node.orelse)
-        if isinstance(then, ex.Condition):
-            return _is_true(self._shared(op.Conditional((test, then, self.as_condition(otherwise)))))
-        return op.Conditional((test, self.as_value(then), self.as_value(otherwise)))
-
     def _read_beside(self, other: Meaning, node: ast.expr) -> Meaning:
         meaning = super()._read_beside(other, node)
         if isinstance(node, ast.Name):
@@ -144,11 +117,12 @@ class EquationParser(Parser):
             if own and value.value not in own:
                 raise DpicError(f"{name!r} is the action {value.value:g} here, but {own[0]:g} in the policy")
 
+    def lacks(self, function: str) -> str:
+        return f"there is no function {function!r}; there are {', '.join(self.functions)}"
+
     @cached_property
     def functions(self) -> dict[str, tuple[Sequence[int], Callable[..., Meaning]]]:
         functions = dict(super().functions)
-        most, least = functions["max"][1], functions["min"][1]
-        functions["clip"] = ([3], lambda value, low, high: least(most(value, low), high))
         functions["previous"] = ([1], self._previous)
         for operator, (_, name, _) in op.OPERATORS.items():
             if name:
@@ -159,10 +133,6 @@ class EquationParser(Parser):
         if isinstance(argument, ex.Number):
             return ex.Number(op.compute(operator, argument.value))
         return op.Apply(operator, (self.as_value(argument),))
-
-
-def _is_finite(meaning: Meaning) -> bool:
-    return isinstance(meaning, ex.Number) and math.isfinite(meaning.value)
 
 
 def _is_true(value: ex.Value) -> ex.Condition:

@@ -93,7 +93,7 @@ def parse_failure(
 
 
 class _Parser(EquationParser):
-    """Readings go among the `definitions`, as does each term that the rule language lacks."""
+    """Readings go among the `definitions`, as does each function that the rule language lacks."""
 
     def __init__(self, names: Names, actions: Sequence[int], states: Sequence[str]) -> None:
         super().__init__(names, len(names.inputs))
@@ -120,7 +120,7 @@ class _Parser(EquationParser):
 
     def read(self, node: ast.expr) -> Meaning:
         meaning = super().read(node)
-        return self._defined(meaning) if isinstance(meaning, op.Apply | op.Conditional) else meaning
+        return self._defined(meaning) if isinstance(meaning, op.Apply) else meaning
 
     def read_Name(self, node: ast.Name) -> Meaning:
         if self._is_info(node):

@@ -1,4 +1,4 @@
-"""Rule files: TOML with `assume`, `[constants]`, `[[rule]]`, `[system]`, `[[claim]]` and `[[risk]]`."""
+"""Rule files: TOML with `assume`, `[constants]`, `[define]`, `[system]`, rules, claims and risks."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from typing import Any
 from dpic.base import storage
 from dpic.base.errors import DpicError, excerpt, suggestion
 from dpic.expressions import expression as ex
-from dpic.expressions.names import Meaning, Names
+from dpic.expressions.names import Definition, Meaning, Names
 from dpic.expressions.parser import Parser
 from dpic.expressions.printer import Printer
 from dpic.expressions.syntax import Bindings, constant
@@ -48,7 +48,8 @@ class Model:
 class RuleFile:
     """A file's tables, not yet tied to a policy. `lines` has the line of each rule, claim and risk.
 
-    `digest` covers the file's tables and its model's. `constant_values` are the constants as written.
+    `digest` covers the file's tables and its model's. `constants` has the names of `[constants]` and of
+    `[define]`, and `constant_values` the former as written.
     """
 
     path: str
@@ -62,6 +63,11 @@ class RuleFile:
     claims: tuple[Table, ...]
     lines: Mapping[tuple[str, int], int]
     risks: tuple[Table, ...] = ()
+
+    @property
+    def definitions(self) -> dict[str, str]:
+        """The text of each entry of `[define]`."""
+        return {name: own.text for name, own in self.constants.items() if isinstance(own, Definition)}
 
 
 RuleSource = storage.PathLike | Table | RuleFile
@@ -120,7 +126,7 @@ def read_toml(path: storage.PathLike) -> tuple[Table, str]:
 
 def _checked(data: Table, path: str, text: str, needs_goal: bool) -> RuleFile:
     with place(path):
-        check_keys(data, ("assume", "constants", "rule", "system", "claim", "risk"))
+        check_keys(data, ("assume", "constants", "define", "rule", "system", "claim", "risk"))
         assume = data.get("assume", [])
         assume = [assume] if isinstance(assume, str) else assume
         if not isinstance(assume, list) or not all(isinstance(line, str) for line in assume):
@@ -128,10 +134,10 @@ def _checked(data: Table, path: str, text: str, needs_goal: bool) -> RuleFile:
         rules, claims, risks = (_tables(data, key) for key in ("rule", "claim", "risk"))
         if needs_goal and not (rules or claims or risks):
             raise DpicError("there is no [[rule]] or [[claim]] to prove, and no [[risk]] to check")
-        for key in ("constants", "system"):
+        for key in ("constants", "define", "system"):
             if not isinstance(data.get(key, {}), Mapping):
                 raise DpicError(f"{key!r} must be one table, written [{key}]")
-        constants = _constants(data.get("constants", {}))
+        constants = _constants(data.get("constants", {}), data.get("define", {}))
         system = data.get("system")
         with place("system"):
             model = _model(system["model"], Path(path).parent) if system and "model" in system else None
@@ -184,13 +190,23 @@ def _tables(data: Table, key: str) -> tuple[Table, ...]:
     return tuple(tables)
 
 
-def _constants(table: Table) -> dict[str, Meaning]:
-    constants = {}
+def _constants(table: Table, definitions: Table) -> dict[str, Meaning]:
+    constants, misplaced = {}, ("assume", "when", "require", "rule", "claim", "risk")
     for name, value in table.items():
         with place(f"constant {name!r}"):
-            if name in ("assume", "when", "require", "rule", "claim", "risk"):
+            if name in misplaced:
                 raise DpicError("this key does not belong under [constants]")
             constants[name] = constant(value)
+    for name, text in definitions.items():
+        with place(f"define.{excerpt(name)}"):
+            ex.check_name(name)
+            if name in misplaced:
+                raise DpicError("this key does not belong under [define]")
+            if name in constants:
+                raise DpicError("this is already a name of [constants]")
+            if not isinstance(text, str | int | float):
+                raise DpicError("this must be a number, or an expression in quotes")
+            constants[name] = Definition(name, str(text))
     return constants
 
 
@@ -224,7 +240,8 @@ def check_keys(table: Table, known: Collection[str]) -> None:
 
 def bind(file: RuleFile, policy: Policy) -> Rules:
     """Parse a file's conditions in a policy's names."""
-    parser = Parser(Names(policy.inputs, policy.heads, policy.outputs, file.constants), MAX_FILE_PARTS)
+    names = Names(policy.inputs, policy.heads, policy.outputs, file.constants, policy.features)
+    parser = Parser(names, MAX_FILE_PARTS)
     with place(file.path):
         assume = assumption(file.assume, parser)
     rules: dict[str, Rule] = {}

@@ -10,6 +10,7 @@ import numpy as np
 
 from dpic.base.kernels import kernel
 from dpic.expressions import operators as op
+from dpic.tape.interpreter import floor32
 from dpic.tape.program import JOIN, Floats, Integers
 
 # Beside the operators: `c if a < b else d`, the same with `<=`, `a`, and two jumps. See `run_block`.
@@ -69,6 +70,9 @@ def run_block(code: Integers, values: Floats, lanes: int) -> None:
         elif operation == op.FLOAT32:
             for lane in range(lanes):
                 out[lane] = np.float32(a[lane])
+        elif operation == op.FLOOR32:
+            for lane in range(lanes):
+                out[lane] = floor32(a[lane])
         elif operation == op.FLOOR:
             for lane in range(lanes):
                 out[lane] = np.floor(a[lane])

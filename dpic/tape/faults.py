@@ -70,8 +70,8 @@ def _cause(plant: Plant, term: op.Term, key: str) -> str:
     system = plant.system
     first = len(system.states) + len(system.disturbances) - len(system.noisy)
     while True:
-        parts = term.parts if isinstance(term, op.Apply | op.Conditional) else ex.children(term)
-        if isinstance(term, op.Conditional):
+        parts = op.children(term)
+        if isinstance(term, ex.Conditional):
             parts = (parts[1] if _number(plant.value(parts[0])) else parts[2],)
         elif isinstance(term, ex.Input) and term.index >= first:
             parts, name = (system.definitions[term.index - first],), system.defined.get(term.index)
@@ -80,10 +80,9 @@ def _cause(plant: Plant, term: op.Term, key: str) -> str:
         if not (worse := [part for part in parts if not _is_finite(plant, part)]):
             break
         term = worse[0]
-    operator = term.operator if isinstance(term, op.Apply) else None
-    if operator == op.SQRT:
+    if isinstance(term, ex.Sqrt):
         return f"{key}: this takes the square root of a negative number"
-    if operator == op.DIVIDE and not _number(plant.value(parts[1])):
+    if isinstance(term, ex.Ratio) and not _number(plant.value(parts[1])):
         return f"{key}: this divides by zero"
     return f"{key}: this overflows" if parts else f"{key}: this is not a finite number"
 

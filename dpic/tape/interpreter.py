@@ -10,6 +10,13 @@ from dpic.tape.program import CHOOSE, Floats, Program
 
 
 @inner
+def floor32(value: float) -> float:
+    """The greatest float32 that is no greater."""
+    near = np.float32(value)
+    return float(np.nextafter(near, np.float32(-np.inf)) if near > value else near)
+
+
+@inner
 def run_program(program: Program, values: Floats) -> None:
     """Compute every register of `values`, which holds the constants and the variables."""
     ops, nodes, tests = program.ops, program.nodes, program.tests
@@ -42,6 +49,8 @@ def run_program(program: Program, values: Floats) -> None:
                 value = abs(a)
             elif operation == op.FLOAT32:
                 value = float(np.float32(a))
+            elif operation == op.FLOOR32:
+                value = floor32(a)
             elif operation == op.FLOOR:
                 value = np.floor(a)
             elif operation == op.SIN:

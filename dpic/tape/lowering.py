@@ -18,8 +18,7 @@ from dpic.tape.program import CHOOSE, JOIN, Tape
 
 def written(tape: Tape, term: op.Term, inputs: Sequence[int], decision: Sequence[int] = ()) -> int:
     """The register that holds an expression's value, given those of its inputs and of the decision."""
-    children = term.parts if isinstance(term, op.Apply | op.Conditional) else ex.children(term)
-    parts = [written(tape, part, inputs, decision) for part in children]
+    parts = [written(tape, part, inputs, decision) for part in op.children(term)]
     match term:
         case ex.Number(value):
             return tape.number(value)
@@ -41,8 +40,18 @@ def written(tape: Tape, term: op.Term, inputs: Sequence[int], decision: Sequence
             return tape.fold(op.MINIMUM if isinstance(term, ex.Min) else op.MAXIMUM, parts)
         case op.Apply(operator):
             return tape.apply(operator, *parts)
-        case op.Conditional():
+        case ex.Feature():
+            return parts[0]
+        case ex.Product() | ex.Ratio():
+            return tape.apply(op.MULTIPLY if isinstance(term, ex.Product) else op.DIVIDE, *parts)
+        case ex.Power(_, exponent):
+            return tape.fold(op.MULTIPLY, parts * exponent)
+        case ex.Sqrt():
+            return tape.apply(op.SQRT, *parts)
+        case ex.Conditional():
             return tape.select(*parts)
+        case ex.Among(_, values):
+            return _member(tape, parts[0], values)
         case ex.Compare(relation):
             left, right = parts
             return tape.equal(left, right) if relation == "==" else tape.less(left, right, relation == "<")
@@ -55,6 +64,19 @@ def written(tape: Tape, term: op.Term, inputs: Sequence[int], decision: Sequence
         case ex.AnyOf():
             return tape.any_of(parts)
     assert_never(term)
+
+
+def _member(tape: Tape, value: int, values: Sequence[float]) -> int:
+    """Whether a register holds one of some rising numbers, by binary search."""
+
+    def search(within: Sequence[float]) -> int:
+        middle = tape.number(within[(half := len(within) // 2)])
+        if half:
+            return tape.node(value, middle, True, search(within[:half]), search(within[half:]))
+        at_least = tape.node(middle, value, False, ~tape.true, ~tape.false)
+        return tape.node(value, middle, False, at_least, ~tape.false)
+
+    return tape.walk(search(values))
 
 
 def _entry(tape: Tape, table: Sequence[float], index: int) -> int:
@@ -72,6 +94,8 @@ def robustness(tape: Tape, condition: ex.Condition, inputs: Sequence[int]) -> in
         case ex.Compare(operator, left, right):
             gap = tape.apply(op.SUBTRACT, written(tape, right, inputs), written(tape, left, inputs))
             return tape.apply(op.NEGATE, tape.apply(op.ABSOLUTE, gap)) if operator == "==" else gap
+        case ex.Among():
+            return robustness(tape, condition.equalities, inputs)
         case ex.Not(part):
             return tape.apply(op.NEGATE, robustness(tape, part, inputs))
         case ex.AllOf(parts) | ex.AnyOf(parts) if parts:
@@ -88,7 +112,8 @@ class _Arithmetic:
         self.negation, self.all_of, self.any_of = tape.negation, tape.all_of, tape.any_of
         self.add, self.to_float32 = partial(tape.apply, op.ADD), partial(tape.apply, op.FLOAT32)
         self.minimum, self.maximum = partial(tape.apply, op.MINIMUM), partial(tape.apply, op.MAXIMUM)
-        self.condition = partial(written, tape, inputs=obs)
+        self.negative, self.floor32 = partial(tape.apply, op.NEGATE), partial(tape.apply, op.FLOOR32)
+        self.condition = self.value = partial(written, tape, inputs=obs)
 
 
 def decision(tape: Tape, policy: Policy, obs: Sequence[int]) -> list[int]:

@@ -143,8 +143,6 @@ def _output(text: str, output: Output, parser: Parser) -> tuple[float, ex.Sum | 
     else:
         constant = number(fallback[1]) if fallback else min(max(0, output.low), output.high)
         formula = value if isinstance(value, ex.Sum) else ex.Sum((1,), (value,))
-        if not ex.is_linear(formula):
-            raise DpicError("an output is a number, or a sum such as 2 * a - b + 0.5")
     constant = nearest(constant, "float32")
     if not output.low <= constant <= output.high:
         raise DpicError(

@@ -5,26 +5,27 @@ from __future__ import annotations
 import math
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from dpic.base.errors import DpicError
-from dpic.base.floats import FLOAT32_MAX, PRECISIONS, Precision, narrowed, nearest
+from dpic.base.floats import FLOAT32_MAX, PRECISIONS, Precision, above, below, narrowed, nearest
 from dpic.base.limits import MAX_INPUTS, check_size
-from dpic.base.signature import Head, Inputs, Output, joint_actions
+from dpic.base.signature import Head, Inputs, Output, Whole, joint_actions
 from dpic.expressions import expression as ex
 from dpic.expressions import version_1
+from dpic.expressions.features import add_feature
 from dpic.expressions.names import Names
 from dpic.expressions.parser import Parser
 from dpic.expressions.syntax import Bindings
 from dpic.policy.bodies import Body, Ensemble
 from dpic.policy.policy import Policy
-from dpic.policy.shield import MAX_JOINT_ACTIONS, Clamp, Guard
+from dpic.policy.shield import MAX_JOINT_ACTIONS, Clamp, Guard, Limit
 from dpic.policy.text import leaves as rule_leaves
 from dpic.policy.text.leaves import Actions
-from dpic.policy.text.tree import Block, read_tree
+from dpic.policy.text.tree import Block, read_tree, read_value
 from dpic.policy.text.words import (
     HEADINGS,
     VERSION,
@@ -41,7 +42,11 @@ from dpic.policy.text.words import (
 _HAS_INPUTS = re.compile(r"(?:^|\r)[^\S\r\n]*inputs\s*:", re.IGNORECASE | re.MULTILINE)
 _RUN = re.compile(r"(.+)\[(\d{1,9})\.\.(\d{1,9})\]")
 _RANGE = re.compile(r"(?:from\s+)?(\S+)\s+to\s+(\S+)", re.IGNORECASE)
-_KEEP = re.compile(r"(.*\S)\s++(from\s.*)", re.IGNORECASE)
+_KEEP = re.compile(
+    r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|.*?\S)\s++((?:from|at least|at most|above|below)\s.*)""",
+    re.IGNORECASE,
+)
+_END = re.compile(r"(at least|at most|above|below)\s+(.*)", re.IGNORECASE)
 
 
 @dataclass
@@ -49,6 +54,7 @@ class _Outline:
     headings: dict[str, list[Line]] = field(default_factory=lambda: defaultdict(list))
     trees: list[list[Block]] = field(default_factory=list)  # each tree, then its parts
     rules: list[Block] = field(default_factory=list)
+    features: list[Block] = field(default_factory=list)
 
     def only(self, keyword: str) -> Line | None:
         lines = self.headings[keyword]
@@ -65,6 +71,9 @@ def read(text: str, name: str) -> Policy:
         inputs = _inputs(outline)
         actions = _actions(outline)
         for_trees, for_shield = _parsers(outline, Names(inputs))
+        for feature in outline.features:
+            with feature.heading:
+                add_feature(for_shield.names, feature.heading.name, read_value(feature, for_shield))
         body = _body(outline, actions, for_trees)
         shield = [part for rule in outline.rules for part in _rule(rule, actions, for_shield)]
         return Policy(
@@ -83,11 +92,14 @@ def read(text: str, name: str) -> Policy:
 def _outline(text: str) -> _Outline:
     outline, block = _Outline(), None
     for line in lines_of(text):
-        if line.keyword == "format" and line.text not in ("1", str(VERSION)):
+        if line.keyword == "format" and line.text not in map(str, range(1, VERSION + 1)):
             raise line.error(f"the format is {line.text[:20]!r}, and this dpic reads {VERSION}; upgrade dpic")
         if line.keyword in (*HEADINGS, "leaf"):
             outline.headings[line.keyword].append(line)
             block = None
+        elif line.keyword == "feature":
+            outline.features.append(Block(line, [replace(line, keyword="")] if line.text else []))
+            block = None if line.text else outline.features[-1]
         elif line.keyword in ("tree", "part", "rule"):
             if line.text:
                 raise line.error("put what follows the colon on a line of its own")
@@ -100,7 +112,7 @@ def _outline(text: str) -> _Outline:
                 outline.trees[-1].append(block)
             else:
                 raise line.error("a part must follow its tree")
-        elif block:
+        elif block and not (block.heading.keyword == "feature" and line.indent <= block.heading.indent):
             block.lines.append(line)
         elif outline.headings["inputs"] and not outline.trees:  # a lone tree needs no heading
             outline.trees.append([block := Block(line, [line])])
@@ -112,8 +124,9 @@ def _outline(text: str) -> _Outline:
 class _Float32Weights(Parser):
     """Rounds each factor to float32."""
 
-    def multiply(self, left: Any, right: Any) -> ex.Sum:
-        product = super().multiply(left, right)
+    def multiply(self, left: Any, right: Any) -> Any:
+        if not isinstance(product := super().multiply(left, right), ex.Sum):
+            return product
         (factor,) = product.weights
         weight = nearest(factor, "float32")
         if math.isinf(weight) or (factor and not weight):
@@ -126,8 +139,9 @@ class _Version1(_Float32Weights):
 
     refuses_clashes = False
 
-    def divide(self, left: Any, right: Any) -> ex.Sum:
-        return self.multiply(ex.Number(1 / super().divide(left, right).divisor), left)
+    def divide(self, left: Any, right: Any) -> Any:
+        exact = super().divide(left, right)
+        return self.multiply(ex.Number(1 / exact.divisor), left) if isinstance(exact, ex.Quotient) else exact
 
     def condition(self, text: str, bindings: Bindings | None = None) -> ex.Condition:
         return version_1.migrated(super().condition(text, bindings))
@@ -161,7 +175,26 @@ def _inputs(outline: _Outline) -> Inputs:
                     raise DpicError(f"{item[:40]!r} names no input; put the lower index first")
                 check_size(len(names) + len(indices), MAX_INPUTS, "inputs")
                 names += (f"{run[1]}[{index}]" if run else unquoted(item) for index in indices)
-    return Inputs(tuple(names), _precision(outline.only("precision"), "float32"))
+    inputs = Inputs(tuple(names), _precision(outline.only("precision"), "float32"))
+    lines = outline.headings["whole"] + outline.headings["category"]
+    return replace(inputs, whole=_whole(lines, inputs)) if lines else inputs
+
+
+def _whole(lines: list[Line], inputs: Inputs) -> tuple[Whole | None, ...]:
+    """Each line is `whole` or `category`, some inputs, and their range."""
+    parser, found = Parser(Names(inputs)), dict[int, Whole]()
+    for line in lines:
+        with line:
+            if not (ends := _RANGE.fullmatch(line.text)) or {type(literal(e)) for e in ends.groups()} != {
+                int
+            }:
+                raise DpicError(f"write whole numbers, as in '{line.keyword} cell: from 0 to 9'")
+            meanings = [parser.meaning(item) for item in items(line.name) or [""]]
+            for each in (part for own in meanings for part in (own if isinstance(own, tuple) else [own])):
+                if not isinstance(each, ex.Input) or each.index in found:
+                    raise DpicError("name inputs before the colon, each on one such line")
+                found[each.index] = Whole(int(ends[1]), int(ends[2]), line.keyword == "category")
+    return tuple(map(found.get, range(len(inputs))))
 
 
 def _actions(outline: _Outline) -> Actions:
@@ -243,9 +276,28 @@ def _rule(rule: Block, actions: Actions, parser: Parser) -> list[Guard | Clamp]:
     for line in demands:
         with line:
             if not (match := _KEEP.fullmatch(line.text)):
-                raise DpicError("write: keep OUTPUT from LOW to HIGH")
-            clamps.append(Clamp(name, when, actions.names[match[1]], *_bounds(match[2])))
+                raise DpicError("write: keep OUTPUT from LOW to HIGH, or: keep OUTPUT at most FORMULA")
+            is_range = match[2][:4].lower() == "from"
+            low, high = _bounds(match[2]) if is_range else _ends(match[2], parser)
+            clamps.append(Clamp(name, when, actions.names[match[1]], low, high))
     return clamps
+
+
+def _ends(text: str, parser: Parser) -> tuple[float | Limit, float | Limit]:
+    """`at least` or `above` a formula, `at most` or `below` one, or both with a comma between."""
+    ends: dict[bool, float | Limit] = {}
+    for item in items(text):
+        way = match[1].lower() if (match := _END.fullmatch(item)) else ""
+        is_upper, strict = way in ("at most", "below"), way in ("above", "below")
+        if not match or is_upper in ends:
+            raise DpicError("write one lower bound, with 'at least' or 'above', and one upper bound at most")
+        if isinstance(value := parser.value(match[2]), ex.Number):
+            near = nearest(value.value, "float32")
+            near = float((below if is_upper else above)(near, "float32")) if strict else near
+            ends[is_upper] = min(max(near, -FLOAT32_MAX), FLOAT32_MAX)
+        else:
+            ends[is_upper] = Limit(value, strict)
+    return ends.get(False, -FLOAT32_MAX), ends.get(True, FLOAT32_MAX)
 
 
 def _forbidden(line: Line, actions: Actions) -> list[int]:

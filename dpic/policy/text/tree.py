@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import math
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from dpic.base.errors import DpicError
 from dpic.base.floats import floor_to
 from dpic.expressions import expression as ex
 from dpic.expressions.parser import Parser
 from dpic.policy.text.words import JUMP, Line, split
-from dpic.policy.tree import Node, Tree
+from dpic.policy.tree import Node, Tree, split_on
 
+Made = TypeVar("Made")
+
+_IN_A_RULE = "under a 'rule' heading"
 _PLAIN_TEST = re.compile(
     r"([a-z]\w*(?:\[\d+\])?) (<=|>) (-?(?:0|[1-9]\d{0,15})(?:\.\d+)?(?:e[-+]\d+)?)", re.ASCII
 )
@@ -40,10 +44,10 @@ class Leaf:
 
 
 @dataclass
-class _Branch:
+class _Branch(Generic[Made]):
     line: Line
     condition: ex.Condition
-    yes: int | None = None  # known once its `else` is met
+    yes: Made | None = None  # known once its `else` is met
 
 
 def read_tree(main: Block, parts: Sequence[Block], parser: Parser) -> tuple[Tree, list[Leaf]]:
@@ -80,6 +84,11 @@ def read_tree(main: Block, parts: Sequence[Block], parser: Parser) -> tuple[Tree
     return tree, [nodes.leaves[node] for node in order.tolist()]
 
 
+def read_value(block: Block, parser: Parser) -> ex.Value:
+    """A feature's formula, or its `if` and `else` with a formula in each branch."""
+    return _Conditionals(parser).block(block)
+
+
 def _statements(lines: Sequence[Line]) -> list[Line | Leaf]:
     """The lines, with each run of actions gathered into a leaf."""
     found: list[Line | Leaf] = []
@@ -95,22 +104,26 @@ def _statements(lines: Sequence[Line]) -> list[Line | Leaf]:
     return found
 
 
-class _Nodes:
-    """Nodes are added from the leaves up. Each method gives the node that it made."""
+class _Branching(ABC, Generic[Made]):
+    """Reads `if` and `else` from the leaves up. Each method gives what it made."""
 
     def __init__(self, parser: Parser) -> None:
         self.parser = parser
-        self.rows: list[Node] = []
-        self.sums: list[ex.Sum] = []
-        self.leaves: dict[int, Leaf] = {}
-        self.jumps: dict[int, Line] = {}
-        self._tagged: dict[tuple[str, ...], int] = {}
         self._named = cache(parser.value)
 
-    def block(self, block: Block) -> int:
+    @abstractmethod
+    def _leaf(self, leaf: Leaf) -> Made: ...
+
+    @abstractmethod
+    def _test(self, condition: ex.Condition, yes: Made, no: Made) -> Made: ...
+
+    def _jump(self, line: Line) -> Made:
+        raise line.error(f"{line.keyword!r} belongs {'in a tree' if line.keyword == JUMP else _IN_A_RULE}")
+
+    def block(self, block: Block) -> Made:
         """Every `if` has an `else`, so indentation decides nothing. It is checked where it shows a slip."""
-        branches: list[_Branch] = []
-        done: int | None = None
+        branches: list[_Branch[Made]] = []
+        done: Made | None = None
         last = block.heading
         for statement in _statements(block.lines):
             line = statement.lines[0] if isinstance(statement, Leaf) else statement
@@ -146,6 +159,29 @@ class _Nodes:
         value, bound = self._named(match[1]), ex.Number(float(match[3]))
         return self.parser.compare(*(("<=", value, bound) if match[2] == "<=" else ("<", bound, value)))
 
+
+class _Conditionals(_Branching[ex.Value]):
+    def _leaf(self, leaf: Leaf) -> ex.Value:
+        first, *others = leaf.lines
+        if others or leaf.tag:
+            raise (others or leaf.lines)[0].error("a feature has one value in each branch")
+        with first:
+            value: ex.Value = self.parser.value(first.text)
+        return value
+
+    def _test(self, condition: ex.Condition, yes: ex.Value, no: ex.Value) -> ex.Value:
+        return ex.Conditional(condition, yes, no)
+
+
+class _Nodes(_Branching[int]):
+    def __init__(self, parser: Parser) -> None:
+        super().__init__(parser)
+        self.rows: list[Node] = []
+        self.sums: list[ex.Sum] = []
+        self.leaves: dict[int, Leaf] = {}
+        self.jumps: dict[int, Line] = {}
+        self._tagged: dict[tuple[str, ...], int] = {}
+
     def _add(
         self, term: int = 0, threshold: float = 0, nan_left: bool = False, left: int = -1, right: int = -1
     ) -> int:
@@ -163,13 +199,13 @@ class _Nodes:
 
     def _jump(self, line: Line) -> int:
         if line.keyword != JUMP:
-            raise line.error(f"{line.keyword!r} belongs under a 'rule' heading")
+            return super()._jump(line)
         self.jumps[node := self._add()] = line
         return node
 
     def _test(self, condition: ex.Condition, yes: int, no: int) -> int:
         match condition:
-            case ex.Compare("==", left, right):
+            case ex.Compare("==", left, right) if ex.Number in (type(left), type(right)):
                 return self._test(
                     ex.AllOf((ex.Compare("<=", left, right), ex.Compare("<=", right, left))), yes, no
                 )
@@ -189,8 +225,8 @@ class _Nodes:
                 return self._add(self._term(value), bound if name == "<=" else _under(bound), False, yes, no)
             case ex.Compare(name, ex.Number(bound), value):
                 return self._add(self._term(value), bound if name == "<" else _under(bound), True, no, yes)
-            case ex.Compare():
-                raise DpicError("one side of a comparison must be a number: write a - b < 0 for a < b")
+            case ex.Compare() | ex.Among():
+                return self._add(self._term(split_on(condition)), 0.5, False, yes, no)
             case ex.IsNan(value):
                 return self._add(self._term(value), math.inf, False, no, yes)
             case ex.Not(part):
@@ -204,8 +240,6 @@ class _Nodes:
     def _term(self, value: ex.Value) -> int:
         if isinstance(value, ex.Input):
             return value.index
-        if not ex.is_linear(value):
-            raise DpicError("an 'if' compares a number with an input, or with a sum such as 2 * a - b")
         self.sums.append(value if isinstance(value, ex.Sum) else ex.Sum((1,), (value,)))
         return -len(self.sums)
 
@@ -214,7 +248,7 @@ def _under(bound: float) -> float:
     return math.nextafter(bound, -math.inf)
 
 
-def _check_else(line: Line, last: Line, branches: list[_Branch], done: int | None) -> None:
+def _check_else(line: Line, last: Line, branches: list[_Branch[Any]], done: object) -> None:
     if line.keyword == "else" and line.text:
         raise line.error("'else' takes no condition; write 'elif', or a colon before an action")
     if not branches:

@@ -13,7 +13,7 @@ from typing import cast
 from dpic.base.errors import DpicError, suggestion
 from dpic.policy.wording import STATEMENTS, word
 
-VERSION = 2
+VERSION = 3
 
 JUMP = "go to part"
 HEADINGS = (
@@ -21,6 +21,8 @@ HEADINGS = (
     "precision",
     "weights",
     "inputs",
+    "whole",
+    "category",
     "action",
     "output",
     "scores",
@@ -28,7 +30,7 @@ HEADINGS = (
     "start",
     "divide",
 )
-_WITH_COLON = (*HEADINGS, "tree", "part", "rule", "leaf")
+_WITH_COLON = (*HEADINGS, "feature", "tree", "part", "rule", "leaf")
 
 # An open quote runs to the end of its line, so that no part of a line is scanned twice.
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?"""

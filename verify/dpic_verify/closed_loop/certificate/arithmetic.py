@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dpic.base.floats import floor_to
 from dpic.expressions import operators as op
 
 Floats = NDArray[np.float64]
@@ -155,6 +156,10 @@ def _function(operator: int, low: Floats, high: Floats, middle: Floats, radius: 
             least, most = (end.astype(np.float32).astype(np.float64) for end in (low, high))
             error = 2.0**-24 * np.maximum(np.maximum(-low, high), np.maximum(-least, most)) + 2.0**-149
             return least, most, middle, 1.0, error
+        case op.FLOOR32:
+            least, most = floor_to(low, "float32"), floor_to(high, "float32")
+            error = 2.0**-24 * np.maximum(-least, high) + 2.0**-149
+            return least, most, middle - error, 1.0, error
         case op.FLOOR:
             return np.floor(low), np.floor(high), middle - 0.5, 1.0, 0.5
         case op.SQRT:

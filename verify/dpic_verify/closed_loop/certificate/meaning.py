@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import Any, assert_never, cast
 
 import numpy as np
@@ -63,13 +63,22 @@ class Scope:
                 return applied(op.DIVIDE, self.value(part), self.number(divisor))
             case ex.Abs(part):
                 return applied(op.ABSOLUTE, self.value(part))
-            case ex.Min(parts) | op.Apply(op.MINIMUM, parts):
+            case ex.Feature(_, part):
+                return self.value(part)
+            case ex.Product(left, right) | ex.Ratio(left, right):
+                operator = op.MULTIPLY if isinstance(term, ex.Product) else op.DIVIDE
+                return applied(operator, self.value(left), self.value(right))
+            case ex.Power(part, exponent):
+                return reduce(partial(applied, op.MULTIPLY), [self.value(part)] * exponent)
+            case ex.Sqrt(part):
+                return applied(op.SQRT, self.value(part))
+            case ex.Min(parts):
                 return reduce(self.minimum, map(self.value, parts))
-            case ex.Max(parts) | op.Apply(op.MAXIMUM, parts):
+            case ex.Max(parts):
                 return reduce(self.maximum, map(self.value, parts))
             case op.Apply(operator, operands):
                 return applied(operator, *map(self.value, operands))
-            case op.Conditional((test, then, otherwise)):
+            case ex.Conditional(test, then, otherwise):
                 return self.value(then if self.condition(test) else otherwise)
         return self.number(float(self._holds(term)))
 
@@ -78,6 +87,8 @@ class Scope:
             case ex.Compare(relation, left, right):
                 a, b = self.value(left), self.value(right)
                 return self.equal(a, b) if relation == "==" else self.less(a, b, relation == "<")
+            case ex.Among():
+                return self.condition(condition.equalities)
             case ex.IsNan(part):
                 return not self.less(self.value(part), self.number(math.inf), False)
             case ex.Not(inner):
@@ -107,6 +118,12 @@ class Scope:
 
     def to_float32(self, value: Form) -> Form:
         return applied(op.FLOAT32, value)
+
+    def floor32(self, value: Form) -> Form:
+        return applied(op.FLOOR32, value)
+
+    def negative(self, value: Form) -> Form:
+        return applied(op.NEGATE, value)
 
     def select(self, test: bool, then: Form, otherwise: Form) -> Form:
         return then if test else otherwise

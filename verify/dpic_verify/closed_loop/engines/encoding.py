@@ -33,6 +33,16 @@ class _AbsoluteErrors(Reals):
         error = 2.0 ** math.ceil(math.log2(float(np.finfo(precision).eps) * bound + 2.0**-140))
         return self._within(f"(- {result} {exact})", self._constant(error))
 
+    def floor32(self, term: Real) -> Real:
+        """For a term within the range of float32, as a limit on an output is."""
+        near, name = self.to_float32(term), self.declare(f"floored{len(self._rounded)}", "Real")
+        self._rounded[name, "float32"] = name
+        self.require(f"(<= {name} {term.value})")
+        if near.bound < math.inf:
+            gap = 2.0 ** math.ceil(math.log2(2.0**-23 * near.bound + 2.0**-140))
+            self.require(f"(<= (- {term.value} {name}) {self._constant(gap)})")
+        return Real(name, near.nan, near.bound, near.gain, True)
+
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
@@ -75,7 +85,7 @@ def encoded(program: Program, box: Floats) -> Encoding | None:
     return Encoding(formula, size, *(list(map(z3.Real, group)) for group in (variables, names, roundings)))
 
 
-def _results(script: Reals, program: Program, n_variables: int) -> list[Real]:
+def _results(script: _AbsoluteErrors, program: Program, n_variables: int) -> list[Real]:
     constants, tests = program.constants.tolist(), program.tests.tolist()
     nan = Real("0.0", nan="true")  # also stands in for each register until it is written
     terms = [*map(script.input, range(n_variables))]
@@ -95,7 +105,9 @@ def _results(script: Reals, program: Program, n_variables: int) -> list[Real]:
     return [terms[register] for register in program.results.tolist()]
 
 
-def _operated(script: Reals, operation: int, a: Real, b: Real, a_constant: float, b_constant: float) -> Real:
+def _operated(
+    script: _AbsoluteErrors, operation: int, a: Real, b: Real, a_constant: float, b_constant: float
+) -> Real:
     """An operand's constant is NaN if it has none."""
     match operation:
         case op.ADD:
@@ -116,5 +128,7 @@ def _operated(script: Reals, operation: int, a: Real, b: Real, a_constant: float
             return script.multiply(-1, a)
         case op.ABSOLUTE:
             return script.choose(script.compare("<", a, script.number(0.0)), script.multiply(-1, a), a)
+        case op.FLOOR32:
+            return script.floor32(a)
     assert operation == op.FLOAT32
     return script.to_float32(a)

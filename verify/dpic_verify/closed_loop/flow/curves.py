@@ -6,6 +6,7 @@ import numpy as np
 
 from dpic.base.kernels import inner
 from dpic.expressions import operators as op
+from dpic.tape.interpreter import floor32
 from dpic_verify.closed_loop.flow.rounding import HUGE, LIBRARY_ERROR, ROUNDING, TINY, around, nudged
 
 
@@ -24,6 +25,9 @@ def tangent(
         return -high, -low, -1.0, 0.0, 0.0
     if operation == op.FLOAT32:
         return float(np.float32(low)), float(np.float32(high)), 1.0, 0.0, 2.0**-24 * size + 2.0**-149
+    if operation == op.FLOOR32:
+        error = 2.0**-24 * size + 2.0**-149
+        return floor32(low), floor32(high), 1.0, -error, error
     if operation == op.FLOOR:
         return np.floor(low), np.floor(high), 1.0, -0.5, 0.5
     if operation == op.ABSOLUTE or operation == op.MINIMUM or operation == op.MAXIMUM:

@@ -16,6 +16,7 @@ import numpy as np
 
 from dpic.base.kernels import inner
 from dpic.expressions import operators as op
+from dpic.tape.interpreter import floor32
 from dpic.tape.program import Floats
 
 LOW, HIGH, CENTRE, ERROR, SPREAD, SLOPES = range(6)
@@ -154,6 +155,9 @@ def _function(operation: int, low: float, high: float, middle: float, radius: fl
     if operation == op.FLOAT32:
         error = 2.0**-24 * max(abs(low), abs(high)) + 2.0**-149
         return float(np.float32(low)), float(np.float32(high)), 1.0, middle, error
+    if operation == op.FLOOR32:
+        error = 2.0**-24 * max(abs(low), abs(high)) + 2.0**-149
+        return floor32(low), floor32(high), 1.0, middle - error, error
     if operation == op.FLOOR:
         return np.floor(low), np.floor(high), 1.0, middle - 0.5, 0.5
     if operation == op.SQRT:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dpic.base.floats import floor_to
 from dpic.expressions import operators as op
 from dpic_verify.closed_loop.certificate.flow.zonotopes import (
     FEW,
@@ -157,6 +158,14 @@ class Arithmetic:
         low, high = np.array([self.narrow(a).low, a.high]).astype(np.float32).astype(np.float64)
         error = 2.0**-24 * np.maximum(np.abs(a.low), np.abs(a.high)) + 2.0**-149
         return self._form(low, high, self._line([(self._zero + 1, a)], self._zero, error))
+
+    def floor32(self, a: Form) -> Form:
+        low, high = floor_to(np.array([self.narrow(a).low, a.high]), "float32")
+        error = 2.0**-24 * np.maximum(np.abs(a.low), np.abs(a.high)) + 2.0**-149
+        return self._form(low, high, self._line([(self._zero + 1, a)], -error, error))
+
+    def negative(self, a: Form) -> Form:
+        return self.sum((-1,), (a,))
 
     def floor(self, a: Form) -> Form:
         line = self._line([(self._zero + 1, self.narrow(a))], self._zero - 0.5, self._zero + 0.5)

@@ -108,8 +108,7 @@ class Scope:
     def _evaluated(self, term: op.Term) -> Any:
         if (known := self._known.get(term)) is None:
             check_time()
-            children = term.parts if isinstance(term, op.Apply | op.Conditional) else ex.children(term)
-            known = self._known[term] = self._computed(term, list(map(self._evaluated, children)))
+            known = self._known[term] = self._computed(term, list(map(self._evaluated, op.children(term))))
         return known
 
     def _computed(self, term: op.Term, parts: list[Any]) -> Any:
@@ -131,9 +130,15 @@ class Scope:
                 return logic.sum(weights, parts)
             case ex.Quotient(_, divisor):
                 return logic.product(parts[0], logic.number(divisor), divide=True)
-            case op.Apply(op.MULTIPLY | op.DIVIDE):
-                return logic.product(parts[0], parts[1], term.operator == op.DIVIDE)
-            case op.Apply(op.SIN | op.COS | op.SQRT | op.EXP):
+            case ex.Feature():
+                return parts[0]
+            case ex.Product() | ex.Ratio():
+                return logic.product(parts[0], parts[1], isinstance(term, ex.Ratio))
+            case ex.Power(_, exponent):
+                return reduce(lambda a, b: logic.product(a, b, False), parts * exponent)
+            case ex.Sqrt():
+                return logic.curve(op.SQRT, parts[0])
+            case op.Apply(op.SIN | op.COS | op.EXP):
                 return logic.curve(term.operator, parts[0])
             case op.Apply(op.FLOOR):
                 return logic.floor(*parts)
@@ -143,13 +148,15 @@ class Scope:
                 return logic.absolute(*parts)
             case ex.Min() | ex.Max():
                 return reduce(logic.minimum if isinstance(term, ex.Min) else logic.maximum, parts)
-            case op.Conditional():
+            case ex.Conditional():
                 return logic.select(*parts)
             case ex.Compare(relation):
                 return logic.all_of(
                     logic.compare(parts[side], parts[1 - side], relation == "<", (self._name, term, side))
                     for side in range(1 + (relation == "=="))
                 )
+            case ex.Among():
+                return self._evaluated(term.equalities)
             case ex.IsNan():
                 return Truth(np.isnan(parts[0].low), logic.true.may_hold)
             case ex.Not():
