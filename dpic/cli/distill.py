@@ -43,6 +43,10 @@ _FELL_SHORT = 1
     show_default="6M",
     help="The budget in environment steps, for each size.",
 )
+@click.option("--time", metavar="T", help="The budget for the whole command, such as 90s or 10m.")
+@click.option(
+    "--resume", metavar="POLICY", help="Go on from this tree, and keep it unless a better is found."
+)
 @click.option(
     "--target-return", metavar="R", type=float, help="Find the smallest tree that reaches this return."
 )
@@ -106,6 +110,8 @@ def _rows(record: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "mean return", measured(record)
         if "teacher_return" in record:
             yield "teacher's return", measured(record, "teacher_return", "teacher_interval")
+        if "resumed_return" in record:
+            yield "resumed from", measured(record, "resumed_return", "resumed_interval")
         yield "measured on", f"unseen seeds, after {record['steps']:,} steps"
     for size in record.get("sizes", ()):
         yield f"at {size['leaves']} leaves", measured(size)

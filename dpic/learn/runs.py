@@ -3,12 +3,14 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from dpic.base.deadline import time_limit
 from dpic.base.progress import Progress, quiet
 from dpic.learn import paper
 from dpic.learn.fit.goals import Body
@@ -17,13 +19,13 @@ from dpic.learn.search.cegis import Verifier, search_until_proved
 from dpic.learn.search.dagger import Dagger, fit
 from dpic.learn.search.dataset import Dataset
 from dpic.learn.search.feasibility import fittest, review
-from dpic.learn.search.racing import is_good_enough, race
+from dpic.learn.search.racing import is_good_enough, race, surely_beats
 from dpic.learn.search.settings import Plan
 from dpic.learn.search.stages import Stage, default_stages, run_stages
-from dpic.learn.synthesis.growing import Found, synthesise
+from dpic.learn.synthesis.growing import synthesise
 from dpic.learn.synthesis.structure import blank
 from dpic.learn.teaching import Expert
-from dpic.rollout.episodes import Act, Episodes, play, visit
+from dpic.rollout.episodes import Act, Episodes, play
 from dpic.rollout.evaluator import Evaluator, task_actor
 from dpic.rollout.seeds import training_seeds
 from dpic.rollout.task import Task
@@ -37,6 +39,9 @@ BUDGETS = ((1e-4, 6_000_000), (4e-4, 2_500_000), (1e-3, 1_000_000), (1e-2, 100_0
 COMPILED_BUDGET, FLOW_BUDGET = 400_000_000, 150_000_000
 """The same for direct policy search in compiled episodes. It mostly ends by itself well before."""
 
+COMPILED_RATE = 3e6
+"""A first guess at the steps a second of a search in compiled episodes."""
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -45,6 +50,7 @@ class Outcome:
     enough: bool = False  # it reaches the target, or the top return in every episode
     proved: bool = False
     settings: dict[str, Any] = field(default_factory=dict)  # those that a method of the paper chose
+    halfway: Body | None = None  # the best tree when half of the budget was spent
 
 
 @dataclass(frozen=True)
@@ -63,52 +69,102 @@ class Learner:
     claims: Claims | None = None
 
     def run(self, plan: Plan, progress: Progress = quiet) -> Outcome:
-        """Learn one tree."""
-        evaluator = BudgetedEvaluator(self.evaluator, plan, progress)
+        """Learn one tree. If time is limited, the best so far is the result when it is up."""
+        overtime = plan.settings.overtime_shares[bool(self.verifier)]
+        evaluator = BudgetedEvaluator(self.evaluator, plan.within(1 - overtime), progress)
+        found: list[tuple[float, Outcome]] = []
 
-        def checkpoint(tree: Body) -> None:
-            self.checkpoint(Outcome(tree, evaluator.spent))
+        def checkpoint(tree: Body, proved: bool = False) -> None:
+            if plan.time and not found:
+                stack.enter_context(time_limit(plan.time.left))
+            evaluator.best, done = tree, evaluator.steps / evaluator.plan.steps
+            found.append((done, Outcome(tree, evaluator.steps, proved=proved)))
+            self.checkpoint(found[-1][1])
 
-        if self.teacher is None or self.claims:
-            return self._by_synthesis(evaluator)
-        return (self._by_the_paper if plan.method else self._by_stages)(self.teacher, evaluator, checkpoint)
+        with ExitStack() as stack:
+            if plan.start:
+                checkpoint(plan.start)
+            if self.teacher is None or self.claims:
+                outcome = self._by_synthesis(evaluator, checkpoint)
+            else:
+                method = self._by_the_paper if plan.method else self._by_stages
+                outcome = method(self.teacher, evaluator, checkpoint)
+            found.append((1.0, outcome))
+        halfway = next((each.tree for done, each in reversed(found) if done <= 0.5), None)
+        return replace(found[-1][1], steps=evaluator.steps, halfway=halfway)
+
+    def resumed(self, plan: Plan) -> Outcome:
+        """The tree that the plan goes on from, and whether its claims are proved."""
+        assert plan.start
+        policy, proved = replace(self.evaluator.template, body=plan.start), False
+        if self.verifier:
+            with time_limit(plan.time.left / 2 if plan.time else math.inf):
+                proved = self.verifier.examine(policy, plan.settings.last_proof_work).proved
+        return Outcome(plan.start, 0, proved=proved)
+
+    def unless_worse(self, new: Outcome, old: Outcome, plan: Plan) -> Outcome:
+        """The new tree if it is better by the claims, or else by the risks, or else surely by its return."""
+        if new.tree is old.tree:
+            return old if old.proved else new
+        evaluator = self._judge(plan)
+        if self.verifier:
+            shortfall, template = self.verifier.shortfall, self.evaluator.template
+            own, other = (
+                (not each.proved, shortfall(replace(template, body=each.tree))) for each in (new, old)
+            )
+            if own != other:
+                return new if own < other else old
+        if plan.limits:
+            return new if fittest([old.tree, new.tree], evaluator) is new.tree else old
+        steps = evaluator.left * (1 if plan.time else plan.settings.resume_share)
+        return new if surely_beats(new.tree, old.tree, steps, evaluator) else old
 
     def sweep(self, plan: Plan, progress: Progress) -> Iterator[Outcome]:
         """A run at 2, 4, 8... leaves, up to the most that are allowed."""
         sizes = _doubling(plan.max_leaves)
         for index, leaves in enumerate(sizes):
-            yield self._run_at(leaves, plan, progress, index / len(sizes), 1 / len(sizes))
+            part = plan.within(1 / (len(sizes) - index))
+            yield self._run_at(leaves, part, progress, index / len(sizes), 1 / len(sizes))
 
     def smallest(self, plan: Plan, progress: Progress) -> Iterator[Outcome]:
         """Runs at doubling sizes until one reaches the target, then at the sizes between, by bisection."""
         sizes, fails, reaches, done = iter(_doubling(plan.max_leaves)), 0, None, 0.0
         while fails + 1 < (reaches or plan.max_leaves + 1):
             leaves = (fails + reaches) // 2 if reaches else next(sizes)
-            yield (outcome := self._run_at(leaves, plan, progress, done, (1 - done) / 4))
+            open_sizes = (reaches or plan.max_leaves + 1) - fails - 1
+            part = plan.within(1 / min(open_sizes.bit_length(), 4))
+            yield (outcome := self._run_at(leaves, part, progress, done, (1 - done) / 4))
+            if plan.time and plan.time.end <= time.monotonic():
+                return
             done += (1 - done) / 4
             fails, reaches = (fails, outcome.tree.tree.n_leaves) if outcome.enough else (leaves, reaches)
 
     def choose(self, outcomes: list[Outcome], plan: Plan) -> Outcome:
         """The winner of a race among the finalists, or under a risk the fittest of them."""
         rivals = {outcome.tree: outcome for outcome in finalists(outcomes)}
-        evaluator = BudgetedEvaluator(self.evaluator, replace(plan, seed=plan.seed + 1))
+        evaluator = self._judge(plan)
         if plan.limits:
             return rivals[fittest(list(rivals), evaluator)]
         if len(rivals) > 1:
             evaluator.compare([outcomes[-1].tree], 1)  # to know how long an episode is
-        return rivals[race(list(rivals), plan.steps / 20, evaluator)]
+        return rivals[race(list(rivals), evaluator.left / (1 if plan.time else 20), evaluator)]
+
+    def _judge(self, plan: Plan) -> BudgetedEvaluator:
+        """For choosing among the runs' results, on other seeds than theirs."""
+        return BudgetedEvaluator(self.evaluator, replace(plan.within(1), seed=plan.seed + 1))
 
     def _run_at(self, leaves: int, plan: Plan, progress: Progress, done: float, share: float) -> Outcome:
         sized = replace(plan, max_leaves=leaves)
         return self.run(sized, lambda stage, part: progress(f"{leaves} leaves: {stage}", done + share * part))
 
-    def _by_synthesis(self, evaluator: BudgetedEvaluator) -> Outcome:
-        def checkpoint(found: Found) -> None:
-            self.checkpoint(Outcome(found.tree, evaluator.spent, proved=found.proved))
-
+    def _by_synthesis(
+        self, evaluator: BudgetedEvaluator, checkpoint: Callable[[Body, bool], None]
+    ) -> Outcome:
         imitations = self._imitations(self.teacher, evaluator) if self.teacher else iter(())
-        found = synthesise(evaluator, imitations, self.claims, self.verifier, checkpoint)
-        return Outcome(found.tree, evaluator.spent, found.enough, found.proved)
+        found = synthesise(
+            evaluator, imitations, self.claims, self.verifier, lambda each: checkpoint(each.tree, each.proved)
+        )
+        return Outcome(found.tree, evaluator.steps, found.enough, found.proved)
 
     def _imitations(self, teacher: Expert, evaluator: BudgetedEvaluator) -> Iterator[Body]:
         """DAgger's best tree at each of some doubling sizes. Linear leaves can do without any split."""
@@ -129,8 +185,10 @@ class Learner:
         plan, settings, shown = evaluator.plan, evaluator.settings, _demonstration(teacher, evaluator)
         label = partial(Dataset.labelled, teacher, plan.linear_leaves)
         data, top_return = [label(shown)], shown.returns.max()
-        checkpoint(clone := fit(plan, (data[0], None)))
+        checkpoint(clone := plan.start or fit(plan, (data[0], None)))
         review(clone, evaluator)
+        if plan.start:
+            data += map(label, evaluator.compare([plan.start], len(shown.returns), settings.states))
         low_reward = float(np.quantile(shown.rewards_ahead, settings.fall_quantile))
 
         def search(steps: float, start: Body | None, obs: np.ndarray | None) -> tuple[Body, bool]:
@@ -144,13 +202,13 @@ class Learner:
             return run_stages(stages, start or clone, steps, evaluator, top_return, checkpoint)
 
         if self.verifier is None:
-            tree, reached = search(evaluator.left, None, None)
-            return Outcome(tree, evaluator.spent, reached)
+            tree, reached = search(evaluator.left, plan.start, None)
+            return Outcome(tree, evaluator.steps, reached)
         tree, enough, proved = search_until_proved(
             search, self.verifier, evaluator, shown.returns, self.workers
         )
         enough = is_good_enough(tree, evaluator, top_return) if enough is None else enough
-        return Outcome(tree, evaluator.spent, enough, proved)
+        return Outcome(tree, evaluator.steps, enough, proved)
 
     def _by_the_paper(
         self, teacher: Expert, evaluator: BudgetedEvaluator, checkpoint: Callable[[Body], None]
@@ -167,11 +225,13 @@ class Learner:
             act = (
                 task_actor(teacher.task, replace(self.evaluator.template, body=tree)) if tree else teacher.act
             )
-            [played] = evaluator.charge([visit(teacher.task, act, rows // samples, evaluator.seeds)])
+            played = evaluator.visit(teacher.task, act, rows // samples, plan.steps / 2 / samples)
             return played.observations, teacher.scores(played)
 
         def score(tree: Body) -> float:
             if not seeds:
+                if plan.time:
+                    evaluator.compare([tree], 2)  # to know how long an episode takes
                 episodes = evaluator.episodes_in((plan.steps - rows) / scorings, most=settings.paper_episodes)
                 seeds.extend(evaluator.fresh_seeds(episodes))
             means.append(evaluator.play([(tree, seeds)])[0].returns.mean())
@@ -189,15 +249,15 @@ class Learner:
             rounds=rounds,
             seed=plan.seed,
         )
-        return Outcome(tree, evaluator.spent, settings=chosen)
+        return Outcome(tree, evaluator.steps, settings=chosen)
 
 
 def _demonstration(teacher: Expert, evaluator: BudgetedEvaluator) -> Episodes:
     plan, settings = evaluator.plan, evaluator.settings
     evaluator.announce("watching the teacher")
     wanted = max(settings.demonstration_steps, settings.demonstration_steps_a_leaf * plan.max_leaves)
-    steps = int(min(wanted, settings.demonstration_share * plan.steps))
-    return evaluator.charge([visit(teacher.task, teacher.act, steps, evaluator.seeds)])[0]
+    most = settings.demonstration_share * plan.steps
+    return evaluator.visit(teacher.task, teacher.act, int(min(wanted, most)), most)
 
 
 def finalists(outcomes: list[Outcome]) -> list[Outcome]:
@@ -213,7 +273,13 @@ def compiled_steps(system: System, is_direct: bool) -> int:
 
 
 def default_steps(task: Task, act: Act) -> int:
-    """The budget for an environment of this speed, from about a hundred timed steps."""
+    """The budget for an environment of this speed."""
+    seconds = step_seconds(task, act)
+    return next(steps for slowest, steps in BUDGETS if seconds <= slowest)
+
+
+def step_seconds(task: Task, act: Act) -> float:
+    """From about a hundred timed steps."""
     marks = []
 
     def timed(row: np.ndarray) -> Any:
@@ -224,8 +290,7 @@ def default_steps(task: Task, act: Act) -> int:
 
     task = replace(task, max_episode_steps=min(100, task.max_episode_steps))
     play(task, timed, training_seeds(0), enough=lambda _, lengths: sum(lengths) >= 100)
-    seconds = np.quantile(np.diff(marks)[1::2], 0.25)
-    return next(steps for slowest, steps in BUDGETS if seconds <= slowest)
+    return max(float(np.quantile(np.diff(marks)[1::2], 0.25)), 1e-6)
 
 
 def _doubling(most: int) -> list[int]:

@@ -8,6 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from dpic.base.floats import narrowed
+from dpic.expressions.expression import Action
+from dpic.expressions.names import action_of
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
 from dpic.policy.policy import Policy
 from dpic.rollout.episodes import Episodes, mean_rewards_ahead
@@ -17,7 +19,8 @@ from dpic.rollout.task import Task
 from dpic.spec.environments import Environment
 from dpic.spec.rules import place
 from dpic.tape.episodes import Played, Simulator
-from dpic.tape.trees import Forest, Shape
+from dpic.tape.trees import Shape
+from dpic.tape.watching import Watched
 
 _RECORDED_NUMBERS = 20_000_000
 _DIVERGED = -1e30
@@ -28,12 +31,14 @@ def compiled_evaluator(task: Task, template: Policy) -> "CompiledEvaluator | Non
 
     `template` has the task's `policy_heads`. A return that is reported must come from the task itself.
     """
+    if not task.system and (task.vary or (task.fails and task.fails.keys)):
+        return None  # a built-in model has neither the keyword arguments nor the `info`
     found = (task.system, task.max_episode_steps) if task.system else built_in_model(task)
     return found and CompiledEvaluator(task, template, *found, forgiving=True)
 
 
 class CompiledEvaluator:
-    """Plays a system's equations, on all cores.
+    """Plays a system's equations, on all cores. `Episodes.failed` follows `task.fails`.
 
     Equations that give no finite answer are an error. A search tries trees that drive any plant to overflow,
     so if `forgiving`, such an episode only has the worst of returns, unless that was its first step.
@@ -47,7 +52,11 @@ class CompiledEvaluator:
         fitted = task.fitted_to(template)
         inputs = fitted.input_places or range(len(template.inputs))
         actions = fitted.action_places or range(len(template.action_names))
-        self.simulator = SearchSimulator(*environment.around(template, inputs, actions))
+        system, policy = environment.around(template, inputs, actions)
+        watched = None
+        if task.fails:
+            watched = Watched(task.fails, environment.system, _taken(task, policy, fitted.action_places))
+        self.simulator = Simulator(system, policy, watched=watched)
 
     def play(self, jobs: Sequence[Job], states: int = 0) -> list[Episodes]:
         if not states:
@@ -101,15 +110,10 @@ class CompiledEvaluator:
         return subsampled(recorded, seeds, states)
 
 
-class SearchSimulator(Simulator):
-    """Also plays whole forests of candidates, in which no sum may be nested."""
-
-    def play_seeds(self, forest: Forest, seeds: np.ndarray, steps: int) -> Played:
-        """Each body in turn, on its own row of seeds."""
-        return self._play(forest, np.arange(len(seeds)).repeat(seeds.shape[1]), steps, False, seeds.ravel())
-
-    def play_starts(self, forest: Forest, starts: np.ndarray, pushes: np.ndarray, steps: int) -> Played:
-        """Each body in turn, from each start, with disturbances as in `play_from`."""
-        count = len(forest.bodies)
-        given = np.tile(starts, (count, 1)), np.tile(pushes, (count, 1, 1))
-        return self._play(forest, np.arange(count).repeat(len(starts)), steps, False, (), given)
+def _taken(task: Task, policy: Policy, places: Sequence[int] | None) -> list[Action]:
+    """Each of the environment's actions, as a failure's condition reads it from the policy's decision."""
+    actions = list(map(Action, places or range(len(policy.outputs))))
+    for offered, head in zip(task.policy_heads, policy.heads, strict=True):
+        numbers = dict(zip(offered.values, action_of(0, offered).values or (), strict=True))
+        actions.append(Action(0, tuple(numbers[value] for value in head.values)))
+    return actions

@@ -7,8 +7,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from dpic.base.progress import Progress, quiet
-from dpic.expressions.expression import Action
-from dpic.expressions.names import action_of
 from dpic.policy.policy import Policy
 from dpic.rollout.actor import actor
 from dpic.rollout.episodes import Episodes, play
@@ -65,34 +63,8 @@ def compiled(task: Task, policy: Policy, threads: int | None = None) -> "Compile
     from dpic.rollout.compiled import CompiledEvaluator
 
     assert task.system
-    evaluator = _watching(CompiledEvaluator(task, policy, task.system, task.max_episode_steps), task)
+    evaluator = CompiledEvaluator(task, policy, task.system, task.max_episode_steps)
     evaluator.simulator.threads = check_count(threads) or evaluator.simulator.threads
-    return evaluator
-
-
-def watching_evaluator(task: Task, template: Policy) -> "CompiledEvaluator | None":
-    """`compiled_evaluator`, whose `Episodes.failed` follow `task.fails` as a `GymnasiumEvaluator`'s do."""
-    from dpic.rollout.compiled import compiled_evaluator
-
-    if not task.system and (task.vary or (task.fails and task.fails.keys)):
-        return None  # a built-in model has neither the keyword arguments nor the `info`
-    evaluator = compiled_evaluator(task, template)
-    return evaluator and _watching(evaluator, task)
-
-
-def _watching(evaluator: "CompiledEvaluator", task: Task) -> "CompiledEvaluator":
-    from dpic.tape.watching import Watched
-
-    if task.fails:
-        system, policy = evaluator.simulator.system, evaluator.simulator.policy
-        actions = list(
-            map(Action, task.fitted_to(evaluator.template).action_places or range(len(policy.outputs)))
-        )
-        for offered, head in zip(task.policy_heads, policy.heads, strict=True):
-            numbers = dict(zip(offered.values, action_of(0, offered).values or (), strict=True))
-            actions.append(Action(0, tuple(numbers[value] for value in head.values)))
-        watched = Watched(task.fails, evaluator.environment.system, actions)
-        evaluator.simulator = type(evaluator.simulator)(system, policy, watched=watched)
     return evaluator
 
 

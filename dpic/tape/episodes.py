@@ -156,6 +156,16 @@ class Simulator:
         bodies = np.repeat(np.arange(count, dtype=np.int64), len(seeds))
         return own._play(forest, bodies, steps, record, np.tile(np.asarray(seeds, np.uint64), count))
 
+    def play_seeds(self, forest: Forest, seeds: NDArray[np.integer], steps: int) -> Played:
+        """Each body in turn, on its own row of seeds. It may nest only the sums that the policy does."""
+        return self._play(forest, np.arange(len(seeds)).repeat(seeds.shape[1]), steps, False, seeds.ravel())
+
+    def play_starts(self, forest: Forest, starts: Floats, disturbances: Floats, steps: int) -> Played:
+        """Likewise from each start, with disturbances as in `play_from`."""
+        count = len(forest.bodies)
+        given = np.tile(starts, (count, 1)), np.tile(disturbances, (count, 1, 1))
+        return self._play(forest, np.arange(count).repeat(len(starts)), steps, False, (), given)
+
     def check(self, played: Played) -> Played:
         """Refuse episodes in which the equations gave no finite answer, with the key and the cause."""
         for episode in np.flatnonzero(played.faults)[:1]:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from time import monotonic
 from typing import Any
 
 from dpic.base import storage
@@ -16,6 +17,7 @@ from dpic.expressions.expression import FALSE
 from dpic.learn import paper
 from dpic.learn.search.settings import Plan
 from dpic.learn.teaching import Expert
+from dpic.learn.timing import seconds_in
 from dpic.logs.options import LogOptions
 from dpic.logs.reading import is_log
 from dpic.policy import writing
@@ -26,6 +28,7 @@ from dpic.spec.rules import RuleFile, RuleSource, read_rules
 from dpic.teachers.options import TeacherOptions
 from dpic.workflows.distill_data import distill_data
 from dpic.workflows.distill_online import distill_online
+from dpic.workflows.sources import load
 
 DEFAULT_LEAVES = 16
 DEFAULT_LEAVES_FOR_A_TARGET = 64
@@ -41,6 +44,8 @@ def distill(
     leaf_model: str = "linear",
     method: str | None = None,
     steps: int | None = None,
+    time: float | str | None = None,
+    resume: Policy | storage.PathLike | None = None,
     target_return: float | None = None,
     sweep: bool = False,
     rules: RuleSource | None = None,
@@ -74,9 +79,16 @@ def distill(
     `teacher_options` and `log_options` say what those files do not. Episodes that are not compiled run on
     `workers` processes, or on the Dask cluster at `scheduler`. `notify` gets notices, `progress` the stages.
 
+    `time` limits the whole call, in seconds or as "10m", and takes the place of the default `steps`.
+    `resume` is a tree to go on from. Its shield stays, and so does the tree unless a better is found.
+
     Ctrl-C gives the best tree so far. A failure, such as an exception in the environment, raises
     `DistillError` with that tree as its `policy`. Either way, and on SIGTERM, it is written to `output`.
     """
+    began, seconds = monotonic(), None if time is None else seconds_in(time)
+    start = resume if resume is None or isinstance(resume, Policy) else load(resume, notify=notify)
+    if start:
+        max_leaves = _resumed_leaves(start, max_leaves, sweep or target_return is not None or bool(method))
     if max_leaves is None:
         max_leaves = DEFAULT_LEAVES if target_return is None else DEFAULT_LEAVES_FOR_A_TARGET
     _check_settings(max_leaves, splits, leaf_model, method, steps, target_return, sweep, seed)
@@ -95,9 +107,10 @@ def distill(
     file = None if rules is None else read_rules(rules, checks_risks=True)
     log = _log_in(teacher, env) if data is None else data
     if log is not None:
-        if sweep or any(given is not None for given in (env, steps, target_return)):
+        if sweep or any(given is not None for given in (env, steps, target_return, time, resume)):
             raise DpicError(
-                "a log is learnt without episodes; drop --env, --steps, --target-return and --sweep"
+                "a log is learnt without episodes; drop --env, --steps, --time, --resume, "
+                "--target-return and --sweep"
             )
         policy = distill_data(
             log,
@@ -142,10 +155,26 @@ def distill(
                 progress,
                 output=output,
                 source_names=task.input_names,
+                seconds=seconds,
+                began=began,
+                start=start,
             )
     if output is not None:
         policy.save(output)
     return policy
+
+
+def _resumed_leaves(start: Policy, max_leaves: int | None, starts_afresh: bool) -> int:
+    """The most leaves: by default as in the run that gave the tree."""
+    if starts_afresh:
+        raise DpicError("--sweep, --target-return and --method start afresh; drop them, or --resume")
+    own, settings = start.trees[0].n_leaves, start.provenance.get("settings")
+    if max_leaves is None:
+        earlier = settings.get("max_leaves") if isinstance(settings, dict) else None
+        return max(earlier if isinstance(earlier, int) else DEFAULT_LEAVES, own)
+    if max_leaves < own:
+        raise DpicError(f"the tree to resume has {own} leaves; raise --max-leaves, or give it as the teacher")
+    return max_leaves
 
 
 def _log_in(teacher: object, env: EnvSource | None) -> storage.PathLike | None:

@@ -1,28 +1,32 @@
 """Distilling in an environment: setting the parts up, and recording what came of it."""
 
+import math
 import os
 import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from dpic.base.errors import DpicError
 from dpic.base.progress import Progress
 from dpic.base.storage import PathLike
 from dpic.learn import runs
+from dpic.learn.fit.goals import Body
+from dpic.learn.resuming import resumed
 from dpic.learn.runs import Learner, Outcome
 from dpic.learn.search.cegis import Verifier
 from dpic.learn.search.settings import Plan
 from dpic.learn.synthesis.structure import blank
 from dpic.learn.teaching import Expert
 from dpic.learn.template import template_policy
+from dpic.learn.timing import TimeLimit, duration
 from dpic.policy.policy import Policy
-from dpic.rollout.episodes import Episodes, play
+from dpic.rollout.compiled import compiled_evaluator
+from dpic.rollout.episodes import Act, Episodes, play
 from dpic.rollout.evaluator import Evaluator, GymnasiumEvaluator, task_actor
 from dpic.rollout.joint import JointEvaluator
-from dpic.rollout.players import watching_evaluator
 from dpic.rollout.seeds import evaluation_seeds
 from dpic.rollout.statistics import interval, state_summary
 from dpic.rollout.stopping import Terminated, describe, last_resort, sigterm_raised
@@ -38,6 +42,10 @@ from dpic_verify.subject import DEFAULT_SECONDS
 
 _REPORTED_EPISODES = 100
 _LEAST_REPORTED_EPISODES = 5
+_MEASURING_SHARE = 0.05  # of the budget, for the teacher's return and again for the tree's
+_CHOOSING_SHARE = 0.1  # of a limited time, for the choice among several results
+_RISKS_SHARE = 0.25  # and for the tests of risks
+_START_SECONDS = 2.0  # for starting and ending the process
 
 
 class DistillError(DpicError):
@@ -61,36 +69,52 @@ def distill_online(
     *,
     output: PathLike | None = None,
     source_names: Sequence[str] = (),
+    seconds: float | None = None,
+    began: float | None = None,
+    start: Policy | None = None,
 ) -> Policy:
-    """A plan of no steps gets the default budget. `output` gets the best tree, however the work ends."""
+    """A plan of no steps gets the default budget. `output` gets the best tree, however the work ends.
+
+    `seconds` limit all of the work, from when it `began` on the monotonic clock. It goes on from `start`.
+    """
     if plan.method and not task.heads:
         raise DpicError(f"the paper's methods are for discrete actions; drop --method {plan.method}")
-    origin = {"source_names": source_names or task.input_names}
-    template = shielded(
-        replace(template_policy(replace(task, heads=task.policy_heads)), provenance=origin), file
-    )
+    origin: dict[str, Any] = {"source_names": source_names or task.input_names}
+    began = began or time.monotonic()
+    end = began + (max(seconds - _START_SECONDS, seconds / 2) if seconds else math.inf)
+    progress = _with_time_left(progress, began, end)
+    template = replace(template_policy(replace(task, heads=task.policy_heads)), provenance=origin)
+    if start:
+        earlier, origin = resumed(start, task, template), {**origin, "resumed_from": start.digest}
+        template = replace(earlier, body=template.body)
+        plan = replace(plan, start=cast(Body, earlier.body))
+    template = shielded(template, file)
     verifier = _verifier(template, file, plan)
     is_direct = expert is None or bool(verifier and task.system)
     claims = read_claims(file, template) if file and verifier and is_direct else None
-    tasks, began = [task], time.monotonic()
+    tasks = [task]
     if file and file.risks:
         if plan.method:
             raise DpicError(f"--method {plan.method} is as in the paper, and cannot learn under a risk")
         tasks = risk_tasks(task, template, file, notify)
         plan = replace(plan, limits=tuple(risk.at_most for risk in read_risks(file)))
     # The paper's methods are kept as they were published, in Gymnasium.
-    models = [None if plan.method or scheduler else watching_evaluator(own, template) for own in tasks]
+    models = [None if plan.method or scheduler else compiled_evaluator(own, template) for own in tasks]
     compiled = models[0] if all(models) else None
-    if not plan.steps:
+    if not (plan.steps or seconds):
         budget = runs.compiled_steps(compiled.simulator.system, is_direct) if compiled else None
         plan = replace(plan, steps=_default_steps(task, template, plan, budget, notify))
-    shown = _try_teacher(expert, plan.steps, notify, progress) if expert else None
+    allowed, measuring = (plan.steps or math.inf) * _MEASURING_SHARE, time.monotonic()
+    until = measuring + (end - began) * _MEASURING_SHARE
+    shown = _try_teacher(expert, allowed, until, notify, progress) if expert else None
+    measuring = time.monotonic() - measuring if shown else until - measuring
     finished: list[Outcome] = []
     latest: deque[Outcome] = deque(maxlen=1)  # the best tree of the run under way
     chosen: Outcome | None = None
+    before: Outcome | None = None  # the tree that the run goes on from
 
     def saved(outcome: Outcome, figures: dict[str, Any]) -> Policy:
-        record = _origin(task, expert, plan, outcome, file) | origin | figures
+        record = _origin(task, expert, plan, outcome, file, seconds) | origin | figures
         record |= {} if plan.target is None else {"target_reached": outcome.enough}
         record |= {} if verifier is None else {"claims_proved": outcome.proved}
         policy = replace(template, body=outcome.tree, provenance=record)
@@ -102,6 +126,7 @@ def distill_online(
         """It is not measured: the environment may be what failed, or hangs."""
         if (best := chosen or next(reversed(runs.finalists(finished) or latest), None)) is None:
             return None
+        best = before if before and before.proved > best.proved else best
         steps = sum(outcome.steps for outcome in (*finished, *latest))
         return saved(best, {"steps": steps, "interrupted": True, "stopped_by": describe(cause)})
 
@@ -115,17 +140,38 @@ def distill_online(
             parts = [model or replace(evaluator, task=own) for model, own in zip(models, tasks, strict=True)]
             searched = JointEvaluator(parts) if parts[1:] else parts[0]
             learner = Learner(expert, searched, pool, verifier, latest.append, claims=claims)
-            for outcome in _outcomes(learner, plan, sweep, progress):
+            searching, has_rivals = plan, sweep or plan.target is not None or start is not None
+            if seconds:
+                # Each result is measured, which takes about as long as it did for the teacher.
+                results = plan.max_leaves.bit_length() if sweep or plan.target is not None else 2
+                kept_back = min(measuring * results, seconds / 4) + _RISKS_SHARE * seconds * bool(plan.limits)
+                rate = (
+                    runs.COMPILED_RATE
+                    if compiled
+                    else pool.count / runs.step_seconds(task, _idle(task, template))
+                )
+                searching = replace(plan, time=TimeLimit(end - kept_back, rate, plan.steps or math.inf))
+            if start:
+                latest.append(before := learner.resumed(searching))
+            for outcome in _outcomes(
+                learner, searching.within(1 - _CHOOSING_SHARE * has_rivals), sweep, progress
+            ):
                 finished.append(outcome)
                 latest.clear()
-            chosen = learner.choose(finished, plan)
+            chosen = learner.choose(finished, searching)
+            chosen = learner.unless_worse(chosen, before, searching) if before else chosen
             progress("measuring the tree", 1.0)
-            figures = _measured(chosen, finished, evaluator, shown, plan)
+            figures = _measured(
+                chosen, finished, evaluator, shown, plan, allowed, measuring if seconds else math.inf
+            )
             if file and file.risks:
                 sampling = Sampling(task, workers=workers if task.system else pool.count, scheduler=scheduler)
-                seconds = max(time.monotonic() - began, DEFAULT_SECONDS)
+                now = time.monotonic()
+                each = (
+                    max((end - now) / len(plan.limits), 1) if seconds else max(now - began, DEFAULT_SECONDS)
+                )
                 tested = replace(template, body=chosen.tree)
-                figures |= risk_record(tested, file, sampling, seconds, notify, progress)
+                figures |= risk_record(tested, file, sampling, each, notify, progress)
             return saved(chosen, figures)
         except BaseException as cause:
             if (policy := kept(cause)) is None:
@@ -140,6 +186,27 @@ def distill_online(
 
 def stop_message(cause: str, output: PathLike | None) -> str:
     return cause if output is None else f"{cause}; the best tree so far is in {output}"
+
+
+def _with_time_left(progress: Progress, began: float, end: float) -> Progress:
+    """Without an `end`, the time left is estimated from the pace so far."""
+
+    def show(stage: str, done: float) -> None:
+        passed = time.monotonic() - began
+        if end < math.inf:
+            progress(
+                f"{stage}, {duration(max(end - began - passed, 0))} left", min(passed / (end - began), 1.0)
+            )
+        elif _MEASURING_SHARE < done < 1:
+            progress(f"{stage}, about {duration(passed / done - passed)} left", done)
+        else:
+            progress(stage, done)
+
+    return show
+
+
+def _idle(task: Task, template: Policy) -> Act:
+    return task_actor(task, replace(template, body=blank(template)))
 
 
 def _outcomes(learner: Learner, plan: Plan, sweep: bool, progress: Progress) -> Iterable[Outcome]:
@@ -172,7 +239,7 @@ def _default_steps(
     task: Task, template: Policy, plan: Plan, budget: int | None, notify: Callable[[str], object]
 ) -> int:
     """`budget` is that of compiled episodes, if they are used."""
-    budget = budget or runs.default_steps(task, task_actor(task, replace(template, body=blank(template))))
+    budget = budget or runs.default_steps(task, _idle(task, template))
     steps = budget if plan.target is None else budget // 3
     if budget < runs.BUDGETS[0][1]:
         notify(f"{task.name} is slow to step, so the budget is {steps:,} steps; --steps sets another")
@@ -180,7 +247,7 @@ def _default_steps(
 
 
 def _try_teacher(
-    expert: Expert, budget: int, notify: Callable[[str], object], progress: Progress
+    expert: Expert, steps: float, until: float, notify: Callable[[str], object], progress: Progress
 ) -> Episodes:
     """Measure the teacher before the long work, so that a wrong set-up is told at once."""
     if expert.teacher.kind == "actions":
@@ -190,7 +257,9 @@ def _try_teacher(
 
     def enough(_: list[float], lengths: list[int]) -> bool:
         progress("measuring the teacher", 0.0)
-        return len(lengths) >= _LEAST_REPORTED_EPISODES and sum(lengths) >= budget / 20
+        return len(lengths) >= _LEAST_REPORTED_EPISODES and (
+            sum(lengths) >= steps or time.monotonic() >= until
+        )
 
     shown = play(expert.task, expert.act, evaluation_seeds(_REPORTED_EPISODES), enough=enough)
     report_doubts(shown, expert.task, expert, notify)
@@ -198,19 +267,31 @@ def _try_teacher(
 
 
 def _measured(
-    chosen: Outcome, outcomes: list[Outcome], evaluator: Evaluator, shown: Episodes | None, plan: Plan
+    chosen: Outcome,
+    outcomes: list[Outcome],
+    evaluator: Evaluator,
+    shown: Episodes | None,
+    plan: Plan,
+    steps: float,
+    seconds: float,
 ) -> dict[str, Any]:
-    """The figures of the provenance. The seeds that measure the tree have had no say in its choice."""
+    """The figures of the provenance. The seeds that measure the tree have had no say in its choice.
+
+    They are the teacher's, or without one as many as the `steps` and `seconds` allow.
+    """
+    began = time.perf_counter()
     seeds = evaluation_seeds(len(shown.returns) if shown else _LEAST_REPORTED_EPISODES)
     [played] = evaluator.play([(chosen.tree, seeds)], states=sys.maxsize)
-    if not shown and (count := min(len(seeds) * plan.steps // 20 // played.steps, _REPORTED_EPISODES)) > len(
-        seeds
-    ):
+    times = min(steps / played.steps, seconds / (time.perf_counter() - began))
+    if not shown and (count := int(min(len(seeds) * times, _REPORTED_EPISODES))) > len(seeds):
         seeds = evaluation_seeds(count)
         [played] = evaluator.play([(chosen.tree, seeds)], states=sys.maxsize)
     record = {"steps": sum(outcome.steps for outcome in outcomes), "episodes": len(seeds), **_figures(played)}
     if shown:
         record |= {"teacher_return": shown.returns.mean(), "teacher_interval": interval(shown.returns)}
+    if plan.start:
+        earlier = played if plan.start is chosen.tree else evaluator.play([(plan.start, seeds)])[0]
+        record |= {"resumed_return": earlier.returns.mean(), "resumed_interval": interval(earlier.returns)}
     record |= state_summary(played.observations)
     if len(outcomes) > 1:
         trees = sorted((outcome.tree for outcome in outcomes), key=lambda body: body.tree.n_leaves)
@@ -220,14 +301,20 @@ def _measured(
 
 
 def _origin(
-    task: Task, expert: Expert | None, plan: Plan, chosen: Outcome, file: RuleFile | None
+    task: Task,
+    expert: Expert | None,
+    plan: Plan,
+    chosen: Outcome,
+    file: RuleFile | None,
+    seconds: float | None,
 ) -> dict[str, Any]:
     settings = {
         "method": plan.method or "default",
         "max_leaves": plan.max_leaves,
         "splits": plan.splits,
         "leaf_model": None if task.heads else "linear" if plan.linear_leaves else "constant",
-        "steps": plan.steps,
+        "steps": plan.steps or None,
+        "time": seconds,
         "seed": plan.seed,
         "target_return": plan.target,
         "env_kwargs": repr(dict(task.kwargs)) if task.kwargs else None,

@@ -9,10 +9,11 @@ from scipy import stats
 
 import dpic
 from dpic.rollout.actor import actor
+from dpic.rollout.compiled import compiled_evaluator
 from dpic.rollout.episodes import play
 from dpic.rollout.evaluator import GymnasiumEvaluator
 from dpic.rollout.failures import watching
-from dpic.rollout.players import compiled, watching_evaluator
+from dpic.rollout.players import compiled
 from dpic.rollout.statistics import paired_interval
 from dpic.rollout.task import open_task
 from dpic.spec.rules import read_rules
@@ -157,8 +158,8 @@ def test_compiled_episodes_fail_where_stepped_ones_do(text, condition):
 def test_both_evaluators_tell_which_episodes_fail():
     tree = policy("inputs: x[0..3]\naction: 0, 1\nif x[2] <= 0: 0\nelse: 1")
     task = watching(open_task("CartPole-v1"), "terminated and x[2] > 0", tree)
-    assert watching_evaluator(watching(task, "info.crashed", tree), tree) is None
-    (modelled,) = watching_evaluator(task, tree).play([(tree.body, range(20))])
+    assert compiled_evaluator(watching(task, "info.crashed", tree), tree) is None
+    (modelled,) = compiled_evaluator(task, tree).play([(tree.body, range(20))])
     (played,) = GymnasiumEvaluator(task, tree).play([(tree.body, range(20))])
     env, expected = gymnasium.make("CartPole-v1"), []
     for seed in range(20):
@@ -172,5 +173,5 @@ def test_both_evaluators_tell_which_episodes_fail():
     task = watching(
         open_task(read_rules(tomllib.loads(DRIFT), needs_goal=False), max_episode_steps=4), "spare > 1", tree
     )
-    (played,) = watching_evaluator(task, tree).play([(tree.body, range(20))], states=2)
+    (played,) = compiled_evaluator(task, tree).play([(tree.body, range(20))], states=2)
     assert played.failed.tolist() == play(task.fitted_to(tree), actor(tree), range(20)).failed.tolist()

@@ -79,7 +79,7 @@ def search_until_proved(
         return verifier.examine(replace(penalised.template, body=tree), work)
 
     unproved: list[Body] = []
-    start = observations = None
+    start, observations = evaluator.plan.start, None
     while len(unproved) < settings.proof_attempts and (
         not unproved or evaluator.left > evaluator.plan.steps / 20
     ):

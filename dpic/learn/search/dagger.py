@@ -30,15 +30,14 @@ class Dagger:
     workers: Workers
     returns: dict[Body, float] = field(default_factory=dict)
     low_reward: float = -math.inf  # the teacher's rewards ahead are rarely lower
-    before_falls: list[Dataset] = field(default_factory=list)
+    before_falls: Dataset | None = None
 
     def round(self, _: Body, steps: float, evaluator: BudgetedEvaluator) -> Body:
         """Fit a tree for each α, play them, and add their states. Gives the best tree of any round."""
         plan, settings, count = evaluator.plan, evaluator.settings, len(evaluator.settings.alphas)
         rows = max(settings.rows_a_leaf * plan.max_leaves, settings.least_rows)
         rows = min(rows, settings.most_cells // self.data.obs.shape[1])
-        # Each tree gets another sample, so that the race has several structures to pick from.
-        size = min(rows, len(self.data.obs) * 4 // 5 + 1)
+        size = min(rows, int(settings.fit_share * len(self.data.obs)) + 1)
         samples = [
             self._sample(size, share, evaluator.rng).regularised(alpha)
             for alpha, share in zip(settings.alphas, settings.fall_shares, strict=True)
@@ -48,7 +47,7 @@ class Dagger:
         trees = self.workers.map(partial(fit, plan), list(zip(samples, starts, strict=True)))
         episodes = evaluator.episodes_in(steps / count, most=settings.round_episodes)
         played = evaluator.compare(trees, episodes, rows // count)
-        self._add(Episodes.joined(played), evaluator.rng)
+        self._add(Episodes.joined(played), evaluator)
         self.returns |= {tree: part.returns.mean() for tree, part in zip(trees, played, strict=True)}
         return self._best_first()[0]
 
@@ -65,7 +64,7 @@ class Dagger:
         data = Dataset.joined([self.data.sample(settings.tidy_rows, evaluator.rng), self.label(played)])
         return fitting.tidy(tree, data.obs, data.goal)
 
-    def _add(self, played: Episodes, rng: np.random.Generator) -> None:
+    def _add(self, played: Episodes, evaluator: BudgetedEvaluator) -> None:
         """Label the states. Those before a fall in reward are also drawn apart, by the depth of the fall.
 
         This is prioritised replay. Costs say which mistakes the teacher minds, and not which end in a crash.
@@ -74,13 +73,15 @@ class Dagger:
         self.data = Dataset.joined([self.data, new])
         depth = (self.low_reward - played.rewards_ahead).clip(min=0)
         if depth.any():
-            count = min(len(depth) // 5 + 1, 8 * int(np.count_nonzero(depth)))
-            self.before_falls.append(new.take(rng.choice(len(depth), count, p=depth / depth.sum())))
+            share, copies = evaluator.settings.fall_rows
+            count = min(int(share * len(depth)) + 1, copies * int(np.count_nonzero(depth)))
+            falls = new.take(evaluator.rng.choice(len(depth), count, p=depth / depth.sum()))
+            self.before_falls = Dataset.joined([self.before_falls, falls]) if self.before_falls else falls
 
     def _sample(self, size: int, fall_share: float, rng: np.random.Generator) -> Dataset:
         if not (self.before_falls and int(fall_share * size)):
             return self.data.sample(size, rng)
-        falls = Dataset.joined(self.before_falls).sample(int(fall_share * size), rng)
+        falls = self.before_falls.sample(int(fall_share * size), rng)
         return Dataset.joined([falls, self.data.sample(size - len(falls.obs), rng)])
 
     def _best_first(self) -> list[Body]:

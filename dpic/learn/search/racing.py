@@ -33,6 +33,18 @@ def beats(new: Body, old: Body, steps: float, evaluator: BudgetedEvaluator, on_a
     return bool(leads.mean() > evaluator.settings.lead * standard_error(leads)) if leads.any() else on_a_tie
 
 
+def surely_beats(new: Body, old: Body, steps: float, evaluator: BudgetedEvaluator) -> bool:
+    """`beats` by a wider lead, for a result against the tree that its run went on from."""
+    settings = evaluator.settings
+    first = evaluator.compare([new, old], 2)
+    least = 1 if evaluator.plan.time else settings.resume_episodes
+    rest = evaluator.compare([new, old], evaluator.episodes_in(steps / 2, least, settings.race_episodes))
+    leads = np.concatenate([own.returns - other.returns for own, other in (first, rest)])
+    if not leads.any():
+        return bool(np.less(*size_penalties([new, old])))
+    return bool(leads.mean() > settings.resume_lead * standard_error(leads))
+
+
 def size_penalties(trees: Sequence[Body]) -> np.ndarray:
     """A trace of return for each leaf and weight, so that the smaller tree wins a tie."""
     sums = [[*tree.tree.sums, *(tree.sums if isinstance(tree, ContinuousTree) else ())] for tree in trees]

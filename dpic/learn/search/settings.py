@@ -1,6 +1,9 @@
 """What a search is asked to do, and every constant that steers it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+from dpic.learn.fit.goals import Body
+from dpic.learn.timing import TimeLimit
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,9 @@ class Settings:
     # For each α, the share of its fit's rows that come from just before a fall in reward, such as a crash.
     fall_shares: tuple[float, ...] = (0.0, 0.4, 0.0)
     fall_quantile: float = 0.05  # of the teacher's rewards ahead: anything lower is a fall
+    # The most rows that a round keeps from before falls: as a share of its states, and for each such state.
+    fall_rows: tuple[float, int] = (0.2, 8)
+    fit_share: float = 0.8  # the most of the data in one fit, so that each tree gets another sample
     rows_a_leaf: int = 400  # in one fit; more take longer, and give no better return
     least_rows: int = 2500
     most_cells: int = 12_000_000  # rows times inputs, which bounds a fit's memory
@@ -61,6 +67,15 @@ class Settings:
     least_pruning_episodes: int = 100  # fewer would miss what a rarely needed leaf is for
     tidy_share: float = 0.015
     tidy_rows: int = 50_000  # enough that a split which none of them needs is rarely needed
+
+    # When going on from a tree, the result must lead it by so many standard errors, or that tree stays.
+    resume_lead: float = 1.5
+    resume_share: float = 0.1
+    resume_episodes: int = 20  # at least, unless time is short
+
+    # Under a limit of time.
+    overtime_shares: tuple[float, float] = (0.05, 0.2)  # for a late stage; and with claims, for their proof
+    repeat_share: float = 0.5  # past it, and behind its schedule, a stage is not repeated
 
     # Under a risk.
     risk_aim: float = 0.5  # of its limit: a test needs ever more episodes as the rate nears the limit
@@ -135,7 +150,17 @@ class Plan:
     target: float | None = None  # a mean return to stop at
     settings: Settings = field(default_factory=Settings)
     limits: tuple[float, ...] = ()  # on the failure rate, for each column of the evaluator's `failed`
+    time: TimeLimit | None = None  # with one, `steps` are what `within` makes of it
+    start: Body | None = None  # a tree to go on from
 
     @property
     def has_weights(self) -> bool:
         return self.splits == "linear" or self.linear_leaves
+
+    def within(self, share: float) -> "Plan":
+        """For a run that gets a share of the time that is left, if time is limited."""
+        if self.time is None:
+            return self
+        left = self.time.left
+        steps = max(int(min(share * left * self.time.rate, self.time.most_steps)), 1)
+        return replace(self, steps=steps, time=replace(self.time, end=self.time.end - (1 - share) * left))

@@ -23,6 +23,7 @@ from dpic.learn.search.feasibility import best_reviewed, review
 from dpic.learn.search.local_search import mutate
 from dpic.learn.search.pruning import prune
 from dpic.learn.search.racing import is_good_enough
+from dpic.learn.search.settings import Settings
 from dpic.learn.search.tuning import tune
 
 Improve = Callable[[Body, float, BudgetedEvaluator], Body]
@@ -81,6 +82,10 @@ def run_stages(
     for place, stage in enumerate(stages):
         if stage.optional and idle >= settings.patience:
             continue
+        if evaluator.plan.time and _is_late_repeat(
+            stages, place, 1 - (end - evaluator.spent) / max(steps, 1), settings
+        ):
+            continue
         evaluator.announce(stage.name)
         if stage.optional or stage.always:  # not in imitation, which compares returns from round to round
             review(tree, evaluator)
@@ -97,3 +102,11 @@ def run_stages(
                         tree = other
                 return tree, True
     return tree, False
+
+
+def _is_late_repeat(stages: Sequence[Stage], place: int, done: float, settings: Settings) -> bool:
+    """A round of fitting takes its time however few steps it gets, so too many would starve the rest."""
+    if not place or stages[place].optional or stages[place].run != stages[place - 1].run:
+        return False
+    due = sum(stage.share for stage in stages[: place + 1]) / sum(stage.share for stage in stages)
+    return done > max(due, settings.repeat_share)

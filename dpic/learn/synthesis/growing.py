@@ -46,7 +46,7 @@ def synthesise(
     objective = Objective(
         evaluator, seeds, Margins(claims, evaluator.rng) if claims else None, saturation=settings.saturation
     )
-    tree = structure.first_tree(objective, list(islice(imitations, 1)))
+    tree = plan.start or structure.first_tree(objective, list(islice(imitations, 1)))
     checkpoint(Found(tree))
     best, objective = _finished(tree, objective, verifier)
     # Outputs that stay at rest leave parts of the plant still, and so out of the proof.

@@ -8,8 +8,8 @@ import numpy as np
 
 from dpic.learn.fit.goals import Body
 from dpic.learn.search.variants import Variants
-from dpic.rollout.compiled import SearchSimulator
 from dpic.spec.claims import Claims
+from dpic.tape.episodes import Simulator
 from dpic.tape.trees import Shape
 
 _TRIALS = 96
@@ -33,7 +33,7 @@ class Margins:
             and (step := 1 + claim.horizon(self.steps) // 8) > claim.first
             and claim.within != 0
         ]
-        self._simulator = SearchSimulator(claims.system, claims.policy, [*claims.claims, *later])
+        self._simulator = Simulator(claims.system, claims.policy, [*claims.claims, *later])
         self.spent = 0
         box = claims.system.start
         self._starts = np.concatenate(

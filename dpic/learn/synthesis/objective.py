@@ -84,7 +84,7 @@ class Objective:
         if self.margins:
             before = self.margins.spent
             lost, margins = self.margins.play(trees, everywhere)
-            self.evaluator.spent += self.margins.spent - before
+            self.evaluator.steps += self.margins.spent - before
             if everywhere:
                 self.margins.focus(lost[0], margins[0], self.evaluator.settings.hardest_trials)
             deficits = ((0.0 if self.wanted is None else self.wanted) - margins).clip(min=0).sum(axis=2)
