@@ -279,10 +279,10 @@ def _measured(
 
     They are the teacher's, or without one as many as the `steps` and `seconds` allow.
     """
-    began = time.perf_counter()
+    began = time.monotonic()
     seeds = evaluation_seeds(len(shown.returns) if shown else _LEAST_REPORTED_EPISODES)
     [played] = evaluator.play([(chosen.tree, seeds)], states=sys.maxsize)
-    times = min(steps / played.steps, seconds / (time.perf_counter() - began))
+    times = min(steps / played.steps, seconds / max(time.monotonic() - began, 1e-3))
     if not shown and (count := int(min(len(seeds) * times, _REPORTED_EPISODES))) > len(seeds):
         seeds = evaluation_seeds(count)
         [played] = evaluator.play([(chosen.tree, seeds)], states=sys.maxsize)

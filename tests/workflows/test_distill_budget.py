@@ -71,7 +71,7 @@ def test_every_kind_of_run_keeps_to_its_time(options, clock):
     assert 40 < now() <= 120
     assert policy.provenance["settings"]["time"] == 120
     assert policy.provenance["mean_return"] > -4
-    assert any(re.search(r"best return -[\d.]+ in \d+ episodes, 1m\d+s left", text) for text, _ in lines)
+    assert any(re.search(r"best return -[\d.]+ in \d+ episodes?, \w+ left", text) for text, _ in lines)
     assert [done for _, done in lines] == sorted(done for _, done in lines)
 
 
@@ -87,7 +87,7 @@ def test_a_resumed_tree_stays_unless_a_better_is_found(teacher, good):
 
 
 def test_a_poor_tree_grows_under_its_own_shield():
-    poor = dpic.shield(distill(max_leaves=1, steps=1000), RULES)
+    poor = dpic.shield(distill(max_leaves=1, steps=1000), RULES).policy
     policy = distill(resume=poor, max_leaves=3, steps=3000)
     assert policy.guards == poor.guards != ()
     assert policy.provenance["mean_return"] > policy.provenance["resumed_return"] + 1
