@@ -18,6 +18,8 @@ from dpic.tape.program import CHOOSE, JOIN, Tape
 
 def written(tape: Tape, term: op.Term, inputs: Sequence[int], decision: Sequence[int] = ()) -> int:
     """The register that holds an expression's value, given those of its inputs and of the decision."""
+    if _is_split(term) and any(map(_is_split, op.children(term)[1:])):
+        return tape.walk(_diagram(tape, term, inputs, decision))
     parts = [written(tape, part, inputs, decision) for part in op.children(term)]
     match term:
         case ex.Number(value):
@@ -66,6 +68,25 @@ def written(tape: Tape, term: op.Term, inputs: Sequence[int], decision: Sequence
     assert_never(term)
 
 
+def _is_split(term: op.Term) -> bool:
+    """Whether it chooses by comparing an input with a number."""
+    match term:
+        case ex.Conditional(ex.Compare("<" | "<=", ex.Input(), ex.Number())):
+            return True
+    return False
+
+
+def _diagram(tape: Tape, term: op.Term, inputs: Sequence[int], decision: Sequence[int]) -> int:
+    """Nested splits as one diagram, of which a run visits only one path."""
+    if not _is_split(term):
+        return ~written(tape, term, inputs, decision)
+    test, *branches = op.children(term)
+    assert isinstance(test, ex.Compare)
+    left, right = (written(tape, side, inputs, decision) for side in (test.left, test.right))
+    then, otherwise = (_diagram(tape, branch, inputs, decision) for branch in branches)
+    return tape.node(left, right, test.operator == "<", then, otherwise)
+
+
 def _member(tape: Tape, value: int, values: Sequence[float]) -> int:
     """Whether a register holds one of some rising numbers, by binary search."""
 
@@ -104,7 +125,7 @@ def robustness(tape: Tape, condition: ex.Condition, inputs: Sequence[int]) -> in
     return tape.select(written(tape, condition, inputs), tape.number(np.inf), tape.number(-np.inf))
 
 
-class _Arithmetic:
+class TapeArithmetic:
     """The operations of `dpic.policy.decision`, on a tape's registers."""
 
     def __init__(self, tape: Tape, obs: Sequence[int]) -> None:
@@ -127,7 +148,7 @@ def decided(tape: Tape, policy: Policy, obs: Sequence[int], columns: Iterable[in
     That is a continuous tree's values, or each member's scores, or a discrete tree's actions and then,
     under a shield, its merits.
     """
-    body, ops = policy.body, cast("Arithmetic[int, int]", _Arithmetic(tape, obs))
+    body, ops = policy.body, cast("Arithmetic[int, int]", TapeArithmetic(tape, obs))
     merit = _scores(tape, body, iter(columns)) if isinstance(body, Ensemble) else list(columns)
     if policy.outputs:
         return outputs(ops, policy, merit)
