@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from dpic.base import floats
 from dpic.base.signature import Head, Inputs, Output
 from dpic.expressions import expression as ex
-from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble, Member
+from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble, Member, with_trees
 from dpic.policy.policy import Policy
-from dpic.policy.shield import Clamp, Guard
-from dpic.policy.tree import Tree
+from dpic.policy.shield import Clamp, Guard, Limit
+from dpic.policy.tree import Tree, split_on
 
 KINDS = ("tree", "heads", "continuous", "ensemble", "ensemble-heads", "ensemble-continuous")
 SPECIAL = [0.0, -0.0, math.nan, math.inf, -math.inf, 1e-45, -1e-45, 5e-324, 3.4028234e38, -3.4028234e38, 1e17]
@@ -107,6 +107,74 @@ def random_condition(rng, inputs, depth=2, arithmetic=True, typed=False):
     )
 
 
+def random_formula(rng, inputs, depth=2):
+    """A value with any of the operators that a feature may have. Each of its operations reads an input."""
+    if not depth:
+        return ex.Input(rng.integers(len(inputs)))
+    first, second = (random_formula(rng, inputs, rng.integers(depth)) for _ in range(2))
+    number = ex.Number(rng.choice([*ROUND, -0.0, 3.0]))
+    either = (first, number)[rng.random() < 0.3]
+    return [
+        lambda: ex.Product(first, second),
+        lambda: ex.Ratio(either, second),
+        lambda: ex.Ratio(second, ex.Sum((rng.choice([0.0, -0.0, 1, -1]), 1), (first, number))),
+        lambda: ex.Power(first, rng.integers(2, 6)),
+        lambda: ex.Sqrt(first),
+        lambda: ex.Abs(first),
+        lambda: (ex.Min, ex.Max)[rng.integers(2)]((second, either)),
+        lambda: ex.Sum((0.1, -1), (first, second)),
+        lambda: ex.Conditional(random_test(rng, inputs, depth - 1), either, second),
+        lambda: ex.Feature(f"f{rng.integers(2**32)}", ex.Sum((1, -1), (first, second))),
+    ][rng.integers(10)]()
+
+
+def random_test(rng, inputs, depth=2):
+    """A comparison of a formula, or a set."""
+    value = random_formula(rng, inputs, rng.integers(depth + 1))
+    numbers = [random_number(rng, inputs.precision) for _ in range(rng.integers(1, 12))]
+    if rng.random() < 0.3:
+        return ex.Among(value, numbers)
+    other = ex.Number(numbers[0]) if rng.random() < 0.7 else random_formula(rng, inputs, 0)
+    return ex.Compare(
+        ("<", "<=")[rng.integers(2)], *((value, other) if rng.random() < 0.5 else (other, value))
+    )
+
+
+def made_nonlinear(rng, policy):
+    """The policy with formulas in the places of some of its sums, conditions and bounds."""
+
+    def formula():
+        value = random_formula(rng, policy.inputs, rng.integers(1, 4))
+        return ex.Feature(f"f{rng.integers(2**32)}", value) if rng.random() < 0.4 else value
+
+    def tree(old):
+        chosen = np.flatnonzero(rng.random(old.n_splits) < 0.5)
+        term, threshold, sums = old.term.copy(), old.threshold.copy(), list(old.sums)
+        for split in chosen:
+            term[split] = ~len(sums)
+            if rng.random() < 0.3:
+                threshold[split] = 0.5
+                sums.append(split_on(random_test(rng, policy.inputs)))
+            else:
+                sums.append(ex.Sum((1,), (formula(),)))
+        used = {k: place for place, k in enumerate(dict.fromkeys(term[term < 0].tolist()))}
+        term = [~used[k] if k < 0 else k for k in term.tolist()]
+        return replace(old, term=term, threshold=threshold, sums=[sums[~k] for k in used])
+
+    def part(old):
+        old = replace(old, when=random_test(rng, policy.inputs)) if rng.random() < 0.6 else old
+        ends = [end for end in ("low", "high") if isinstance(old, Clamp) and rng.random() < 0.6]
+        return replace(old, **{end: Limit(formula(), rng.random() < 0.4) for end in ends})
+
+    body = with_trees(policy.body, tree)
+    if isinstance(body, ContinuousTree):
+        rows = [
+            [ex.Sum((1,), (formula(),)) if rng.random() < 0.5 else f for f in row] for row in body.formula
+        ]
+        body = replace(body, formula=rows)
+    return replace(policy, body=body, guards=map(part, policy.guards), clamps=map(part, policy.clamps))
+
+
 def random_policy(
     seed,
     kind="tree",
@@ -118,6 +186,7 @@ def random_policy(
     shared=False,
     shielded=False,
     typed=False,
+    nonlinear=False,
 ):
     rng = np.random.default_rng(seed)
     inputs = Inputs.numbered(n_inputs, precision)
@@ -170,7 +239,8 @@ def random_policy(
         else:
             bound = {("low", "high")[rng.integers(2)]: numbers(1, precision="float32")[0]}
             clamps.append(Clamp(rule, when, rng.integers(width), **bound))
-    return Policy(inputs=inputs, heads=heads, outputs=outputs, body=body, guards=guards, clamps=clamps)
+    policy = Policy(inputs=inputs, heads=heads, outputs=outputs, body=body, guards=guards, clamps=clamps)
+    return made_nonlinear(rng, policy) if nonlinear else policy
 
 
 def policies(kinds=KINDS, **fixed):
@@ -189,8 +259,10 @@ def policies(kinds=KINDS, **fixed):
 
 def edge_values(policy):
     """Every threshold and shield constant with its neighbours, and the special floats."""
-    conditions = [part.when for part in (*policy.guards, *policy.clamps)]
-    constants = [node.value for when in conditions for node in ex.walk(when) if isinstance(node, ex.Number)]
+    nodes = [node for part in policy.shield for node in ex.walk(part.when)]
+    constants = [node.value for node in nodes if isinstance(node, ex.Number)]
+    sets = (node for each in policy.expressions for node in ex.walk(each) if isinstance(node, ex.Among))
+    constants += [value for among in sets for value in among.values]
     precision = policy.inputs.precision
     marks = floats.narrowed(np.concatenate([constants, *(t.threshold for t in policy.trees)]), precision)
     edges = [marks, floats.above(marks, precision), floats.below(marks, precision), SPECIAL]

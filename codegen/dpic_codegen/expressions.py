@@ -8,12 +8,13 @@ from typing import NamedTuple
 from dpic.base import floats
 from dpic.expressions import expression as ex
 from dpic.policy.thresholds import upper_edges
-from dpic_codegen.writer import Writer
+from dpic_codegen.writer import Lines, Writer, shortened
 
 # Parsers limit nesting, and some recurse along a chain of operators. What is larger becomes a function.
 _MOST_NESTED = 20
 _LONGEST_CHAIN = 100
 _FOLDED_IN_TURN = 8
+_MOST_COMPARED = 4  # larger sets are searched in a table
 
 # `x < 0` is stored as `x <= JUST_BELOW_ZERO`. Code must not say so: where a game or a board has set its
 # processor to read subnormal numbers as zero, that would hold for an input of 0.
@@ -63,6 +64,10 @@ def input_bounds(w: Writer, thresholds: Sequence[float]) -> list[float]:
 
 def _value(w: Writer, expression: ex.Value) -> _Text:
     match expression:
+        case ex.Number(0) if math.copysign(1, expression.value) < 0:
+            return _call(
+                w, "negated", [_Text(w.number(0.0))]
+            )  # some compilers hold one zero among their constants
         case ex.Number(number):
             return _Text(w.number(number), is_chain=number < 0)
         case ex.Input(index):
@@ -79,7 +84,20 @@ def _value(w: Writer, expression: ex.Value) -> _Text:
             return _chain(w, "double", [("-" if divisor < 0 else "+", _Text(text, inner.nesting + 1))])
         case ex.Abs(part):
             return _call(w, "magnitude", [_value(w, part)])
-    assert isinstance(expression, ex.Min | ex.Max)
+        case ex.Product(left, right):
+            first, second = _value(w, left), _value(w, right)
+            text = product(w, first.enclosed, second.enclosed, is_narrow=False)
+            return _shallow(w, "double", _Text(text, 1 + max(first.nesting, second.nesting), is_chain=True))
+        case ex.Ratio(left, right):
+            return _call(w, "ratio", [_value(w, left), _value(w, right)])
+        case ex.Power(part, exponent):
+            return _call(w, f"power_{exponent}", [_value(w, part)])
+        case ex.Sqrt(part):
+            return _call(w, "root", [_value(w, part)])
+        case ex.Feature() | ex.Conditional():
+            if expression not in w.functions:
+                w.functions[expression] = _define(w, expression)
+            return _Text(f"{w.functions[expression]}(obs)")
     name, neutral = ("least", math.inf) if isinstance(expression, ex.Min) else ("greatest", -math.inf)
     texts = []
     for start in range(0, len(expression.parts), _FOLDED_IN_TURN):
@@ -92,16 +110,30 @@ def _value(w: Writer, expression: ex.Value) -> _Text:
     return texts[0]
 
 
+def _define(w: Writer, value: ex.Feature | ex.Conditional) -> str:
+    """A function of the inputs. It is called where it is needed, so a path computes only what it tests."""
+    if isinstance(value, ex.Conditional):
+        return w.function(w.fresh("choice"), "double", [w.obs], w.conditional(value))
+    name, part = w.printer.value(value), value.part
+    body = w.conditional(part) if isinstance(part, ex.Conditional) else [w.returning(_value(w, part).text)]
+    own = f"feature_{name}" if name.isascii() and len(name) < 64 else w.fresh("feature")
+    return w.function(own, "double", [w.obs], body, shortened(f"{name} = {w.printer.value(part)}"))
+
+
 def _term(w: Writer, weight: float, part: ex.Value) -> tuple[str, _Text]:
     """A sign, and what is added or subtracted."""
     if isinstance(part, ex.Number) and weight:
-        constant = weight * part.value
-        return "-" if constant < 0 else "+", _Text(w.number(abs(constant)))
+        if constant := weight * part.value:
+            return "-" if constant < 0 else "+", _Text(w.number(abs(constant)))
+        # Mono's compiler drops a plain `+ 0.0`, which would turn -0.0 into 0.0.
+        return "+" if math.copysign(1, constant) < 0 else "-", _value(w, ex.Number(-0.0))
     inner = _value(w, part)
     text = inner.enclosed
     if abs(weight) != 1:
         is_narrow = isinstance(part, ex.Input) and floats.representable(weight, "float32")
         text = product(w, w.number(abs(weight)), text, is_narrow)
+    if not weight and math.copysign(1, weight) < 0:
+        return "+", _call(w, "negated", [_Text(text, inner.nesting + 1)])
     return "-" if weight < 0 else "+", _Text(text, inner.nesting + 1)
 
 
@@ -125,18 +157,56 @@ def _function_of(w: Writer, kind: str, text: str) -> _Text:
 
 
 def _call(w: Writer, name: str, arguments: Sequence[_Text]) -> _Text:
-    """Languages differ in what their own abs, min and max make of NaN, and C's need libm."""
-    test, then, otherwise = {
-        "magnitude": (f"a > {w.number(0.0)}", "a", "-a"),
-        "least": ("b < a", "b", "a"),
-        "greatest": ("b > a", "b", "a"),
-    }[name]
     parameters = [w.parameter("double", letter) for letter in "ab"[: len(arguments)]]
-    function = w.function(
-        name, "double", parameters, w.when(test, [w.returning(then)], [w.returning(otherwise)])
-    )
+    function = w.function(name, "double", parameters, _operation(w, name))
     text = f"{function}({', '.join(argument.text for argument in arguments)})"
     return _shallow(w, "double", _Text(text, 1 + max(argument.nesting for argument in arguments)))
+
+
+def _operation(w: Writer, name: str) -> Lines:
+    """The body of a function of `a`, or of `a` and `b`.
+
+    Languages differ in what their own abs, min and max make of NaN, and C's need libm. Some raise an error
+    where IEEE has an infinity or NaN.
+    """
+
+    def either(test: str, then: str, otherwise: str) -> Lines:
+        return w.when(test, [w.returning(then)], [w.returning(otherwise)])
+
+    zero, raises = w.number(0.0), w.syntax["raises"]
+    match name.split("_"):
+        case ["magnitude"]:
+            return either(f"a > {zero}", "a", f"{zero} - a")
+        case ["least" | "greatest"]:
+            return either("b < a" if name == "least" else "b > a", "b", "a")
+        case ["ratio"] if raises:
+            return either(f"b == {zero}", f"a * {w.syntax('signed_infinity', value='b')}", "a / b")
+        case ["ratio"]:
+            return [w.returning(w.syntax("unfused", prefix=w.prefix, product="a / b"))]
+        case ["root"]:
+            root = w.syntax("sqrt", prefix=w.prefix, value="a")
+            return either(f"a < {zero}", w.syntax("nan"), root) if raises else [w.returning(root)]
+        case ["power", exponent]:
+            return [w.returning(product(w, " * ".join("a" * (int(exponent) - 1)), "a", is_narrow=False))]
+    assert name == "negated"
+    return [w.returning("-a")]
+
+
+def _among(w: Writer, among: ex.Among) -> _Text:
+    """A binary search with its steps written out."""
+    is_narrow = isinstance(among.part, ex.Input) and w.real == "float" and w.syntax["typed"]
+    kind = "float" if is_narrow and floats.representable(among.values, "float32") else "double"
+    if among not in w.functions:
+        name = w.fresh("set")
+        table, left = w.table(f"{name}_values", kind, among.values), len(among.values)
+        body = [w.declare("index", "at", 0, "variable")]
+        while half := left // 2:
+            body += w.when(f"{w.at(table, f'at + {half}')} <= value", [w.assign("at", f"at + {half}")])
+            left -= half
+        body.append(w.returning(f"{w.at(table, 'at')} == value"))
+        w.functions[among] = w.function(f"in_{name}", "flag", [w.parameter(kind, "value")], body)
+    value = _compared(w, among.part)[0] if kind == "float" else _value(w, among.part)
+    return _Text(f"{w.functions[among]}({value.text})", value.nesting + 1)
 
 
 def _condition(w: Writer, expression: ex.Condition) -> _Text:
@@ -148,6 +218,8 @@ def _condition(w: Writer, expression: ex.Condition) -> _Text:
         case ex.Compare(operator, left, right):
             sides = _compared(w, left, right)
             return _Text(f"{sides[0].text} {operator} {sides[1].text}", max(s.nesting for s in sides))
+        case ex.Among(_, values):
+            return _among(w, expression) if values[_MOST_COMPARED:] else _condition(w, expression.equalities)
         case ex.IsNan(part):
             inner = _Text(w.at("obs", part.index)) if isinstance(part, ex.Input) else _value(w, part)
             return _Text(w.syntax("isnan", value=inner.text), inner.nesting + 1)

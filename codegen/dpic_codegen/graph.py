@@ -98,10 +98,15 @@ def graph_of(tree: Tree, codes: Sequence[int]) -> Graph:
     return Graph(splits, 0 if splits else same[tree.root])
 
 
-def shield_tests(policy: Policy) -> list[ex.Compare | ex.IsNan]:
-    """Each comparison and each test for NaN in a policy's shield."""
-    nodes = (node for part in policy.shield for node in ex.walk(part.when))
-    return [node for node in nodes if isinstance(node, ex.Compare | ex.IsNan)]
+def nodes_of(policy: Policy) -> list[ex.Expression]:
+    """The parts of a policy's sums, shield and features. Those of a feature come once."""
+    wholes = [*policy.expressions, *(feature.part for feature in policy.features)]
+    return [node for whole in wholes for node in ex.walk(whole, into_features=False)]
+
+
+def tests_of(policy: Policy) -> list[ex.Compare | ex.Among | ex.IsNan]:
+    """Each test that a policy makes, other than a split's own comparison."""
+    return [node for node in nodes_of(policy) if isinstance(node, ex.Compare | ex.Among | ex.IsNan)]
 
 
 def joined(graphs: Sequence[Graph]) -> tuple[list[Split], list[int]]:

@@ -107,10 +107,11 @@ def _whole(wording: Wording) -> Iterator[str]:
     for whole, run in groupby(enumerate(wording.policy.inputs.whole), lambda entry: entry[1]):
         if whole:
             inputs = tuple(ex.Input(index) for index, _ in run)
+            keyword = "category" if whole.is_category else "whole"
             for names in _wrapped(
                 iter([sliced] if (sliced := printer.slice(inputs)) else map(printer.value, inputs))
             ):
-                yield f"{'category' if whole.is_category else 'whole'} {names}: from {whole.low} to {whole.high}"
+                yield f"{keyword} {names}: from {whole.low} to {whole.high}"
 
 
 def _features(wording: Wording) -> Iterator[str]:

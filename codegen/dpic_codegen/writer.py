@@ -4,10 +4,11 @@ A kind is "index" (never negative), "value" (an action's), "flag", "float" or "d
 items also "u8", "u16", "u32" or "u64".
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from dpic.expressions.expression import Conditional, Expression
 from dpic.expressions.names import Names
 from dpic.expressions.printer import Printer
 from dpic.policy.policy import Policy
@@ -20,6 +21,7 @@ REAL = {"float32": "float", "float64": "double"}
 BYTES = {"u8": 1, "u16": 2, "u32": 4, "u64": 8, "value": 4, "float": 4, "double": 8}
 
 _LINE = 100
+_LONGEST_NOTE = 400
 
 
 def unsigned(largest: int) -> str:
@@ -30,17 +32,21 @@ def unsigned(largest: int) -> str:
 class Writer:
     """Gives the text of expressions and statements, and collects the private definitions that they use."""
 
+    conditional: Callable[[Conditional], Lines]  # statements that return its value; the layout supplies this
+
     def __init__(self, policy: Policy, syntax: Syntax, prefix: str, own: Path | None = None) -> None:
         self.policy, self.syntax, self.prefix, self.own = policy, syntax, prefix, own
         self.real = REAL[policy.inputs.precision]
         self.class_name = "".join(word[:1].upper() + word[1:] for word in prefix.split("_"))
         self.definitions: dict[str, str] = {}
+        self.functions: dict[Expression, str] = {}  # of the features, conditionals and sets that have one
         self.table_bytes = 0
+        self._count = 0
 
     @cached_property
     def printer(self) -> Printer:
         """Words expressions for comments."""
-        return Printer(Names(self.policy.inputs))
+        return Printer(Names(self.policy.inputs, features=self.policy.features))
 
     @property
     def needs_doubles(self) -> bool:
@@ -109,6 +115,11 @@ class Writer:
     def private(self, name: str) -> str:
         return self.syntax("private", prefix=self.prefix, name=name)
 
+    def fresh(self, name: str) -> str:
+        """The name with a number that no other has."""
+        self._count += 1
+        return f"{name}_{self._count}"
+
     def parameter(self, kind: str, name: str, form: str = "parameter", count: int = 0) -> str:
         return self.syntax(form, type=self.type(kind), name=name, count=count)
 
@@ -124,16 +135,17 @@ class Writer:
             return [unread, *body]
         return body
 
-    def function(self, name: str, kind: str | None, parameters: Sequence[str], body: Lines) -> str:
+    def function(
+        self, name: str, kind: str | None, parameters: Sequence[str], body: Lines, note: str = ""
+    ) -> str:
         """Define a private function that gives a kind, or nothing, and give its full name."""
         full, listed = self.private(name), ", ".join(parameters)
         if kind:
             head = self.syntax("function", type=self.type(kind), name=full, parameters=listed)
         else:
             head = self.syntax("procedure", name=full, parameters=listed)
-        self.definitions[full] = "\n".join(
-            self.block(head, self.reading(body) if self.obs in parameters else body)
-        )
+        lines = self.block(head, self.reading(body) if self.obs in parameters else body)
+        self.definitions[full] = "\n".join([literals.comment(self.syntax, note)] * bool(note) + lines)
         return full
 
     def table(self, name: str, kind: str, items: Sequence[object], note: str = "") -> str:
@@ -163,6 +175,10 @@ class Writer:
         return "\n".join(
             self.indented(", ".join(texts[k : k + step]) + "," for k in range(0, len(texts), step))
         )
+
+
+def shortened(note: str) -> str:
+    return note if len(note) <= _LONGEST_NOTE else f"{note[:_LONGEST_NOTE]}..."
 
 
 def scaled(index: str, factor: int, offset: int | str = 0) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -61,6 +62,9 @@ def side_condition(term: ex.Input | ex.Sum, threshold: float, left: bool) -> ex.
     if (condition := condition_of(term)) and 0 <= threshold < 1:
         return condition if left else ex.Not(condition)
     value, bound = _bare(term), ex.Number(threshold)
+    up = math.nextafter(threshold, math.inf) + 0.0
+    if isinstance(term, ex.Sum) and math.isfinite(up) and 2 * len(repr(up)) <= len(repr(threshold)):
+        return ex.Compare("<", value, ex.Number(up)) if left else ex.Compare("<=", ex.Number(up), value)
     return ex.Compare("<=", value, bound) if left else ex.Compare("<", bound, value)
 
 

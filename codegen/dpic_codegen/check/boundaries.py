@@ -7,7 +7,7 @@ first moved until one comparison decides a condition, and then to its boundary b
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from dpic.expressions import expression as ex
 from dpic.expressions.arrays import Rows
 from dpic.policy.policy import Policy
 from dpic.policy.thresholds import upper_edges
-from dpic_codegen.graph import shield_tests
+from dpic_codegen.graph import tests_of
 
 Mask = NDArray[np.bool_]
 
@@ -25,6 +25,7 @@ _SPECIAL = [math.nan, math.nan, math.inf, -math.inf, 0.0, -0.0]
 _CELLS_AT_ONCE = 1 << 22
 _CELLS_IN_ALL = 1 << 18  # rows times comparisons, so that a large shield takes no longer than a small one
 _FEWEST_ROWS = 16
+_MOST_VALUES = 8
 _FINER_INPUTS = 3  # so many float32 values carry the digits of one double
 
 
@@ -34,7 +35,7 @@ def boundary_rows(policy: Policy, starts: Rows, most: int, wide: bool) -> Iterat
     With `wide`, they come with the doubles that only just round to them.
     """
     conditions = [part.when for part in policy.shield]
-    count = max(_FEWEST_ROWS, min(len(starts), _CELLS_IN_ALL // max(1, len(shield_tests(policy)))))
+    count = max(_FEWEST_ROWS, min(len(starts), _CELLS_IN_ALL // max(1, len(tests_of(policy)))))
     search = _Search(np.random.default_rng(0))
     # One rule can hide another, so half of the rows lie where no rule applies.
     pool = np.concatenate([starts, search.forced(ex.AnyOf(tuple(conditions)), False, starts)])
@@ -54,6 +55,12 @@ def boundary_rows(policy: Policy, starts: Rows, most: int, wide: bool) -> Iterat
             yield rows[kept].astype(np.float64)
             if wide:
                 yield _widened(rows[kept], others[kept])
+    for clamp in policy.clamps:
+        output = policy.outputs[clamp.output]
+        for limit, level in product(clamp.limits, (output.low, (output.low + output.high) / 2, output.high)):
+            rows = search.forced(clamp.when, True, search.sample(pool, count))
+            for pair in search.pairs(ex.Compare("<", limit.value, ex.Number(level)), rows):
+                yield np.concatenate(pair).astype(np.float64)
 
 
 def _with_condition(policy: Policy, number: int, when: ex.Condition) -> Policy:
@@ -105,6 +112,8 @@ class _Search:
         """Sets of pairs of rows that differ in one input, and most likely in one comparison's truth."""
         if isinstance(condition, ex.Not):
             yield from self.pairs(condition.part, rows)
+        elif isinstance(condition, ex.Among):
+            yield from self.pairs(self._one_of(condition), rows)
         elif isinstance(condition, ex.AllOf | ex.AnyOf):
             open_rows = self.forced(condition, isinstance(condition, ex.AllOf), rows)
             for part in condition.parts:
@@ -127,6 +136,7 @@ class _Search:
         """The rows, each changed as little as gives the condition that truth, where a way is found."""
         if isinstance(condition, ex.Not):
             return self.forced(condition.part, not truth, rows)
+        condition = self._one_of(condition) if isinstance(condition, ex.Among) and truth else condition
         rows, wrong = rows.copy(), np.flatnonzero(arrays.holds(condition, rows) != truth)
         if isinstance(condition, ex.AllOf | ex.AnyOf):
             needs_all = isinstance(condition, ex.AllOf) == truth
@@ -144,6 +154,10 @@ class _Search:
                 works = arrays.holds(condition, tried) == truth
                 rows[wrong[works]] = tried[works]
         return rows
+
+    def _one_of(self, among: ex.Among) -> ex.AnyOf:
+        """A set as equalities, but only a few of a large one."""
+        return ex.Among(among.part, tuple(self.rng.permutation(among.values)[:_MOST_VALUES])).equalities
 
     def crossed(self, test: ex.Compare, rows: Rows, columns: NDArray[np.int64]) -> tuple[Rows, Rows]:
         """Each row twice, with neighbouring values in its column that lie on either side of the boundary."""
@@ -189,8 +203,8 @@ class _Search:
 
 
 def _turns(node: ex.Expression) -> list[ex.Compare]:
-    """The comparisons that an abs, min or max makes."""
-    if isinstance(node, ex.Abs):
+    """The comparisons that an abs, min or max makes, and the zero at which a power or a root turns."""
+    if isinstance(node, ex.Abs | ex.Power | ex.Sqrt):
         return [ex.Compare("<", node.part, ex.Number(0))]
     parts = node.parts if isinstance(node, ex.Min | ex.Max) else ()
     return [ex.Compare("<", *pair) for pair in pairwise(parts)]

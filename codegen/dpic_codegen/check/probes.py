@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +13,15 @@ from dpic.base.spans import Span
 from dpic.expressions import arrays
 from dpic.expressions import expression as ex
 from dpic.policy import batch
-from dpic.policy.bodies import Ensemble, leaf_codes
+from dpic.policy.bodies import Ensemble, leaf_codes, numbered
 from dpic.policy.boxes import Box, Region, regions, turn_condition
+from dpic.policy.conditionals import tree_of
 from dpic.policy.policy import Policy
 from dpic.policy.thresholds import upper_edges
 from dpic.policy.tree import Tree
 from dpic_codegen.check.boundaries import boundary_rows
 from dpic_codegen.check.crossings import crossings
-from dpic_codegen.graph import Graph, graph_of, shield_tests
+from dpic_codegen.graph import Graph, graph_of, nodes_of, tests_of
 from dpic_codegen.layouts.ensembles import addends_of
 
 Rows = NDArray[np.float64]
@@ -31,6 +32,7 @@ _SPECIAL = [0.0, -0.0, math.nan, math.inf, -math.inf, 1e-45, -1e-45, 5e-324, -5e
 _CELLS_AT_ONCE = 1 << 22
 _REGIONS_A_NODE = 50  # shared children can make exponentially many
 _HALVINGS = 64
+_BASES = 4  # for the tests inside features, whose effect the rest of a policy may hide at any one row
 
 
 @dataclass(frozen=True)
@@ -108,14 +110,38 @@ def _chosen_rows(policy: Policy, wide: bool, n_random: int, crossed: bool) -> It
     if policy.shield:
         starts = policy.observations(np.concatenate([mixed, _leaf_rows(policy, rng, ordinary)]), 2)
         yield from boundary_rows(policy, starts, max(1, n_random // 32), wide)
-    if any(tree.sums for tree in policy.trees):
-        yield from _straddling_rows(policy, ordinary)
+    choices = _conditional_trees(policy)
+    yield from _straddling_rows(policy, [*policy.trees, *(tree for tree, _ in choices)], ordinary)
+    for base in ordinary[: _BASES * bool(choices)]:
+        yield from _crossing_rows(policy, [graph for _, graph in choices], base, wide)
 
     all_regions = (region for tree in policy.trees for region in _regions(policy, tree))
     while boxes := [r.box for r in islice(all_regions, max(1, _CELLS_AT_ONCE // (8 * len(marks))))]:
         yield np.concatenate(list(_corner_rows(boxes, ordinary[0], wide)))
     if crossed:
-        yield from _crossing_rows(policy, ordinary[0], wide)
+        yield from _crossing_rows(policy, _graphs(policy), ordinary[0], wide)
+    yield from _member_rows(policy, ordinary)
+
+
+def _conditional_trees(policy: Policy) -> list[tuple[Tree, Graph]]:
+    """The tree of each outermost conditional."""
+    conditionals = dict.fromkeys(node for node in nodes_of(policy) if isinstance(node, ex.Conditional))
+    inner = {part for each in conditionals for part in (each.then, each.otherwise)}
+    trees = (tree_of(each, policy.inputs.precision) for each in conditionals if each not in inner)
+    return [(tree, graph_of(tree, numbered(values)[0])) for tree, values in trees]
+
+
+def _member_rows(policy: Policy, ordinary: Rows) -> Iterator[Rows]:
+    """Each value of each set of an input, and the whole numbers beside it, in a few ordinary rows."""
+    members: dict[int, set[float]] = {}
+    for test in tests_of(policy):
+        if isinstance(test, ex.Among) and isinstance(test.part, ex.Input):
+            beside = (value + step for value in test.values for step in (-1, 0, 1))
+            members.setdefault(test.part.index, set()).update(beside)
+    for (index, values), base in product(members.items(), ordinary[:_BASES]):
+        rows = np.tile(base, (len(values), 1))
+        rows[:, index] = sorted(values)
+        yield rows
 
 
 def _regions(policy: Policy, tree: Tree) -> Iterator[Region]:
@@ -127,9 +153,10 @@ def _marks(policy: Policy) -> list[Rows]:
     marks: list[list[float]] = [[] for _ in policy.inputs.names]
     for term, threshold, *_ in (split for tree in policy.trees for split in tree.splits if split[0] >= 0):
         marks[term].append(threshold)
-    for test in shield_tests(policy):
-        numbers = {node.value for node in ex.walk(test) if isinstance(node, ex.Number)}
-        for index in set(ex.inputs_read(test)):
+    for test in tests_of(policy):
+        numbers = {node.value for node in ex.walk(test, into_features=False) if isinstance(node, ex.Number)}
+        numbers.update(test.values if isinstance(test, ex.Among) else ())
+        for index in ex.inputs_in([test]):
             marks[index] += sorted(numbers)
     return [np.array(values) for values in marks]
 
@@ -165,13 +192,15 @@ def _leaf_rows(policy: Policy, rng: np.random.Generator, ordinary: Rows) -> Rows
     return np.where(is_nan, math.nan, rows)
 
 
-def _straddling_rows(policy: Policy, ordinary: Rows) -> Iterator[Rows]:
+def _straddling_rows(policy: Policy, trees: Sequence[Tree], ordinary: Rows) -> Iterator[Rows]:
     """Pairs of rows as close as can be on either side of a sum's threshold, where rounding decides."""
 
     def sides(rows: Rows) -> NDArray[np.int64]:
         exact = policy.observations(rows, 2)
-        return np.column_stack([batch.leaves(tree, exact) for tree in policy.trees if tree.sums])
+        return np.column_stack([batch.leaves(tree, exact) for tree in trees if tree.sums])
 
+    if not any(tree.sums for tree in trees):
+        return
     near, far = ordinary[: len(ordinary) // 2], ordinary[::-1][: len(ordinary) // 2]
     differ = ((start := sides(near)) != sides(far)).any(axis=1)
     near, far, start = near[differ], far[differ], start[differ]
@@ -198,10 +227,10 @@ def _corner_rows(boxes: list[Box], base: Rows, wide: bool) -> Iterator[Rows]:
         yield rows if is_new is None else rows[np.unique(row[is_new]).astype(np.int64)]
 
 
-def _crossing_rows(policy: Policy, base: Rows, wide: bool) -> Iterator[Rows]:
+def _crossing_rows(policy: Policy, graphs: Sequence[Graph], base: Rows, wide: bool) -> Iterator[Rows]:
     """A row for each crossing, as near to the base as its box allows."""
     precision, start = policy.inputs.precision, policy.observations(base, 1).tolist()
-    found = (crossing for graph in _graphs(policy) for crossing in crossings(graph, precision))
+    found = (crossing for graph in graphs for crossing in crossings(graph, precision))
     while some := list(islice(found, max(1, _CELLS_AT_ONCE // len(base)))):
         boxes, inputs, is_above = zip(*some, strict=True)
         rows = np.tile(base, (len(some), 1))

@@ -4,9 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 
 from dpic.base.floats import shortest
 from dpic.expressions.expression import Sum
+from dpic.policy.tree import condition_of
+from dpic.policy.wording import side_condition
 from dpic_codegen import expressions
 from dpic_codegen.graph import Graph, Split
-from dpic_codegen.writer import Lines, Writer
+from dpic_codegen.writer import Lines, Writer, shortened
 
 MOST_NESTED = 16
 _MOST_NOTED = 1024
@@ -26,6 +28,8 @@ def split_tests(w: Writer, graph: Graph, unpacked: bool = False) -> Callable[[in
 
     def test(node: int) -> str:
         term, threshold, nan_left, *_ = graph.splits[node]
+        if isinstance(term, Sum) and condition_of(term) and 0 <= threshold < 1:
+            return expressions.condition(w, side_condition(term, threshold, not nan_left))
         if isinstance(term, Sum):
             value, kind, bound = expressions.value(w, term), "double", threshold
         else:
@@ -87,10 +91,9 @@ def branches(
 def _note(w: Writer, split: Split) -> str:
     """The test in the inputs' names and the shortest numbers, unless the code says as much."""
     names, precision = w.policy.inputs.names, w.policy.inputs.precision
-    kind = "double" if isinstance(split.term, Sum) else w.real
-    operator, threshold = _comparison(split.nan_left, split.threshold, kind)
     if isinstance(split.term, Sum):
-        return f"{w.printer.value(split.term)} {operator} {threshold}"
+        return shortened(w.printer.condition(side_condition(split.term, split.threshold, not split.nan_left)))
+    operator, threshold = _comparison(split.nan_left, split.threshold, w.real)
     if names[split.term] == f"x[{split.term}]" and (w.syntax["typed"] or precision == "float64"):
         return ""
     return f"{names[split.term]} {operator} {shortest(threshold, precision)}"

@@ -5,10 +5,11 @@ from dpic.base.signature import Output
 from dpic.expressions.expression import Number, Sum
 from dpic.policy.bodies import ContinuousTree, leaf_codes
 from dpic.policy.decision import sorting_swaps
+from dpic.policy.shield import Limit
 from dpic_codegen import expressions
 from dpic_codegen.layouts import tables
 from dpic_codegen.layouts.outcomes import Outcomes
-from dpic_codegen.writer import Lines, Writer, scaled
+from dpic_codegen.writer import Lines, Writer, scaled, shortened
 
 
 def outcomes(w: Writer, body: ContinuousTree) -> Outcomes:
@@ -71,6 +72,39 @@ def _at_most(w: Writer, place: str, beyond: str, bound: str) -> Lines:
     return w.when(f"{place} {beyond} {bound}", [w.assign(place, bound)])
 
 
+def _narrowing(w: Writer, output: Output, place: str, end: float | Limit, is_upper: bool) -> Lines:
+    """Move one end of an output's range in to a clamp's bound."""
+    beyond = ">" if is_upper else "<"
+    if not isinstance(end, Limit):
+        return _at_most(w, place, beyond, w.number(end, "float", "bound"))
+    name, sign = "most" if is_upper else "least", "" if is_upper else "-"
+    rounded = f"{sign}{_round_down(w)}({sign}{expressions.value(w, end.bound(output, is_upper))})"
+    note = shortened(
+        f"{output.name} {'<' if is_upper else '>'}{'=' * (not end.strict)} {w.printer.value(end.value)}"
+    )
+    return [
+        w.noted(w.declare("float", f"at_{name}", rounded), note),
+        *_at_most(w, place, beyond, f"at_{name}"),
+    ]
+
+
+def _round_down(w: Writer) -> str:
+    """Define a function that gives the greatest float32 which is at most a double of that range.
+
+    5/8 of 2**-23 of a float32 is over half and under one and a half of the gap to its neighbours.
+    """
+    near, zero = w.syntax("as_double", "float", value="rounded"), w.number(0.0)
+    body = [
+        w.declare("float", "rounded", w.syntax("as_float", value="value")),
+        *w.when(f"{near} <= value", [w.returning("rounded")]),
+        w.declare("double", "gap", f"{near} * {w.number(0.625 * 2.0**-23)}", "variable"),
+        *w.when(f"gap < {zero}", [w.assign("gap", "-gap")]),
+        *_at_most(w, "gap", "<", w.number(2.0**-149)),
+        w.returning(w.syntax("as_float", value=f"({near} - gap)")),
+    ]
+    return w.function("round_down", "float", [w.parameter("double", "value")], body)
+
+
 def _clamped(w: Writer, values: list[str]) -> Lines:
     """Give the values, each moved into the range that the clamps leave it."""
     lines = []
@@ -85,10 +119,10 @@ def _clamped(w: Writer, values: list[str]) -> Lines:
         }
         lines += [w.declare("float", name, start, "variable") for name, start in starts.items()]
         for clamp in clamps:
-            raised = _at_most(w, low, "<", w.number(clamp.low, "float", "bound"))
-            lowered = _at_most(w, high, ">", w.number(clamp.high, "float", "bound"))
-            narrowing = raised * (clamp.low > -FLOAT32_MAX) + lowered * (clamp.high < FLOAT32_MAX)
-            lines += w.when(expressions.condition(w, clamp.when), narrowing or raised, note=clamp.rule)
+            ends = [(low, clamp.low, False)] * (clamp.low != -FLOAT32_MAX or clamp.high == FLOAT32_MAX)
+            ends += [(high, clamp.high, True)] * (clamp.high != FLOAT32_MAX)
+            narrowing = [line for end in ends for line in _narrowing(w, output, *end)]
+            lines += w.when(expressions.condition(w, clamp.when), narrowing, note=clamp.rule)
         lines += w.when(f"{low} <= {high}", _clipping(w, value, low, high))
         values[index] = value
     return lines + w.give(values)

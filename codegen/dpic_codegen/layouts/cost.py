@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from dpic.policy.policy import Policy
-from dpic_codegen.graph import shield_tests
+from dpic_codegen.graph import tests_of
 from dpic_codegen.layouts.lowering import lower
 from dpic_codegen.syntax import Syntax
 from dpic_codegen.writer import Writer
@@ -21,5 +21,5 @@ class Cost:
 def cost(policy: Policy) -> Cost:
     w = Writer(policy, Syntax("c"), "policy")
     lower(w, "size", with_scores=False)
-    comparisons = sum(tree.depth for tree in policy.trees) + len(shield_tests(policy))
+    comparisons = sum(tree.depth for tree in policy.trees) + len(tests_of(policy))
     return Cost(comparisons, w.table_bytes, w.needs_doubles)

@@ -2,12 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from dpic.base.errors import DpicError
 from dpic.expressions import expression as ex
 from dpic.policy.bodies import ContinuousTree, DiscreteTree, Ensemble, numbered
 from dpic_codegen.graph import Graph, graph_of, joined
-from dpic_codegen.layouts import blocks, continuous, discrete, ensembles, keys, quickscorer, tables
+from dpic_codegen.layouts import (
+    blocks,
+    conditionals,
+    continuous,
+    discrete,
+    ensembles,
+    keys,
+    quickscorer,
+    tables,
+)
 from dpic_codegen.layouts.branches import MOST_NESTED, branches, unpacking
 from dpic_codegen.writer import BYTES, REAL, Lines, Writer, scaled
 
@@ -36,7 +46,7 @@ class Program:
 
 
 def lower(w: Writer, optimize: str, with_scores: bool) -> Program:
-    body = w.policy.body
+    body, w.conditional = w.policy.body, partial(conditionals.body, w, optimize)
     if isinstance(body, Ensemble):
         return _ensemble(w, body, optimize)
     return _tree(w, body, optimize, with_scores)
@@ -65,7 +75,7 @@ def _instructions(w: Writer, graphs: Sequence[Graph]) -> int:
     """A bound on the bytecode of any one tree's branches: 8 instructions a split, and 8 for each operand."""
 
     def operands(term: int | ex.Sum) -> int:
-        return len(list(ex.walk(term))) if isinstance(term, ex.Sum) else 0
+        return len(list(ex.walk(term, into_features=False))) if isinstance(term, ex.Sum) else 0
 
     body, count = w.policy.body, len(w.policy.action_names)
     if isinstance(body, Ensemble):

@@ -12,7 +12,7 @@ from dpic_codegen.writer import Writer
 _CASES_A_FUNCTION = 16
 
 
-def walker(w: Writer, splits: Sequence[Split]) -> str:
+def walker(w: Writer, splits: Sequence[Split], suffix: str = "") -> str:
     """Define `walk(obs, root)`, which gives a leaf's code."""
     count, syntax = len(splits), w.syntax
     thresholds = [split.threshold for split in splits]
@@ -20,26 +20,31 @@ def walker(w: Writer, splits: Sequence[Split]) -> str:
         terms, sums = numbered(
             s.term if isinstance(s.term, Sum) else Sum((1,), (Input(s.term),)) for s in splits
         )
-        total, term = summer(w, "split", sums), w.index_at(w.indices("terms", terms), "node")
+        total, term = (
+            summer(w, f"split{suffix}", sums),
+            w.index_at(w.indices(f"terms{suffix}", terms), "node"),
+        )
         kind, value = "double", f"{total}(obs, {term})"
     else:
-        inputs = w.indices("inputs_read", [s.term for s in splits if isinstance(s.term, int)])
+        inputs = w.indices(f"inputs_read{suffix}", [s.term for s in splits if isinstance(s.term, int)])
         kind, value = w.real, w.at("obs", w.index_at(inputs, "node"))
         thresholds = expressions.input_bounds(w, thresholds)
 
     def go(side: str) -> list[str]:
         children = [getattr(split, side) for split in splits]
         nodes = [child if child >= 0 else count + ~child for child in children]
-        table = w.indices(f"{side}_child", nodes, f"Nodes from {count} on are leaves.")
+        table = w.indices(f"{side}_child{suffix}", nodes, f"Nodes from {count} on are leaves.")
         return [w.assign("node", w.index_at(table, "node"))]
 
-    within = f"value <= {w.at(w.table('thresholds', kind, thresholds), 'node')}"
+    within = "value <= " + w.at(w.table(f"thresholds{suffix}", kind, thresholds), "node")
     if any(strict := [int(threshold == expressions.JUST_BELOW_ZERO[kind]) for threshold in thresholds]):
-        below_zero = w.at(w.indices("below_zero", strict, "The splits that test for less than 0."), "node")
+        below_zero = w.at(
+            w.indices(f"below_zero{suffix}", strict, "The splits that test for less than 0."), "node"
+        )
         within = (
             f"({within} {syntax('and')} (value < {w.number(0.0, kind)} {syntax('or')} {below_zero} == 0))"
         )
-    nan_left = w.at(w.indices("nan_left", [int(split.nan_left) for split in splits]), "node")
+    nan_left = w.at(w.indices(f"nan_left{suffix}", [int(split.nan_left) for split in splits]), "node")
     test = f"{within} {syntax('or')} ({syntax('isnan', value='value')} {syntax('and')} {nan_left} == 1)"
     step = [w.declare(kind, "value", value), *w.when(test, go("left"), go("right"))]
     body = [
@@ -47,13 +52,13 @@ def walker(w: Writer, splits: Sequence[Split]) -> str:
         *w.block(syntax("while", test=f"node < {count}"), step),
         w.returning(f"node - {count}"),
     ]
-    return w.function("walk", "index", [w.obs, w.parameter("index", "root")], body)
+    return w.function(f"walk{suffix}", "index", [w.obs, w.parameter("index", "root")], body)
 
 
 def summer(w: Writer, name: str, sums: Sequence[Sum]) -> str:
     """Define a function of `obs` and `k` that gives `sums[k]`."""
     if not all(isinstance(part, Input | Number) for term in sums for part in term.parts):
-        return _written_out(w, name, sums, range(len(sums)))
+        return written_out(w, name, sums, range(len(sums)))
     constant, starts, parts, weights = len(w.policy.inputs), [0], [], []
     for term in sums:
         for weight, part in zip(term.weights, term.parts, strict=True):
@@ -84,16 +89,14 @@ def summer(w: Writer, name: str, sums: Sequence[Sum]) -> str:
     return w.function(f"{name}_sum", "double", [w.obs, w.parameter("index", "k")], body)
 
 
-def _written_out(w: Writer, name: str, sums: Sequence[Sum], places: range) -> str:
-    """As `summer`, for sums with brackets or quotients, which no table of weights can hold."""
+def written_out(w: Writer, name: str, sums: Sequence[Sum], places: range) -> str:
+    """As `summer`, for any sums, and with the sign of a zero kept."""
     step = -(-len(places) // _CASES_A_FUNCTION)
     body = []
     for start in range(0, len(places), step):
         some = places[start : start + step]
         value = (
-            _written_out(w, name, sums, some) + "(obs, k)"
-            if some[1:]
-            else expressions.value(w, sums[some[0]])
+            written_out(w, name, sums, some) + "(obs, k)" if some[1:] else expressions.value(w, sums[some[0]])
         )
         given = [w.returning(value)]
         body += w.when(f"k < {some.stop}", given) if some.stop < places.stop else given

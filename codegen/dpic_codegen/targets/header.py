@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 
 from dpic.base.floats import FLOAT32_MAX, shortest
 from dpic.policy.wording import runs
@@ -31,6 +32,7 @@ def header(w: Writer, options: Options) -> str:
         "",
         f"Takes {len(w.policy.inputs)} {w.policy.inputs.precision} inputs:",
         *_inputs(w),
+        *_whole(w),
         *_actions(w),
     ]
     if w.real == "float" and not w.syntax["typed"]:
@@ -56,6 +58,14 @@ def _inputs(w: Writer) -> Iterator[str]:
     for first, *rest in runs(names, _ELEMENT):
         ends = [first, *rest[-1:]]
         yield f"  {' to '.join(w.at('obs', k) for k in ends)}: {' to '.join(names[k] for k in ends)}"
+
+
+def _whole(w: Writer) -> Iterator[str]:
+    for whole, run in groupby(enumerate(w.policy.inputs.whole), lambda entry: entry[1]):
+        if whole:
+            first, *rest = (w.at("obs", index) for index, _ in run)
+            places = " to ".join([first, *rest[-1:]])
+            yield f"  {places} must be whole, from {whole.low} to {whole.high}, for proofs to apply"
 
 
 def _actions(w: Writer) -> list[str]:

@@ -28,6 +28,7 @@ from dpic.policy.text.leaves import Actions
 from dpic.policy.text.tree import Block, read_tree, read_value
 from dpic.policy.text.words import (
     HEADINGS,
+    QUOTED,
     VERSION,
     Line,
     LineError,
@@ -42,10 +43,7 @@ from dpic.policy.text.words import (
 _HAS_INPUTS = re.compile(r"(?:^|\r)[^\S\r\n]*inputs\s*:", re.IGNORECASE | re.MULTILINE)
 _RUN = re.compile(r"(.+)\[(\d{1,9})\.\.(\d{1,9})\]")
 _RANGE = re.compile(r"(?:from\s+)?(\S+)\s+to\s+(\S+)", re.IGNORECASE)
-_KEEP = re.compile(
-    r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|.*?\S)\s++((?:from|at least|at most|above|below)\s.*)""",
-    re.IGNORECASE,
-)
+_KEEP = re.compile(rf"((?>{QUOTED})|.*?\S)\s++((?:from|at least|at most|above|below)\s.*)", re.IGNORECASE)
 _END = re.compile(r"(at least|at most|above|below)\s+(.*)", re.IGNORECASE)
 
 

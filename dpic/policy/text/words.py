@@ -33,12 +33,12 @@ HEADINGS = (
 _WITH_COLON = (*HEADINGS, "feature", "tree", "part", "rule", "leaf")
 
 # An open quote runs to the end of its line, so that no part of a line is scanned twice.
-_QUOTED = r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?"""
-_MARKS = re.compile(rf"{_QUOTED}|[-+]?=|[][(),;:#@]")
+QUOTED = r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?"""
+_MARKS = re.compile(rf"{QUOTED}|[-+]?=|[][(),;:#@]")
 _KEYWORD = re.compile(r"(else\s+if|go\s*to\s+part|[a-z]+)(?=[\s:(]|$)(?!\s*[-+]?=)", re.IGNORECASE)
 _TYPOGRAPHY = {"≤": "<=", "≥": ">=", "≠": "!=", "−": "-", "×": "*", "\xa0": " ", "&&": " and ", "||": " or "}
 _TYPOGRAPHY |= {"“": '"', "”": '"', "‘": "'", "’": "'"}
-_TYPESET = re.compile(rf"{_QUOTED}|{'|'.join(map(re.escape, _TYPOGRAPHY))}")
+_TYPESET = re.compile(rf"{QUOTED}|{'|'.join(map(re.escape, _TYPOGRAPHY))}")
 _ENCLOSING = re.compile(r"""['"()[\]]""")
 # Nearly every line of a large file: a test, an `else`, a leaf or its statistics, just as dpic writes them.
 _AS_WRITTEN = re.compile(
@@ -131,7 +131,7 @@ def unquoted(text: str) -> str:
 
 def literal(text: str) -> int | float | str | None:
     """The number, truth value or quoted text that this is, if it is one."""
-    if not re.fullmatch(rf"{_QUOTED}|True|False|[-+]?[\d.]+([eE][-+]?\d+)?", text):
+    if not re.fullmatch(rf"{QUOTED}|True|False|[-+]?[\d.]+([eE][-+]?\d+)?", text):
         return None
     try:
         return cast("int | float | str | None", ast.literal_eval(text))
