@@ -37,6 +37,13 @@ _FELL_SHORT = 1
     help="What a leaf gives for a continuous action.",
 )
 @click.option(
+    "--feature",
+    "features",
+    metavar="'NAME = EXPRESSION'",
+    multiple=True,
+    help="A value of the inputs that the tree may use. May be repeated.",
+)
+@click.option(
     "--steps",
     metavar="N",
     type=step_count,
@@ -84,12 +91,20 @@ def command(teacher: str | None, as_json: bool, **options: Any) -> int:
         say(f"dpic: {stop_message('terminated', options['output'] if stop.policy else None)}")
         return TERMINATED
     record = policy.provenance
+    features = [feature.name for feature in policy.features]
     if as_json:
         print_json(
-            {"output": options["output"], "leaves": policy.n_leaves, "digest": policy.digest, **record}
+            {
+                "output": options["output"],
+                "leaves": policy.n_leaves,
+                "digest": policy.digest,
+                "features": features,
+                **record,
+            }
         )
     else:
-        print_rows([("wrote", options["output"]), ("leaves", policy.n_leaves), *_rows(record)])
+        named = [("features", ", ".join(features))] if features else []
+        print_rows([("wrote", options["output"]), ("leaves", policy.n_leaves), *named, *_rows(record)])
     if record.get("interrupted"):
         say(f"dpic: {stop_message('interrupted', options['output'])}")
         return INTERRUPTED

@@ -11,6 +11,7 @@ from dpic.cli.output import json_option, print_json, print_rows
 from dpic.cli.policy_argument import policy_argument
 from dpic.cli.verify import timeout_option
 from dpic.explanation.decision import by_formula
+from dpic.explanation.features import abridged
 from dpic.policy.policy import Policy
 from dpic.policy.wording import Wording, decimal, word
 from dpic.workflows.explain import Decision, Share, explain
@@ -52,6 +53,9 @@ def command(policy: PolicyFile, as_json: bool, **options: Any) -> None:
         _print_importance(
             f"importance on {result.states:,} states" if result.states else "importance", result.importance
         )
+        if result.features:
+            click.echo("\nof which through features")
+            print_rows([("", f.name, f"{f.share:6.1%}", abridged(f.definition)) for f in result.features])
         if result.by_action:
             click.echo("\nmost important on the way to each action")
             tops = (

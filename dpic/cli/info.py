@@ -8,6 +8,7 @@ import click
 from dpic.base.floats import shortest
 from dpic.cli.output import json_option, print_json, print_rows
 from dpic.cli.policy_argument import policy_argument
+from dpic.explanation.features import abridged
 from dpic.workflows.info import Info, info
 
 _MOST_LISTED = 12
@@ -28,6 +29,12 @@ def command(policy: os.PathLike[str], as_json: bool) -> None:
 def _rows(result: Info) -> Iterator[tuple[str, object]]:
     yield "digest", result.digest
     yield "inputs", f"{len(result.inputs)} {result.precision}: {_listed(result.inputs)}"
+    for title, is_category in (("categories", True), ("whole numbers", False)):
+        kinds = result.whole_inputs.items()
+        if spans := [f"{name} {k.low} to {k.high}" for name, k in kinds if k.is_category == is_category]:
+            yield title, _listed(spans)
+    for name, definition in result.features.items():
+        yield "feature", f"{name} = {abridged(definition)}"
     for head in result.heads:
         pairs = zip(head.labels, map(str, head.values), strict=True)
         choices = [label if label == value else f"{label} = {value}" for label, value in pairs]

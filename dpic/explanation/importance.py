@@ -1,15 +1,17 @@
-"""How much each input matters to a policy's trees, overall and in one decision.
+"""How much each input and feature matters to a policy's trees, overall and in one decision.
 
 A branch gains what it tells about the actions' costs: its cost, times the divergence of its cost ratios from
 its parent's. A split's two gains add up to its cost-weighted information gain, and none is negative.
 Where leaves hold numbers, not actions, a branch gains the variance that it explains.
+
+A feature has the gains of the splits that read it. The inputs behind it have the same gains, in even parts.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -42,11 +44,24 @@ class _Gains:
 
 def overall_importance(policy: Policy, states: arrays.Rows | None = None) -> Table:
     """Each input's part of all gains, on `states` or else the tree's samples. They sum to 1, or are 0."""
-    totals = np.zeros(len(policy.inputs))
+    return _normalised(sum(_by_input(*pair, len(policy.inputs)) for pair in _split_gains(policy, states)))
+
+
+def feature_importance(policy: Policy, states: arrays.Rows | None = None) -> Table:
+    """The part of all gains that comes through each of `policy.features`, also by way of other features."""
+    totals, whole = dict.fromkeys(policy.features, 0.0), 0.0
+    for tree, by_split in _split_gains(policy, states) if totals else ():
+        whole += by_split.sum()
+        for split in np.flatnonzero(tree.term < 0).tolist():
+            parts = _parts(tree.term_of(split))
+            for feature in (feature for part in parts for feature in ex.features_in([part])):
+                totals[feature] += by_split[split] / len(parts)
+    return np.array(list(totals.values())) / (whole or 1)
+
+
+def _split_gains(policy: Policy, states: arrays.Rows | None) -> Iterator[tuple[Tree, Table]]:
     for gains in _gains(policy):
-        by_split = gains.by_split(_leaf_shares(gains.tree, states)[:, None])
-        totals += _by_input(gains.tree, by_split[:, 0], len(totals))
-    return _normalised(totals)
+        yield gains.tree, gains.by_split(_leaf_shares(gains.tree, states)[:, None])[:, 0]
 
 
 def action_importance(policy: Policy, states: arrays.Rows | None = None) -> Table:
@@ -64,13 +79,13 @@ def decision_importance(policy: Policy, observations: ArrayLike) -> Table:
     totals = np.zeros(rows.shape)
     for gains in _gains(policy):
         tree, each = gains.tree, gains.each.tolist()
-        inputs = [ex.inputs_read(tree.term_of(split)) for split in range(tree.n_splits)]
+        inputs = [_input_shares(tree.term_of(split)) for split in range(tree.n_splits)]
         for row, total in zip(rows, totals, strict=True):
             path: list[tuple[int, bool]] = []
             tree.leaf(row.tolist(), path)
             for split, went_left in path:
-                for index in inputs[split]:
-                    total[index] += each[split][not went_left] / len(inputs[split])
+                for index, share in inputs[split]:
+                    total[index] += each[split][not went_left] * share
     return _normalised(totals)
 
 
@@ -126,15 +141,24 @@ def _divergence(costs: Table, parent: Table) -> Table:
 
 
 def _by_input(tree: Tree, by_split: Table, count: int) -> Table:
-    """The inputs of a sum share its gain evenly, since their weights depend on their units."""
     plain = tree.term >= 0
     totals = np.bincount(tree.term[plain], by_split[plain], count).astype(float)
     for split in np.flatnonzero(~plain).tolist():
-        inputs = ex.inputs_read(tree.term_of(split))
-        np.add.at(totals, inputs, by_split[split] / len(inputs))
+        for index, share in _input_shares(tree.term_of(split)):
+            totals[index] += by_split[split] * share
     return totals
 
 
-def _normalised(totals: Table) -> Table:
+def _parts(term: ex.Value) -> list[ex.Expression]:
+    """The inputs and features of a term. They share its gain evenly, since weights depend on units."""
+    return [node for node in ex.walk(term, into_features=False) if isinstance(node, ex.Input | ex.Feature)]
+
+
+def _input_shares(term: ex.Value) -> list[tuple[int, float]]:
+    behind = [ex.inputs_in([part]) for part in _parts(term)]
+    return [(index, 1 / len(behind) / len(inputs)) for inputs in behind for index in inputs]
+
+
+def _normalised(totals: Any) -> Table:
     whole = totals.sum(axis=-1, keepdims=True)
     return cast("Table", np.divide(totals, whole, out=totals, where=whole > 0))

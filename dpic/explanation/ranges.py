@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from dpic.policy.policy import Policy
 
 _HUGE = 1e30  # a threshold beyond this only sets missing values apart
+_MOST_STEPS = 1000  # on a slider that shows all of a whole number's values
 
 
 def recorded(policy: Policy, key: str, *shape: int) -> NDArray[np.float64] | None:
@@ -30,7 +31,13 @@ def input_ranges(policy: Policy) -> NDArray[np.float64]:
     np.fmax.at(high, term[tested], threshold[tested])
     low, high = np.nan_to_num(low), np.nan_to_num(high)
     margin = np.where(high > low, (high - low) * (0.25 if met is None else 0.02), np.maximum(np.abs(low), 1))
-    return np.column_stack([low - margin, high + margin])
+    ranges = np.column_stack([low - margin, high + margin])
+    for index, whole in enumerate(policy.inputs.whole):
+        if whole and (whole.is_category or whole.high - whole.low <= _MOST_STEPS):
+            ranges[index] = whole.low, whole.high
+        elif whole:
+            ranges[index] = np.rint(ranges[index]).clip(float(whole.low), float(whole.high))
+    return ranges
 
 
 def typical_state(policy: Policy) -> NDArray[np.float64]:

@@ -10,8 +10,10 @@ import jinja2
 import numpy as np
 
 from dpic.explanation.charts import Comparison, return_axis, size_axis
-from dpic.explanation.importance import overall_importance
+from dpic.explanation.features import abridged, definitions
+from dpic.explanation.importance import feature_importance, overall_importance
 from dpic.explanation.ranges import input_ranges, typical_state
+from dpic.expressions.expression import Feature
 from dpic.policy import drawing
 from dpic.policy.bodies import DiscreteTree
 from dpic.policy.policy import Policy
@@ -51,6 +53,12 @@ def page(policy: Policy, title: str, javascript: str, findings: Findings) -> str
         picture=drawing.svg(policy),
         held_out=_held_out(policy),
         ranking=_ranking([(policy.inputs.names[i], importance[i]) for i in order if importance[i]]),
+        features=[
+            (name, abridged(text), share)
+            for (name, text), share in zip(
+                definitions(policy).items(), feature_importance(policy), strict=True
+            )
+        ],
         shield=[(part.rule, wording.printer.condition(part.when)) for part in policy.shield],
         data=_script_data(policy, wording, order, javascript),
         return_axis=return_axis,
@@ -75,8 +83,11 @@ def _held_out(policy: Policy) -> list[tuple[str, str]]:
 
 
 def _script_data(policy: Policy, wording: Wording, order: list[int], javascript: str) -> dict[str, Any]:
+    features = {feature: place for place, feature in enumerate(policy.features)}
     return {
         "code": javascript,
+        "features": [expression_data(feature.part, features) for feature in features],
+        "whole": [index for index, whole in enumerate(policy.inputs.whole) if whole],
         "names": policy.inputs.names,
         "order": order,
         "ranges": input_ranges(policy).tolist(),
@@ -85,18 +96,18 @@ def _script_data(policy: Policy, wording: Wording, order: list[int], javascript:
         "actions": policy.action_names,
         "heads": [{"values": head.values, "labels": head.labels} for head in policy.heads],
         "colours": drawing.COLOURS,
-        "trees": [_tree_data(policy, wording, member) for member in range(len(policy.trees))],
+        "trees": [_tree_data(policy, wording, member, features) for member in range(len(policy.trees))],
     }
 
 
-def _tree_data(policy: Policy, wording: Wording, member: int) -> dict[str, Any]:
+def _tree_data(policy: Policy, wording: Wording, member: int, features: dict[Feature, int]) -> dict[str, Any]:
     """`shares` and `sizes` are by a node's number, so a leaf's counts from the end."""
     tree = policy.trees[member]
     shares, sizes = shares_and_sizes(tree)
     return {
         "root": tree.root,
         "splits": tree.splits,
-        "sums": [expression_data(total, {}) for total in tree.sums],
+        "sums": [expression_data(total, features) for total in tree.sums],
         "tests": [wording.test(tree, split) for split in range(tree.n_splits)],
         "leaves": [", ".join(wording.leaf(member, leaf)) for leaf in range(tree.n_leaves)],
         "costs": [_costs(policy, leaf) for leaf in range(tree.n_leaves)],

@@ -1,6 +1,7 @@
 """The offline learner as a scikit-learn estimator."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
@@ -15,9 +16,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from dpic.base.errors import DpicError
 from dpic.base.matching import match_names
 from dpic.base.signature import Head, Inputs
-from dpic.learn.fit import fitting
+from dpic.expressions.features import read_features
+from dpic.learn.features.columns import Columns
+from dpic.learn.features.ranges import with_paying_ranges
+from dpic.learn.fit import draft, fitting
 from dpic.learn.fit.costs import advantage_costs, cloning_costs
 from dpic.learn.fit.goals import DEFAULT_CRITERION, Costs
+from dpic.policy.bodies import DiscreteTree
 from dpic.policy.policy import Policy
 
 _VALUES_A_LEAF = 2000
@@ -41,6 +46,8 @@ class DpicTree(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     refine : also re-optimise each node with the rest fixed, in a few cycles. Slower, for a lower cost.
     heads : the number of actions in each head, where Q holds several heads side by side.
     min_samples_leaf : the fewest samples that a new split may leave on either side.
+    features : values that the tree may use beside the inputs, such as "ttc = gap / closing". With `refine`,
+        it also tries minima and maxima over ranges of columns such as `radar[0]`, `radar[1]` and so on.
 
     Attributes
     ----------
@@ -59,6 +66,7 @@ class DpicTree(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         refine: bool = False,
         heads: Sequence[int] | None = None,
         min_samples_leaf: int = 1,
+        features: Sequence[str] = (),
     ) -> None:
         self.max_leaves = max_leaves
         self.criterion = criterion
@@ -68,6 +76,7 @@ class DpicTree(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.refine = refine
         self.heads = heads
         self.min_samples_leaf = min_samples_leaf
+        self.features = features
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to Q-values or logits of shape (samples, actions), or to labels."""
@@ -87,12 +96,18 @@ class DpicTree(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         goal = Costs(costs, tuple(map(len, classes)), weight)
         options: dict[str, Any] = {"splits": self.splits, "criterion": self.criterion}
         learn = fitting.fit if self.refine else partial(fitting.grow, spare=self._spare_leaves(obs))
-        body = learn(obs, goal, self.max_leaves, min_leaf=self.min_samples_leaf, **options)
 
         names, self._score_names = _column_names(X), _column_names(y) if targets.ndim == 2 else None
         inputs = Inputs.numbered(obs.shape[1]) if names is None else Inputs(tuple(names))
+        leaf = DiscreteTree(draft.to_tree(draft.Node(), [1.0]), np.zeros((1, len(classes)), np.int64))
+        columns = Columns(
+            Policy(inputs=inputs, body=leaf, heads=_heads(classes)), read_features(self.features, inputs)
+        )
+        if self.refine:
+            columns = with_paying_ranges(columns, obs, goal, self.max_leaves)
+        tree = learn(columns.rows(obs), goal, self.max_leaves, min_leaf=self.min_samples_leaf, **options)
         self.classes_ = classes[0] if len(classes) == 1 else classes
-        self.policy_ = Policy(inputs=inputs, body=body, heads=_heads(classes))
+        self.policy_ = replace(columns.raw, body=columns.body(tree))
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
@@ -162,6 +177,8 @@ class DpicTree(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 raise DpicError(f"{name} must be a whole number of at least 1, not {count!r}")
         if not isinstance(self.alpha, Real) or not 0 <= self.alpha < np.inf:
             raise DpicError(f"alpha must be a finite number of at least 0, not {self.alpha!r}")
+        if isinstance(self.features, str):
+            raise DpicError("features must be a list of texts, such as ['ttc = gap / closing']")
         if self.value not in ("max", "soft"):
             raise DpicError(f"value must be 'max' or 'soft', not {self.value!r}")
 

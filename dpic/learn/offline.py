@@ -1,6 +1,5 @@
 """A tree from a log alone, judged on rows that it has not seen."""
 
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -11,9 +10,10 @@ from dpic.base.naming import entry_names
 from dpic.base.progress import Progress
 from dpic.base.signature import Head, Output
 from dpic.learn import paper
+from dpic.learn.features.columns import Columns
+from dpic.learn.features.ranges import with_paying_ranges
 from dpic.learn.fit import costs, fitting
 from dpic.learn.fit.goals import Body, Costs, Goal, Targets
-from dpic.learn.template import template_policy
 from dpic.logs.log import Log
 from dpic.policy.policy import Policy
 from dpic.teachers.teacher import Teacher
@@ -56,19 +56,22 @@ def labelled(log: Log, teacher: Teacher, progress: Progress) -> Log:
     )
 
 
-def learn(log: Log, settings: Settings, shield: Callable[[Policy], Policy], progress: Progress) -> Policy:
+def learn(log: Log, settings: Settings, columns: Columns, progress: Progress) -> Policy:
     """The tree, with its settings and its held-out figures as its provenance."""
     goal = _goal(log, settings)
-    template = shield(template_policy(log))  # first, so that a mistake in the rules shows at once
     training, held_out = _parted(goal.all_rows(), settings.seed)
     chosen: dict[str, Any] = {}
     if settings.method is None:
+        columns = with_paying_ranges(columns, log.obs, goal, settings.max_leaves, training)
+        obs = columns.rows(log.obs)
         body = fitting.fit(
-            log.obs, goal, settings.max_leaves, splits=settings.splits, rows=training, progress=progress
+            obs, goal, settings.max_leaves, splits=settings.splits, rows=training, progress=progress
         )
     else:
-        body, chosen = _by_the_paper(log, goal, training, settings, progress)
-    policy = replace(template, body=body)
+        body, chosen = _by_the_paper(
+            replace(log, obs=columns.rows(log.obs)), goal, training, settings, progress
+        )
+    policy = replace(columns.raw, body=columns.body(body))
     shown = asdict(settings) | {"method": settings.method or "default"} | chosen
     if log.heads:
         del shown["leaf_model"]

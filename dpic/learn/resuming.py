@@ -6,7 +6,7 @@ import numpy as np
 
 from dpic.base.errors import DpicError
 from dpic.base.floats import floor_to
-from dpic.expressions.expression import Input, Number, Sum
+from dpic.expressions.expression import Feature, Input, Number, Sum, features_in
 from dpic.learn.fit.goals import Body
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
 from dpic.policy.policy import Policy
@@ -31,6 +31,11 @@ def resumed(policy: Policy, task: Task, template: Policy) -> Policy:
     return replace(template, body=_for_search(policy), guards=guards, clamps=policy.clamps)
 
 
+def features_of(body: Body) -> list[Feature]:
+    """Those that the search must have, to go on from a tree."""
+    return features_in([*body.tree.sums, *(body.sums if isinstance(body, ContinuousTree) else ())])
+
+
 def _for_search(policy: Policy) -> Body:
     body = policy.body
     assert isinstance(body, DiscreteTree | ContinuousTree)
@@ -45,4 +50,4 @@ def _for_search(policy: Policy) -> Body:
 
 
 def _is_weighted_inputs(total: Sum) -> bool:
-    return all(isinstance(part, Input | Number) for part in total.parts)
+    return all(isinstance(part, Input | Number | Feature) for part in total.parts)

@@ -12,7 +12,11 @@ import numpy as np
 
 from dpic.base.deadline import time_limit
 from dpic.base.progress import Progress, quiet
+from dpic.expressions.expression import Feature
 from dpic.learn import paper
+from dpic.learn.features import ranges
+from dpic.learn.features.adapters import ColumnEvaluator, ColumnVerifier
+from dpic.learn.features.columns import Columns
 from dpic.learn.fit.goals import Body
 from dpic.learn.search.budget import BudgetedEvaluator
 from dpic.learn.search.cegis import Verifier, search_until_proved
@@ -23,6 +27,7 @@ from dpic.learn.search.racing import is_good_enough, race, surely_beats
 from dpic.learn.search.settings import Plan
 from dpic.learn.search.stages import Stage, default_stages, run_stages
 from dpic.learn.synthesis.growing import synthesise
+from dpic.learn.synthesis.margins import Margins
 from dpic.learn.synthesis.structure import blank
 from dpic.learn.teaching import Expert
 from dpic.rollout.episodes import Act, Episodes, play
@@ -67,29 +72,38 @@ class Learner:
     checkpoint: Callable[[Outcome], object] = lambda _: None
     stages: Callable[[Dagger, float, BudgetedEvaluator], list[Stage]] = default_stages
     claims: Claims | None = None
+    features: tuple[Feature, ...] = ()  # the user's; a run adds the ranges of arrays that pay
 
     def run(self, plan: Plan, progress: Progress = quiet) -> Outcome:
         """Learn one tree. If time is limited, the best so far is the result when it is up."""
         overtime = plan.settings.overtime_shares[bool(self.verifier)]
         evaluator = BudgetedEvaluator(self.evaluator, plan.within(1 - overtime), progress)
+        shown = _demonstration(self.teacher, evaluator) if self.teacher and not plan.method else None
+        columns, learner = self._columns(shown, plan), self
+        if columns.features:  # from here on, trees read them as inputs
+            evaluator.inner = ColumnEvaluator.around(self.evaluator, columns)
+            evaluator.plan = replace(evaluator.plan, start=plan.start and columns.tree(plan.start))
+            learner = replace(self, verifier=self.verifier and ColumnVerifier(self.verifier, columns))
+            shown = shown and columns.episodes(shown)
         found: list[tuple[float, Outcome]] = []
 
         def checkpoint(tree: Body, proved: bool = False) -> None:
             if plan.time and not found:
                 stack.enter_context(time_limit(plan.time.left))
             evaluator.best, done = tree, evaluator.steps / evaluator.plan.steps
-            found.append((done, Outcome(tree, evaluator.steps, proved=proved)))
+            found.append((done, Outcome(columns.body(tree), evaluator.steps, proved=proved)))
             self.checkpoint(found[-1][1])
 
         with ExitStack() as stack:
-            if plan.start:
-                checkpoint(plan.start)
+            if evaluator.plan.start:
+                checkpoint(evaluator.plan.start)
             if self.teacher is None or self.claims:
-                outcome = self._by_synthesis(evaluator, checkpoint)
+                outcome = learner._by_synthesis(columns, shown, evaluator, checkpoint)
+            elif shown is None:
+                outcome = learner._by_the_paper(self.teacher, columns, evaluator, checkpoint)
             else:
-                method = self._by_the_paper if plan.method else self._by_stages
-                outcome = method(self.teacher, evaluator, checkpoint)
-            found.append((1.0, outcome))
+                outcome = learner._by_stages(self.teacher, shown, evaluator, checkpoint)
+            found.append((1.0, replace(outcome, tree=columns.body(outcome.tree))))
         halfway = next((each.tree for done, each in reversed(found) if done <= 0.5), None)
         return replace(found[-1][1], steps=evaluator.steps, halfway=halfway)
 
@@ -157,20 +171,34 @@ class Learner:
         sized = replace(plan, max_leaves=leaves)
         return self.run(sized, lambda stage, part: progress(f"{leaves} leaves: {stage}", done + share * part))
 
+    def _columns(self, shown: Episodes | None, plan: Plan) -> Columns:
+        given = Columns(self.evaluator.template, self.features)
+        if plan.method or not ranges.arrays_of(given.raw):
+            return given
+        if self.teacher is None or shown is None:
+            return ranges.with_coarse_ranges(given)
+        goal = Dataset.labelled(self.teacher, plan.linear_leaves, shown).goal
+        return ranges.with_paying_ranges(given, shown.observations, goal, plan.max_leaves)
+
     def _by_synthesis(
-        self, evaluator: BudgetedEvaluator, checkpoint: Callable[[Body, bool], None]
+        self,
+        columns: Columns,
+        shown: Episodes | None,
+        evaluator: BudgetedEvaluator,
+        checkpoint: Callable[[Body, bool], None],
     ) -> Outcome:
-        imitations = self._imitations(self.teacher, evaluator) if self.teacher else iter(())
+        imitations = self._imitations(self.teacher, shown, evaluator) if self.teacher and shown else iter(())
+        margins = self.claims and Margins(self.claims, evaluator.rng, columns)
         found = synthesise(
-            evaluator, imitations, self.claims, self.verifier, lambda each: checkpoint(each.tree, each.proved)
+            evaluator, imitations, margins, self.verifier, lambda each: checkpoint(each.tree, each.proved)
         )
         return Outcome(found.tree, evaluator.steps, found.enough, found.proved)
 
-    def _imitations(self, teacher: Expert, evaluator: BudgetedEvaluator) -> Iterator[Body]:
+    def _imitations(self, teacher: Expert, shown: Episodes, evaluator: BudgetedEvaluator) -> Iterator[Body]:
         """DAgger's best tree at each of some doubling sizes. Linear leaves can do without any split."""
         plan, settings = evaluator.plan, evaluator.settings
         label = partial(Dataset.labelled, teacher, plan.linear_leaves)
-        data = label(_demonstration(teacher, evaluator))
+        data = label(shown)
         for leaves in [1] * plan.linear_leaves + _doubling(min(plan.max_leaves, 16)):
             evaluator.plan, dagger = replace(plan, max_leaves=leaves), Dagger(label, data, self.workers)
             tree = blank(evaluator.inner.template)
@@ -180,9 +208,13 @@ class Learner:
             yield tree
 
     def _by_stages(
-        self, teacher: Expert, evaluator: BudgetedEvaluator, checkpoint: Callable[[Body], None]
+        self,
+        teacher: Expert,
+        shown: Episodes,
+        evaluator: BudgetedEvaluator,
+        checkpoint: Callable[[Body], None],
     ) -> Outcome:
-        plan, settings, shown = evaluator.plan, evaluator.settings, _demonstration(teacher, evaluator)
+        plan, settings = evaluator.plan, evaluator.settings
         label = partial(Dataset.labelled, teacher, plan.linear_leaves)
         data, top_return = [label(shown)], shown.returns.max()
         checkpoint(clone := plan.start or fit(plan, (data[0], None)))
@@ -211,7 +243,11 @@ class Learner:
         return Outcome(tree, evaluator.steps, enough, proved)
 
     def _by_the_paper(
-        self, teacher: Expert, evaluator: BudgetedEvaluator, checkpoint: Callable[[Body], None]
+        self,
+        teacher: Expert,
+        columns: Columns,
+        evaluator: BudgetedEvaluator,
+        checkpoint: Callable[[Body], None],
     ) -> Outcome:
         """Up to half of the budget goes to states, and the rest to choosing among trees on common seeds."""
         plan, settings = evaluator.plan, evaluator.settings
@@ -222,11 +258,10 @@ class Learner:
         seeds, means = list[int](), list[float]()
 
         def sample(tree: Body | None) -> tuple[np.ndarray, np.ndarray]:
-            act = (
-                task_actor(teacher.task, replace(self.evaluator.template, body=tree)) if tree else teacher.act
-            )
+            policy = tree and replace(columns.raw, body=columns.body(tree))
+            act = task_actor(teacher.task, policy) if policy else teacher.act
             played = evaluator.visit(teacher.task, act, rows // samples, plan.steps / 2 / samples)
-            return played.observations, teacher.scores(played)
+            return columns.rows(played.observations), teacher.scores(played)
 
         def score(tree: Body) -> float:
             if not seeds:

@@ -31,6 +31,9 @@ class _Python(Printer):
     def _number(self, text: str) -> str:
         return text
 
+    def slice(self, parts: tuple[ex.Value, ...]) -> None:
+        return None
+
     def _spelling(self, value: ex.Input | ex.Action) -> str:
         return f"x[{value.index}]"
 
@@ -42,10 +45,12 @@ _PRINTER = _Python(Names(Inputs.numbered(1, "float64")))
 def _function(expression: ex.Expression) -> Callable[[list[float]], Any]:
     """An expression's value or truth, given the inputs as a list."""
     show: Any = _PRINTER.condition if isinstance(expression, ex.Condition) else _PRINTER.value
+    reference: Any = ex.holds if isinstance(expression, ex.Condition) else ex.value_of
+    if any(isinstance(node, ex.Feature | ex.Nonlinear) for node in ex.walk(expression, into_features=False)):
+        return partial(reference, expression)
     try:
         function: Callable[[list[float]], Any] = eval(f"lambda x: {show(expression)}", dict(_NAMES))
     except (SyntaxError, RecursionError, MemoryError):  # too deep for Python's own parser
-        reference: Any = ex.holds if isinstance(expression, ex.Condition) else ex.value_of
         return partial(reference, expression)
     return function
 

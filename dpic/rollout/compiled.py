@@ -80,6 +80,12 @@ class CompiledEvaluator:
         other.steps = math.ceil(share * self.steps)
         return other
 
+    def computing(self, body: DiscreteTree | ContinuousTree) -> "CompiledEvaluator":
+        """The same, but quick for any tree that reads only features of this body."""
+        other = copy(self)
+        other.simulator = self.simulator.around(body)
+        return other
+
     def play_template(self, seeds: Sequence[int]) -> Episodes:
         """The template's own episodes. It may be an ensemble."""
         return self._episodes(self.simulator.play(seeds, self.steps))

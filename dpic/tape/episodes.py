@@ -16,6 +16,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields, replace
 from functools import cache, partial
+from typing import Self
 
 import numpy as np
 from numba import config
@@ -137,7 +138,7 @@ class Simulator:
         """Each tree's episodes, as the body of the policy, which must be one tree too."""
         shapes = [Shape(self.policy, tree) for tree, _ in jobs]
         if not all(map(self._fits, shapes)):
-            return [self._around(tree).play(seeds, steps, record=record) for tree, seeds in jobs]
+            return [self.around(tree).play(seeds, steps, record=record) for tree, seeds in jobs]
         counts = [len(seeds) for _, seeds in jobs]
         bodies = np.repeat(np.arange(len(jobs), dtype=np.int64), counts)
         seeds = np.concatenate(
@@ -150,7 +151,7 @@ class Simulator:
         self, shape: Shape, numbers: ArrayLike, seeds: Seeds, steps: int, *, record: bool = False
     ) -> Played:
         """Each seed for `shape.body(row)`, for each row of numbers: `returns.reshape(rows, seeds)`."""
-        own = self if self._fits(shape) else self._around(shape.body(shape.numbers))
+        own = self if self._fits(shape) else self.around(shape.body(shape.numbers))
         forest = shape.candidates(numbers)
         count = len(forest.bodies)
         bodies = np.repeat(np.arange(count, dtype=np.int64), len(seeds))
@@ -173,11 +174,12 @@ class Simulator:
         return played
 
     def _fits(self, shape: Shape) -> bool:
-        return not shape.nested or shape.nested == self._shape.nested
+        return shape.nested.items() <= self._shape.nested.items()
 
-    def _around(self, tree: DiscreteTree | ContinuousTree) -> Simulator:
+    def around(self, tree: DiscreteTree | ContinuousTree) -> Self:
+        """The same, for a policy with this body."""
         policy = replace(self.policy, body=tree)
-        return Simulator(
+        return type(self)(
             self.system, policy, self.claims, until_decided=self._until_decided, watched=self.watched
         )
 

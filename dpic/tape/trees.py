@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from dpic.base.floats import narrowed
 from dpic.base.kernels import inner
-from dpic.expressions.expression import Input, Number, Sum
+from dpic.expressions.expression import Feature, Input, Number, Sum
 from dpic.policy.bodies import Body, ContinuousTree, DiscreteTree, Ensemble
 from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree
@@ -75,12 +75,14 @@ class Shape:
 
     Those are, split by split, the threshold and then its sum's weights; and then, for each output of each
     leaf, the weights of its formula or else its constant. For each of them, `inputs` has the input that it
-    multiplies, or ONE, and `owners` has its split, or `~leaf`. Sums within sums are `nested`, and fixed.
+    multiplies, or ONE, and `owners` has its split, or `~leaf`. Each feature in the policy's own sums is read
+    as one more input, and so is each sum of anything else. Those are `nested`, and their weights are fixed.
     """
 
     def __init__(self, policy: Policy, body: Body | None = None) -> None:
         self._policy, self._body = policy, body or policy.body
-        self.nested: dict[Sum, int] = {}  # each is read as one more input
+        parts = (part for total in policy.sums for part in total.parts if isinstance(part, Feature))
+        self.nested: dict[Sum | Feature, int] = {part: k for k, part in enumerate(dict.fromkeys(parts))}
         self._reads: list[int] = []
         self._numbers: list[float] = []
         tables = _leaf_tables(policy, self._body)
@@ -107,14 +109,19 @@ class Shape:
         first = len(self._numbers)
         self._numbers.append(number)
         self._reads.append(ONE)
-        if total and all(isinstance(part, Input | Number) for part in total.parts):
+        if total and all(isinstance(part, Input | Number | Feature) for part in total.parts):
             for weight, part in zip(total.weights, total.parts, strict=True):
                 self._numbers.append(weight * part.value if isinstance(part, Number) else weight)
-                self._reads.append(part.index if isinstance(part, Input) else ONE)
+                self._reads.append(self._place(part))
         elif total:
             self._numbers.append(1.0)
-            self._reads.append(len(self._policy.inputs) + self.nested.setdefault(total, len(self.nested)))
+            self._reads.append(self._place(total))
         return first, len(self._numbers)
+
+    def _place(self, value: Any) -> int:
+        if isinstance(value, Input | Number):
+            return value.index if isinstance(value, Input) else ONE
+        return len(self._policy.inputs) + self.nested.setdefault(value, len(self.nested))
 
     @cached_property
     def _free(self) -> Integers:
@@ -162,12 +169,12 @@ class Shape:
         body, filled = self._body, self._filled(numbers)[0].tolist()
         assert not isinstance(body, Ensemble)
         spans = list(zip(self._nodes[6::6], self._nodes[7::6], strict=True))
-        parts: list[Input | Number] = [*map(Input, range(len(self._policy.inputs))), Number(1)]
+        parts: list[Any] = [*map(Input, range(len(self._policy.inputs))), *self.nested, Number(1)]
 
         def total(first: int, end: int) -> Sum | None:
             reads = self._reads[first + 1 : end]
-            if reads and reads[0] >= len(parts) - 1:
-                return list(self.nested)[reads[0] - len(parts) + 1]
+            if reads and isinstance(whole := parts[reads[0]], Sum):
+                return whole
             return Sum(tuple(filled[first + 1 : end]), tuple(parts[k] for k in reads)) if reads else None
 
         count, sums = body.tree.n_splits, dict[Sum, int]()

@@ -42,6 +42,7 @@ def distill(
     max_leaves: int | None = None,
     splits: str = "axis",
     leaf_model: str = "linear",
+    features: Sequence[str] = (),
     method: str | None = None,
     steps: int | None = None,
     time: float | str | None = None,
@@ -79,6 +80,9 @@ def distill(
     `teacher_options` and `log_options` say what those files do not. Episodes that are not compiled run on
     `workers` processes, or on the Dask cluster at `scheduler`. `notify` gets notices, `progress` the stages.
 
+    `features`, such as "ttc = gap / closing", are values that the tree may use beside the inputs. Each may
+    name those before it. The learner adds the minima and maxima over ranges of array inputs that pay.
+
     `time` limits the whole call, in seconds or as "10m", and takes the place of the default `steps`.
     `resume` is a tree to go on from. Its shield stays, and so does the tree unless a better is found.
 
@@ -92,6 +96,8 @@ def distill(
     if max_leaves is None:
         max_leaves = DEFAULT_LEAVES if target_return is None else DEFAULT_LEAVES_FOR_A_TARGET
     _check_settings(max_leaves, splits, leaf_model, method, steps, target_return, sweep, seed)
+    if isinstance(features, str) or not all(isinstance(text, str) for text in features):
+        raise DpicError("features must be a list of texts, such as ['ttc = gap / closing']")
     if teacher is None and (env is None or method is not None):
         raise DpicError(
             f"--method {method} imitates a teacher; give one, or drop it"
@@ -122,6 +128,7 @@ def distill(
             linear_leaves=leaf_model == "linear",
             method=method,
             seed=seed,
+            features=features,
             input_names=input_names,
             action_names=action_names,
             file=file,
@@ -143,7 +150,7 @@ def distill(
             )
             linear_leaves = leaf_model == "linear" and not task.heads
             plan = Plan(max_leaves, steps or 0, splits, linear_leaves, seed, method, target_return)
-            return distill_online(
+            policy = distill_online(
                 expert.task if expert else renamed,
                 expert,
                 plan,
@@ -158,9 +165,14 @@ def distill(
                 seconds=seconds,
                 began=began,
                 start=start,
+                features=features,
             )
-    if output is not None:
+    if log is not None and output is not None:
         policy.save(output)
+    kept = {feature.name for feature in policy.features}
+    if unused := [name for text in features if (name := text.partition("=")[0].strip()) not in kept]:
+        them = "them" if unused[1:] else "it"
+        notify(f"the tree has no use for {', '.join(unused)}, so the policy does not have {them}")
     return policy
 
 

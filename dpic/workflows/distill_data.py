@@ -35,7 +35,7 @@ from dpic.teachers.names import Columns
 from dpic.teachers.options import TeacherOptions
 from dpic.teachers.teacher import Teacher
 from dpic.teachers.wiring import InputMisfit, actions_in_words
-from dpic.workflows.distill_online import shielded
+from dpic.workflows.distill_online import shielded_columns
 from dpic.workflows.distill_risks import risk_record, risk_tasks
 from dpic.workflows.risks import Sampling
 from dpic_verify.subject import DEFAULT_SECONDS
@@ -55,6 +55,7 @@ def distill_data(
     linear_leaves: bool = True,
     method: str | None = None,
     seed: int = 0,
+    features: Sequence[str] = (),
     input_names: Sequence[str] | None = None,
     action_names: ActionNames | None = None,
     file: RuleFile | None = None,
@@ -84,7 +85,7 @@ def distill_data(
         with Sampling().opened(template, file, notify) as (task, _):
             risk_tasks(task, template, file, notify)
         notify("a log has no episodes, so the risks play no part in learning, and are tested afterwards")
-    policy = offline.learn(log, settings, partial(shielded, file=file), progress)
+    policy = offline.learn(log, settings, shielded_columns(template_policy(log), features, file), progress)
     states = state_summary(log.obs[:: len(log.obs) // _SUMMARY_ROWS + 1])
     record = {**log.origin, "log": os.path.basename(path), **policy.provenance, **states}
     if file is not None and file.claims:

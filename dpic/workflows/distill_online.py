@@ -12,9 +12,12 @@ from typing import Any, cast
 from dpic.base.errors import DpicError
 from dpic.base.progress import Progress
 from dpic.base.storage import PathLike
+from dpic.expressions.expression import Feature
+from dpic.expressions.features import read_features
 from dpic.learn import runs
+from dpic.learn.features.columns import Columns
 from dpic.learn.fit.goals import Body
-from dpic.learn.resuming import resumed
+from dpic.learn.resuming import features_of, resumed
 from dpic.learn.runs import Learner, Outcome
 from dpic.learn.search.cegis import Verifier
 from dpic.learn.search.settings import Plan
@@ -69,6 +72,7 @@ def distill_online(
     *,
     output: PathLike | None = None,
     source_names: Sequence[str] = (),
+    features: Sequence[str] = (),
     seconds: float | None = None,
     began: float | None = None,
     start: Policy | None = None,
@@ -88,7 +92,8 @@ def distill_online(
         earlier, origin = resumed(start, task, template), {**origin, "resumed_from": start.digest}
         template = replace(earlier, body=template.body)
         plan = replace(plan, start=cast(Body, earlier.body))
-    template = shielded(template, file)
+    columns = shielded_columns(template, features, file, features_of(plan.start) if plan.start else ())
+    template = columns.raw
     verifier = _verifier(template, file, plan)
     is_direct = expert is None or bool(verifier and task.system)
     claims = read_claims(file, template) if file and verifier and is_direct else None
@@ -139,7 +144,9 @@ def distill_online(
             evaluator = GymnasiumEvaluator(task, template, pool)
             parts = [model or replace(evaluator, task=own) for model, own in zip(models, tasks, strict=True)]
             searched = JointEvaluator(parts) if parts[1:] else parts[0]
-            learner = Learner(expert, searched, pool, verifier, latest.append, claims=claims)
+            learner = Learner(
+                expert, searched, pool, verifier, latest.append, claims=claims, features=columns.features
+            )
             searching, has_rivals = plan, sweep or plan.target is not None or start is not None
             if seconds:
                 # Each result is measured, which takes about as long as it did for the teacher.
@@ -215,12 +222,17 @@ def _outcomes(learner: Learner, plan: Plan, sweep: bool, progress: Progress) -> 
     return learner.sweep(plan, progress) if sweep else [learner.run(plan, progress)]
 
 
-def shielded(policy: Policy, file: RuleFile | None) -> Policy:
+def shielded_columns(
+    template: Policy, features: Sequence[str], file: RuleFile | None, earlier: Sequence[Feature] = ()
+) -> Columns:
+    """The features, and the template under the shield of the file's rules, which may name them."""
+    columns = Columns(template, tuple(dict.fromkeys((*read_features(features, template.inputs), *earlier))))
     if file is None or not file.rules:
-        return policy
+        return columns
     from dpic_verify.step.shielding import build_shield
 
-    return build_shield(policy, file).apply(policy)
+    policy = columns.with_every_feature
+    return replace(columns, raw=replace(build_shield(policy, file).apply(policy), body=template.body))
 
 
 def _verifier(template: Policy, file: RuleFile | None, plan: Plan) -> Verifier | None:

@@ -13,6 +13,7 @@ from dpic.base.errors import DpicError
 from dpic.base.signature import ActionValue
 from dpic.explanation import importance
 from dpic.explanation.decision import by_formula, reasons
+from dpic.explanation.features import definitions
 from dpic.explanation.ranges import recorded
 from dpic.policy.bodies import DiscreteTree
 from dpic.policy.policy import Policy
@@ -28,6 +29,15 @@ class Share:
 
     name: str
     index: int
+    share: float
+
+
+@dataclass(frozen=True)
+class FeatureShare:
+    """The part of the importance that comes through a feature. The inputs behind it have that part too."""
+
+    name: str
+    definition: str
     share: float
 
 
@@ -65,6 +75,7 @@ class Explanation:
     by_action: dict[str, tuple[Share, ...]]  # for one tree with discrete actions
     decision: Decision | None
     states: int | None  # how many the importance was measured on, if not on the tree's own samples
+    features: tuple[FeatureShare, ...] = ()
 
 
 def explain(
@@ -97,7 +108,13 @@ def explain(
         rows = zip(actions, importance.action_importance(found, states), strict=True)
         by_action = {action: _ranked(found, row) for action, row in rows if row.any()}
     overall = _ranked(found, importance.overall_importance(found, states))
-    return Explanation(overall, by_action, decision, None if states is None else len(states))
+    shares = zip(
+        definitions(found).items(), importance.feature_importance(found, states).tolist(), strict=True
+    )
+    features = sorted(
+        (FeatureShare(*named, share) for named, share in shares if share), key=lambda f: -f.share
+    )
+    return Explanation(overall, by_action, decision, None if states is None else len(states), tuple(features))
 
 
 def _observation(policy: Policy, state: ArrayLike | Mapping[str, float]) -> list[float]:

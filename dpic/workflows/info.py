@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from dpic.base.signature import Head, Output
+from dpic.base.signature import Head, Output, Whole
+from dpic.explanation.features import definitions
+from dpic.expressions.expression import Sum, is_linear
 from dpic.workflows.sources import load
 from dpic_codegen.layouts.cost import cost
 
@@ -16,6 +18,8 @@ class Info:
     digest: str
     inputs: tuple[str, ...]
     precision: str
+    whole_inputs: Mapping[str, Whole]
+    features: Mapping[str, str]  # each one's definition
     heads: tuple[Head, ...]
     outputs: tuple[Output, ...]
     trees: int
@@ -37,14 +41,25 @@ def info(policy: object) -> Info:
         digest=found.digest,
         inputs=found.inputs.names,
         precision=found.inputs.precision,
+        whole_inputs={
+            n: kind for n, kind in zip(found.inputs.names, found.inputs.whole, strict=False) if kind
+        },
+        features=definitions(found),
         heads=found.heads,
         outputs=found.outputs,
         trees=len(found.trees),
         leaves=found.n_leaves,
         splits=sum(tree.n_splits for tree in found.trees),
-        linear_splits=sum(int((tree.term < 0).sum()) for tree in found.trees),
+        linear_splits=sum(
+            _is_weighted(tree.sums[~k]) for tree in found.trees for k in tree.term[tree.term < 0]
+        ),
         depth=max(tree.depth for tree in found.trees),
         **vars(cost(found)),
         shield_rules=tuple(dict.fromkeys(part.rule for part in found.shield)),
         provenance=found.provenance,
     )
+
+
+def _is_weighted(term: Sum) -> bool:
+    """False for a split on one feature, or on a condition."""
+    return len(term.parts) > 1 or is_linear(term)

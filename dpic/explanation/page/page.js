@@ -26,21 +26,58 @@ function decide(obs) {
 
 /** The nodes that the state passes, from the root to its leaf. */
 function pathIn(tree) {
-  const obs = page.float32 ? state.map(Math.fround) : state;
+  const known = readings();
   const path = [tree.root];
   while (path.at(-1) >= 0) {
     const [term, threshold, nanLeft, left, right] = tree.splits[path.at(-1)];
-    const value = term >= 0 ? obs[term] : linearValue(tree.sums[~term], obs);
+    const value = term >= 0 ? known.input[term] : valueOf(tree.sums[~term], known);
     path.push(value <= threshold || (nanLeft && Number.isNaN(value)) ? left : right);
   }
   return path;
 }
 
-function linearValue([kind, given, ...parts], obs) {
-  if (kind === "number") return given;
-  if (kind === "input") return obs[given];
-  if (kind === "quotient") return linearValue(parts[0], obs) / given;
-  return parts.reduce((sum, part, place) => sum + given[place] * linearValue(part, obs), 0);
+/** What the policy reads in the state: its inputs, and the features that it computes from them. */
+function readings() {
+  const known = { input: page.float32 ? state.map(Math.fround) : state, feature: [] };
+  for (const feature of page.features) known.feature.push(valueOf(feature, known));
+  return known;
+}
+
+// A file writes an infinity as text.
+const numberIn = (given) => (typeof given === "string" ? (given[0] === "-" ? -Infinity : Infinity) : given);
+
+/** By the tags of the policy's file. Each takes the entries after the tag, with expressions computed. */
+const OPERATORS = {
+  quotient: (divisor, a) => a / divisor,
+  power: (exponent, a) => Array(exponent).fill(a).reduce((product, factor) => product * factor),
+  product: (a, b) => a * b,
+  ratio: (a, b) => a / b,
+  sqrt: Math.sqrt,
+  abs: Math.abs,
+  least: (...parts) => parts.reduce((best, part) => (part < best ? part : best)),
+  greatest: (...parts) => parts.reduce((best, part) => (part > best ? part : best)),
+  if: (test, then, otherwise) => (test ? then : otherwise),
+  "<": (a, b) => a < b,
+  "<=": (a, b) => a <= b,
+  "==": (a, b) => a === b,
+  isnan: Number.isNaN,
+  not: (test) => !test,
+  all: (...tests) => tests.every(Boolean),
+  any: (...tests) => tests.some(Boolean),
+};
+
+function valueOf([tag, ...entries], known) {
+  const [given, ...parts] = entries;
+  if (tag === "number") return numberIn(given);
+  if (tag === "input" || tag === "feature") return known[tag][given];
+  if (tag === "sum") return parts.reduce((sum, part, place) => sum + given[place] * valueOf(part, known), -0);
+  if (tag === "among") return given.map(numberIn).includes(valueOf(parts[0], known));
+  return OPERATORS[tag](...entries.map((entry) => (Array.isArray(entry) ? valueOf(entry, known) : entry)));
+}
+
+function showFeatures() {
+  const values = readings().feature;
+  document.querySelectorAll("#features output").forEach((cell, place) => (cell.value = brief(values[place])));
 }
 
 const colourOf = (index) => page.colours[index % page.colours.length];
@@ -67,7 +104,7 @@ function lightPicture() {
 
 const controls = page.names.map((name, input) => {
   const [min, max] = page.ranges[input];
-  const slider = element("input", { type: "range", min, max, step: "any", ariaLabel: name });
+  const slider = element("input", { type: "range", min, max, step: page.whole.includes(input) ? 1 : "any", ariaLabel: name });
   const box = element("input", { type: "text", ariaLabel: name, id: `input-${input}` });
   slider.addEventListener("input", () => setInputs([[input, onGrid(input, slider.valueAsNumber)]]));
   box.addEventListener("change", () => {
@@ -79,8 +116,9 @@ const controls = page.names.map((name, input) => {
   return { slider, box, row: element("div", {}, element("span", { className: "name", title: name }, name), box, slider) };
 });
 
-/** Rounded to about a thousandth of the input's range, so that it prints short. */
+/** Rounded to about a thousandth of the input's range, so that it prints short; or to a whole number. */
 function onGrid(input, value) {
+  if (page.whole.includes(input)) return Math.round(value) + 0;
   const [min, max] = page.ranges[input];
   return Number(value.toFixed(Math.min(Math.max(3 - Math.floor(Math.log10(max - min)), 0), 100)));
 }
@@ -92,6 +130,7 @@ function setInputs(changes) {
     box.setCustomValidity("");
   }
   showAction();
+  showFeatures();
   lightPicture();
   followPath();
   if (changes.every(([input]) => mapInputs().includes(input))) placeMarker();
@@ -101,7 +140,11 @@ function setInputs(changes) {
 // The decision map
 
 const mapInputs = () => [Number(byId("across").value), Number(byId("up").value)];
-const valueAt = (input, part) => page.ranges[input][0] * (1 - part) + page.ranges[input][1] * part;
+
+function valueAt(input, part) {
+  const value = page.ranges[input][0] * (1 - part) + page.ranges[input][1] * part;
+  return page.whole.includes(input) ? onGrid(input, value) : value;
+}
 
 function drawMap() {
   const canvas = byId("map");

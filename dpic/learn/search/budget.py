@@ -10,6 +10,7 @@ import numpy as np
 
 from dpic.base.deadline import check_time
 from dpic.base.progress import Progress, quiet
+from dpic.learn.features.adapters import ColumnEvaluator
 from dpic.learn.fit.goals import Body
 from dpic.learn.search.penalty import Penalty
 from dpic.learn.search.settings import Plan
@@ -136,5 +137,6 @@ class BudgetedEvaluator:
 
 def compiled_parts(evaluator: Evaluator) -> list[CompiledEvaluator]:
     """Those of a joint evaluator, or the evaluator itself. None unless all are compiled."""
+    evaluator = evaluator.inner if isinstance(evaluator, ColumnEvaluator) else evaluator
     parts = [part for part in parts_of(evaluator) if isinstance(part, CompiledEvaluator)]
     return parts if len(parts) == len(parts_of(evaluator)) else []

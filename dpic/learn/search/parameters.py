@@ -62,7 +62,8 @@ class Parameters:
         found = [
             affine
             for node, here in rows.items()
-            if len(here) >= 4 and np.isfinite(states := obs[here].astype(np.float64)).all()
+            if len(here) >= 4
+            for states in [_finite(obs[here])]
             for affine in (self._of_split(node, states) if node >= 0 else self._of_leaf(node, states, scales))
         ]
         # Nodes that more states reach are likelier to be among those that are tuned.
@@ -150,7 +151,9 @@ class Parameters:
             return []
         # A change of weights turns the boundary about the states that lie near it.
         centre = states[np.abs(values) <= np.quantile(np.abs(values), 0.3)].mean(axis=0)
-        return [self._affine(node, 0, term, -threshold, np.abs(values).mean(), centre, states.std(axis=0))]
+        # A quotient's few huge values would make a mean far too long a step.
+        scale = min(np.abs(values).mean(), np.quantile(np.abs(values), 0.9) or np.inf)
+        return [self._affine(node, 0, term, -threshold, scale, centre, states.std(axis=0))]
 
     def _of_leaf(self, node: int, states: np.ndarray, scales: list[float]) -> list[Affine]:
         if not isinstance(self._base, ContinuousTree):
@@ -191,6 +194,16 @@ class Parameters:
         spread = np.where(spread > 0, spread, 1.0)[inputs]
         start = np.append(offset + (weights * centre).sum(), weights[inputs] * spread) / scale
         return Affine(node, output, inputs, centre[inputs], spread, scale, start, free)
+
+
+def _finite(obs: np.ndarray) -> np.ndarray:
+    """In double, with a column's finite extremes in place of infinities. NaN goes right, as infinity does."""
+    states = obs.astype(np.float64)
+    for index in np.flatnonzero(~np.isfinite(states).all(axis=0)):
+        column = states[:, index]
+        finite = column[np.isfinite(column)]
+        states[:, index] = np.fmin(column, finite.max()).clip(min=finite.min()) if len(finite) else 0
+    return states
 
 
 def _rounded(value: float, tolerance: float) -> float:

@@ -16,7 +16,6 @@ from dpic.learn.synthesis import structure
 from dpic.learn.synthesis.margins import Margins
 from dpic.learn.synthesis.numbers import evolve, gentler, simplified
 from dpic.learn.synthesis.objective import Objective, Score
-from dpic.spec.claims import Claims
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Found:
 def synthesise(
     evaluator: BudgetedEvaluator,
     imitations: Iterator[Body],
-    claims: Claims | None,
+    margins: Margins | None,
     verifier: Verifier | None,
     checkpoint: Callable[[Found], None],
 ) -> Found:
@@ -43,9 +42,7 @@ def synthesise(
     seeds = evaluator.fresh_seeds(
         evaluator.episodes_in(plan.steps / settings.checks, 4, settings.check_episodes[plan.linear_leaves])
     )
-    objective = Objective(
-        evaluator, seeds, Margins(claims, evaluator.rng) if claims else None, saturation=settings.saturation
-    )
+    objective = Objective(evaluator, seeds, margins, saturation=settings.saturation)
     tree = plan.start or structure.first_tree(objective, list(islice(imitations, 1)))
     checkpoint(Found(tree))
     best, objective = _finished(tree, objective, verifier)

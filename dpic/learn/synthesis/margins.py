@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dpic.learn.features.columns import Columns
 from dpic.learn.fit.goals import Body
 from dpic.learn.search.variants import Variants
 from dpic.spec.claims import Claims
@@ -19,7 +20,8 @@ _STEPS_FOR_EVER = 400  # after `from`, where a claim has no limit
 class Margins:
     """A stock of trials, each a start and its disturbances. Trees play the few that are `hardest`."""
 
-    def __init__(self, claims: Claims, rng: np.random.Generator) -> None:
+    def __init__(self, claims: Claims, rng: np.random.Generator, columns: Columns | None = None) -> None:
+        self._columns = columns or Columns(claims.policy)
         self._claims, self._system, self._rng = claims, claims.system, rng
         self.steps = max(
             claim.first + _STEPS_FOR_EVER if claim.within is None else max(claim.within, 1)
@@ -33,7 +35,7 @@ class Margins:
             and (step := 1 + claim.horizon(self.steps) // 8) > claim.first
             and claim.within != 0
         ]
-        self._simulator = Simulator(claims.system, claims.policy, [*claims.claims, *later])
+        self._simulator = Simulator(claims.system, self._columns.with_every_feature, [*claims.claims, *later])
         self.spent = 0
         box = claims.system.start
         self._starts = np.concatenate(
@@ -54,13 +56,13 @@ class Margins:
             )
             for claim in self._claims.claims
         ]
-        return Margins(replace(self._claims, claims=tuple(claims)), self._rng)
+        return Margins(replace(self._claims, claims=tuple(claims)), self._rng, self._columns)
 
     def widened(self, share: float) -> "Margins":
         """For a box of starts that is wider by this share."""
         box = self._system.start
         system = replace(self._system, start=box + share * (box - box.mean(axis=0)))
-        return Margins(replace(self._claims, system=system), self._rng)
+        return Margins(replace(self._claims, system=system), self._rng, self._columns)
 
     def add(self, states: np.ndarray) -> None:
         """Take in those of the states that are starts."""
@@ -74,7 +76,7 @@ class Margins:
         if isinstance(trees, Variants):
             forest = Shape.candidates(*trees.numbered)
         else:
-            forest = Shape.joined([Shape(self._claims.policy, tree) for tree in trees])
+            forest = Shape.joined([Shape(self._simulator.policy, self._columns.body(tree)) for tree in trees])
         trials = slice(None) if everywhere else self.hardest
         played = self._simulator.play_starts(
             forest, self._starts[trials], self._disturbances[trials], self.steps

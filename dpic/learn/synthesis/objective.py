@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dpic.learn.features.adapters import ColumnEvaluator
 from dpic.learn.fit.goals import Body
 from dpic.learn.search.budget import BudgetedEvaluator
 from dpic.learn.search.variants import Variants
@@ -65,7 +66,8 @@ class Objective:
         seeds = self.seeds[: -(-min(16, len(self.seeds)) // len(trees))]
         inner, jobs = evaluator.inner.shortened(self.horizon), [(tree, seeds) for tree in trees]
         played = Episodes.joined(evaluator.charge(inner.play(jobs, evaluator.settings.states)))
-        rows = played.observations[(np.abs(played.observations) < 1e15).all(axis=1)]
+        inputs = len(inner.columns.raw.inputs) if isinstance(inner, ColumnEvaluator) else None
+        rows = played.observations[(np.abs(played.observations[:, :inputs]) < 1e15).all(axis=1)]
         return evaluator.rng.permutation(rows)[: evaluator.settings.states]
 
     def refreshed(self) -> "Objective":
