@@ -1,12 +1,14 @@
 """Minima and maxima over ranges of an array input, such as the nearest echo in one sector of a radar.
 
 A trial tree is grown. At each node the best of some coarse ranges has its ends moved by coordinate ascent.
-It is kept if, on held-out rows, it clearly gains more than the best single input does.
+It is kept if, on held-out rows, it clearly gains more than the best single input does. An array with no
+name of its own, such as `x`, may mix units, so its ranges must also give much of the whole tree's gain.
 """
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,8 +26,9 @@ from dpic.policy.policy import Policy
 _SHORTEST, _SHORTEST_NAMELESS, _LONGEST = 4, 16, 2048
 _COARSE_WIDTHS, _BLIND_WIDTHS = 5, 3  # the whole array, its halves, and so on
 _MOST_ROWS, _MOST_CELLS = 12_000, 8_000_000
-_MOST_LEAVES = 64
+_MOST_LEAVES, _FEWEST_ROWS = 64, 10
 _WORTH_A_RANGE = 1.1  # times the gain of a single input
+_WORTH_NAMELESS = 0.2  # of the trial tree's gain: what the ranges of a nameless array must add in all
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ def arrays_of(policy: Policy) -> dict[str, tuple[int, ...]]:
         places = list[int]()
         while (place := numeric.get(f"{name}[{len(places)}]")) is not None:
             places.append(place)
-        if (_SHORTEST_NAMELESS if are_numbered([f"{name}[0]"]) else _SHORTEST) <= len(places) <= _LONGEST:
+        if (_SHORTEST_NAMELESS if _is_nameless(name) else _SHORTEST) <= len(places) <= _LONGEST:
             arrays[name] = tuple(places)
     return arrays
 
@@ -84,13 +87,17 @@ def with_paying_ranges(
     most = min(_MOST_ROWS, _MOST_CELLS // (obs.shape[1] + len(coarse)) + 1)
     rows = rows[:: len(rows) // most + 1]
     trial = _Trial(narrowed(columns.rows(obs[rows]), "float32"), goal.take(rows), coarse)
-    return _extended(columns, trial.grow(min(2 * max_leaves, _MOST_LEAVES)))
+    return _extended(columns, trial.paying(min(2 * max_leaves, _MOST_LEAVES)))
 
 
 def with_coarse_ranges(columns: Columns) -> Columns:
     """With a few wide ranges of each named array, for a search that has only returns to choose by."""
-    arrays = {name: at for name, at in arrays_of(columns.raw).items() if not are_numbered([f"{name}[0]"])}
+    arrays = {name: at for name, at in arrays_of(columns.raw).items() if not _is_nameless(name)}
     return _extended(columns, list(_coarse_ranges(arrays, _BLIND_WIDTHS)))
+
+
+def _is_nameless(array: str) -> bool:
+    return are_numbered([f"{array}[0]"])
 
 
 def _coarse_ranges(arrays: dict[str, tuple[int, ...]], widths: int) -> Iterator[Range]:
@@ -111,6 +118,15 @@ def _extended(columns: Columns, ranges: Sequence[Range]) -> Columns:
     return replace(columns, features=(*columns.features, *new))
 
 
+class _Choice(NamedTuple):
+    rows: np.ndarray
+    split: Split
+    gain: float
+    held_gain: float
+    found: Range | None = None  # the range that the split is on
+    added: float = 0.0  # to the held-out gain of the best single input
+
+
 class _Trial:
     """Best-first growth that chooses splits on some rows and judges them on the others."""
 
@@ -121,31 +137,35 @@ class _Trial:
         self.ranges = _search(np.column_stack([each.values(obs) for each in coarse]), self.stats)
         self.is_held = np.arange(len(obs)) * 12 // len(obs) % 3 == 1  # in long runs, as steps are alike
 
-    def grow(self, leaves: int) -> list[Range]:
-        kept, queue = [], [self._best(np.arange(len(self.obs)))]
-        for _ in range(leaves - 1):
-            queue.sort(key=lambda entry: entry[0])
-            _, rows, split, found = queue.pop()
-            if split is None:
-                break
-            kept += [found] if found else []
-            queue += map(self._best, split.divide(self.obs, rows))
-        return kept
+    def paying(self, leaves: int) -> list[Range]:
+        taken, queue = list[_Choice](), self._choices(np.arange(len(self.obs)))
+        while queue and len(taken) + 1 < leaves:
+            queue.sort(key=lambda choice: choice.gain)
+            taken.append(best := queue.pop())
+            for side in best.split.divide(self.obs, best.rows):
+                queue += self._choices(side)
+        added = sum(each.added for each in taken if each.found and _is_nameless(each.found.array))
+        is_ordered = added > _WORTH_NAMELESS * sum(each.held_gain for each in taken)
+        return [
+            each.found for each in taken if each.found and (is_ordered or not _is_nameless(each.found.array))
+        ]
 
-    def _best(self, rows: np.ndarray) -> tuple[float, np.ndarray, Split | None, Range | None]:
-        """The gain of a node's best split, its rows, that split, and the range that it is on if any."""
+    def _choices(self, rows: np.ndarray) -> list[_Choice]:
+        """The best split of some rows, if they have one."""
         training, held = rows[~self.is_held[rows]], rows[self.is_held[rows]]
-        if min(len(training), len(held)) < 10 or self.goal.settled(training):
-            return -np.inf, rows, None, None
+        if min(len(training), len(held)) < _FEWEST_ROWS or self.goal.settled(training):
+            return []
         [plain], [coarse] = (search.candidates([training]) for search in (self.inputs, self.ranges))
-        if min(plain.gain, coarse.gain) == -np.inf:
-            return -np.inf, rows, None, None
+        if plain.gain == -np.inf:
+            return []
+        single = _Choice(rows, split := plain.split(), plain.gain, self._gain(split, held))
+        if coarse.gain == -np.inf:
+            return [single]
         gain, found, split = self._refined(self.coarse[_column(coarse.split())], training)
-        single = plain.split()
-        pays = self._gain(split, held) > _WORTH_A_RANGE * self._gain(single, held)
-        if pays and gain > plain.gain and found.first < found.last:
-            return gain, rows, split, found
-        return plain.gain, rows, single, None
+        held_gain = self._gain(split, held)
+        if found.first < found.last and gain > single.gain and held_gain > _WORTH_A_RANGE * single.held_gain:
+            return [_Choice(rows, split, gain, held_gain, found, held_gain - single.held_gain)]
+        return [single]
 
     def _refined(self, found: Range, rows: np.ndarray) -> tuple[float, Range, Split]:
         """Move each end in turn to its best place."""
