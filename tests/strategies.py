@@ -244,7 +244,7 @@ def random_policy(
 
 
 def policies(kinds=KINDS, **fixed):
-    """Policies of the given kinds. Any keyword of `random_policy` may be fixed."""
+    """Policies of the given kinds. Any keyword of `random_policy` may be fixed, or given a strategy."""
     drawn = {
         "n_inputs": st.integers(1, 4),
         "n_splits": st.integers(0, 8),
@@ -253,7 +253,10 @@ def policies(kinds=KINDS, **fixed):
         "shared": st.booleans(),
         "shielded": st.booleans(),
         "typed": st.booleans(),
-    } | {name: st.just(value) for name, value in fixed.items()}
+    } | {
+        name: value if isinstance(value, st.SearchStrategy) else st.just(value)
+        for name, value in fixed.items()
+    }
     return st.builds(random_policy, st.integers(0, 2**32), st.sampled_from(kinds), **drawn)
 
 

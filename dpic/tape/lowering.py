@@ -20,6 +20,8 @@ def written(tape: Tape, term: op.Term, inputs: Sequence[int], decision: Sequence
     """The register that holds an expression's value, given those of its inputs and of the decision."""
     if _is_split(term) and any(map(_is_split, op.children(term)[1:])):
         return tape.walk(_diagram(tape, term, inputs, decision))
+    if isinstance(term, ex.Feature):
+        return tape.walk(_diagram(tape, term.part, inputs))
     parts = [written(tape, part, inputs, decision) for part in op.children(term)]
     match term:
         case ex.Number(value):
@@ -42,8 +44,6 @@ def written(tape: Tape, term: op.Term, inputs: Sequence[int], decision: Sequence
             return tape.fold(op.MINIMUM if isinstance(term, ex.Min) else op.MAXIMUM, parts)
         case op.Apply(operator):
             return tape.apply(operator, *parts)
-        case ex.Feature():
-            return parts[0]
         case ex.Product() | ex.Ratio():
             return tape.apply(op.MULTIPLY if isinstance(term, ex.Product) else op.DIVIDE, *parts)
         case ex.Power(_, exponent):
@@ -85,6 +85,16 @@ def _diagram(tape: Tape, term: op.Term, inputs: Sequence[int], decision: Sequenc
     left, right = (written(tape, side, inputs, decision) for side in (test.left, test.right))
     then, otherwise = (_diagram(tape, branch, inputs, decision) for branch in branches)
     return tape.node(left, right, test.operator == "<", then, otherwise)
+
+
+def _diagram(tape: Tape, value: ex.Value, inputs: Sequence[int]) -> int:
+    """Nested conditionals as one diagram, like a tree's splits."""
+    match value:
+        case ex.Conditional(ex.Compare("<" | "<=" as relation, left, right), then, otherwise):
+            sides = written(tape, left, inputs), written(tape, right, inputs)
+            children = _diagram(tape, then, inputs), _diagram(tape, otherwise, inputs)
+            return tape.node(*sides, relation == "<", *children)
+    return ~written(tape, value, inputs)
 
 
 def _member(tape: Tape, value: int, values: Sequence[float]) -> int:

@@ -1,4 +1,5 @@
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -10,7 +11,8 @@ from dpic.base.floats import PRECISIONS, narrowed
 from dpic.base.signature import Head, Inputs, Output
 from dpic.expressions import arrays
 from dpic.expressions import expression as ex
-from dpic.expressions.names import Names
+from dpic.expressions.features import read_features
+from dpic.expressions.names import Definition, Names
 from dpic.expressions.parser import Parser
 from dpic.expressions.printer import Printer
 from dpic.expressions.syntax import constant
@@ -44,6 +46,11 @@ OBS, DECISION = [1.0, 5.0, math.nan, 4.0, 7.0, -2.0], (0, 1)
         ("all(radar[i] > 9 for i in range(3, 3))", True),
         ("steer in (ahead, 'right')", False),
         ("gear == 'high' and action[1] not in ['low']", True),
+        ("speed**2 / 8 + radar[0] * radar[1] == 7 and speed**-1 == 0.25 and speed**0 == 1", True),
+        ("radar[0] / (speed - 4) == inf and isnan(sqrt(x[5])) and sqrt(speed) == 2", True),
+        ("clip(speed, 0, radar[0]) == 1 and (speed if radar[2] < 1 else -speed) == -4", True),
+        ("speed > 9 if radar[0] > 0 else speed > 0", False),
+        ("speed in (1, 4) and radar[2] not in [1] and 2 * speed in range(8, 10)", True),
         ("speed > 9  # a comment ends at its line\n  or speed == 4", True),
     ],
 )
@@ -82,9 +89,15 @@ def test_sums_keep_their_order():
         ("steer != 2", "never 2"),
         ("gear > 0", "no numeric values"),
         ("speed < '2.0'", "not the text '2.0'"),
-        ("speed * speed > 1", "linear"),
-        ("1 / speed > 1", "linear"),
-        ("inf * speed > 1", "must be finite"),
+        ("sin(speed) > 0", "IEEE 754 does not fix how sin rounds"),
+        ("np.log(speed) > 0", "IEEE 754 does not fix how log rounds"),
+        ("speed**0.5 > 1", "whole number, since IEEE 754 .* there is sqrt"),
+        ("2**speed > 1", "constant whole number"),
+        ("speed**17 > 1", "from -16 to 16"),
+        ("speed^2 > 1", "with \\*\\*"),
+        ("speed % 2 > 1", "only constants"),
+        ("clip(speed, 3, 1) > 1", "wrong order"),
+        ("(1 if speed else 2) > 1", "a condition is needed"),
         ("speed", "a condition is needed"),
         ("speed > 1 && speed < 2", "at '& speed < 2'.*and, or"),
         ("(speed > 1) & (speed < 2)", "'and' and 'or'"),
@@ -112,7 +125,7 @@ def test_a_mistake_is_named(text, message):
 
 
 def test_pythons_own_warnings_are_not_shown(recwarn):
-    with pytest.raises(DpicError, match="do not have"):
+    with pytest.raises(DpicError, match="a condition is needed"):
         Parser(NAMES).condition("speed > 1if True else 2")
     assert not recwarn
 
@@ -189,6 +202,10 @@ def _extend(texts):
         st.builds("{} {} {}".format, texts, st.sampled_from("+-"), texts | constants),
         st.builds("{} {} {}".format, texts, st.sampled_from("*/"), constants),
         st.builds("{} * {}".format, constants, texts),
+        st.builds("{} {} {}".format, texts, st.sampled_from("*/"), texts),
+        st.builds("({} if {} < {} else {})".format, texts | constants, texts, constants, texts),
+        st.builds("({})**2".format, texts),
+        st.builds("sqrt({})".format, texts),
         st.builds("{}({})".format, st.sampled_from(["abs", "-"]), texts),
         st.builds("{}({}, {})".format, st.sampled_from(["min", "max"]), texts, texts | constants),
     )
@@ -200,10 +217,68 @@ def _extend(texts):
     st.lists(st.sampled_from([30.0, 3.0, *ROUND, *SPECIAL]), min_size=3, max_size=3),
 )
 def test_a_value_is_what_python_computes(text, obs):
-    value = Parser(Names(Inputs(tuple("abc"), "float64"))).value(text)
-    expected = eval(text, dict(zip("abc", obs, strict=True)))
-    np.testing.assert_equal(ex.value_of(value, obs) + 0.0, expected + 0.0)
-    np.testing.assert_equal(arrays.value_of(value, np.array([obs]))[0] + 0.0, expected + 0.0)
+    value = Parser(names := Names(Inputs(tuple("abc"), "float64"))).value(text)
+    # NumPy's doubles follow IEEE where Python's raise. A square is computed by one product.
+    known = {name: np.array(number) for name, number in zip("abc", obs, strict=True)} | {"sqrt": np.sqrt}
+    with np.errstate(all="ignore"):
+        expected = float(eval(text.replace("**2", "**TWO"), known | {"TWO": _Squared()}))
+    again = Parser(names).value(Printer(names).value(value))
+    for found in (
+        ex.value_of(value, obs),
+        ex.value_of(again, obs),
+        arrays.value_of(value, np.array([obs]))[0],
+    ):
+        np.testing.assert_equal(found, expected)  # which tells the two zeros apart
+
+
+class _Squared:
+    __array_ufunc__ = None
+
+    def __rpow__(self, base):
+        return np.float64(base) * base
+
+
+def test_a_definition_is_read_once_where_it_is_used():
+    texts = {"stop": "speed**2 / 8", "near": "stop > radar[0]", "turn": "abs(steer)", "unused": "nothing"}
+    parser = Parser(Names(INPUTS, HEADS, constants={n: Definition(n, text) for n, text in texts.items()}))
+    condition = parser.condition("near and turn == 1 and stop == 2")
+    assert ex.holds(condition, OBS, DECISION)
+    assert [feature.name for feature in ex.features_in([condition])] == ["stop"]
+
+
+@pytest.mark.parametrize(
+    ("texts", "message"),
+    [
+        ({"a": "b + 1", "b": "2 * a"}, "define.a: .*through itself"),
+        ({"a": "sped"}, "define.a: .*did you mean 'speed'"),
+        ({"a": "b0"} | {f"b{k}": f"b{k + 1} * b{k + 1}" for k in range(20)} | {"b20": "speed"}, "parts"),
+    ],
+)
+def test_a_bad_definition_is_named(texts, message):
+    with pytest.raises(DpicError, match=message):
+        Parser(Names(INPUTS, constants={n: Definition(n, text) for n, text in texts.items()})).value("a")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("speed / 2", "NAME = EXPRESSION"),
+        ("speed == 2", "NAME = EXPRESSION"),
+        ("speed = 2 * speed", "is taken"),
+        ("if = 2 * speed", "cannot be a name"),
+        ("k = 3", "reads no input"),
+        ("k = cos(speed)", "IEEE 754"),
+    ],
+)
+def test_a_bad_feature_is_named(text, message):
+    with pytest.raises(DpicError, match=message):
+        read_features([text], INPUTS)
+
+
+def test_a_feature_keeps_its_hash_in_another_process():
+    (feature,) = read_features(["near = min(radar[0:3]) < speed"], INPUTS)
+    assert ex.value_of(feature, OBS) == 1
+    assert hash(feature) and "_hash" not in vars(pickle.loads(pickle.dumps(feature)))
 
 
 def test_a_position_that_is_the_name_of_another_input_is_refused():

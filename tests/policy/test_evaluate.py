@@ -29,7 +29,7 @@ def stump(threshold, nan_left=False, term=0, sums=(), n_inputs=1):
 
 
 @pytest.mark.parametrize("numba_start", [0, math.inf], ids=["compiled", "numpy"])
-@given(policy=policies(), count=st.sampled_from([1, 200, 200, 1100]))
+@given(policy=policies(nonlinear=st.booleans()), count=st.sampled_from([1, 200, 200, 1100]))
 def test_the_batch_evaluator_agrees_with_the_reference(monkeypatch, numba_start, policy, count):
     monkeypatch.setattr(batch, "_NUMBA_START_SECONDS", numba_start)
     rows = edge_rows(policy, count)

@@ -22,7 +22,7 @@ def sample(name="v1-discrete"):
     return json.loads((SAMPLES / f"{name}.json").read_text())
 
 
-@given(policy=policies(), suffix=st.sampled_from(["pkl", "json"]))
+@given(policy=policies(nonlinear=st.booleans()), suffix=st.sampled_from(["pkl", "json"]))
 def test_a_saved_policy_opens_as_the_same_function(tmp_path, policy, suffix):
     policy.save(tmp_path / f"tree.{suffix}")
     opened, rows = dpic.load(tmp_path / f"tree.{suffix}"), edge_rows(policy)
@@ -48,7 +48,7 @@ def test_files_of_every_released_format_version_open_whole(name, suffix):
     assert policy.provenance["environment"] == "none"
 
 
-@pytest.mark.parametrize("name", ["v1-extremes", "v2-extremes"])
+@pytest.mark.parametrize("name", ["v1-extremes", "v2-extremes", "v3-features"])
 def test_rule_text_of_every_released_format_version_is_the_policy_that_it_was_written_from(name):
     assert dpic.load(SAMPLES / f"{name}.txt") == dpic.load(SAMPLES / f"{name}.json")
 
@@ -56,7 +56,7 @@ def test_rule_text_of_every_released_format_version_is_the_policy_that_it_was_wr
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda data: data.update(version=3), "format version is 3"),
+        (lambda data: data.update(version=4), "format version is 4"),
         (lambda data: data.pop("guards"), "'guards' is missing"),
         (lambda data: data["body"]["tree"]["left"].__setitem__(1, 0), "cycle"),
         (lambda data: data["body"]["tree"]["left"].__setitem__(1, 99), "out of range"),

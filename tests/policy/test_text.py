@@ -86,7 +86,7 @@ def test_the_sample_of_format_1_opens_and_is_what_is_written():
     assert policy.act([20, 9, 9, 9]) == (0, "on")
     assert policy.act([math.nan] * 4) == (-1, "off")
     written = [line for line in generate(policy).splitlines() if not line.startswith("#")]
-    assert written == SAMPLE.replace("format: 1", "format: 2").splitlines()
+    assert written == SAMPLE.replace("format: 1", "format: 3").splitlines()
 
 
 @pytest.mark.parametrize(
@@ -115,6 +115,40 @@ def test_every_policy_comes_back_as_the_same_function(policy):
     if not policy.guards and not policy.clamps:  # the parser may group a condition's sums in its own way
         assert back == policy
     assert read(generate(back), "text") == back
+
+
+@settings(max_examples=60)
+@given(strategies.policies(nonlinear=True, n_splits=3))
+def test_features_sets_and_limits_come_back_as_the_same_function(policy):
+    back = read(generate(policy), "text")
+    rows = strategies.edge_rows(policy)
+    assert back.decisions(rows).tobytes() == policy.decisions(rows).tobytes()
+    assert {feature.name for feature in back.features} == {feature.name for feature in policy.features}
+
+
+def test_a_feature_whose_name_is_taken_is_written_under_another():
+    policy = read("inputs: a, b\naction: no, yes\nfeature c: a * b\nif c > 1: yes\nelse: no", "text")
+    renamed = dataclasses.replace(policy, inputs=Inputs(("c", "b")))
+    assert "feature c_2: c * b\n" in generate(renamed)
+    assert [read(generate(renamed), "text").act([2, b]) for b in (0.5, 0.6)] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("feature a: 2 * b", "line 3: the name 'a' is taken"),
+        ("feature c: d\nfeature d: a", "line 3: .*no input, action or constant 'd'"),
+        ("feature c: tanh(a)", "line 3: .*IEEE 754"),
+        ("feature c:\n  if a < 1: 2", "line 4: this needs an 'else'"),
+        ("category a: from 0 to 2.5", "line 3: write whole numbers"),
+        ("whole a: from 3 to 2", "line 3: .*lower end first"),
+        ("whole a, a: from 0 to 2", "line 3: name inputs"),
+        ("u = 0\nrule r:\nwhen True\nkeep u at most a, below b", "line 6: write one lower bound"),
+    ],
+)
+def test_a_mistake_in_a_feature_a_range_or_a_limit_is_named(lines, message):
+    with pytest.raises(dpic.DpicError, match=message):
+        read(f"inputs: a, b\noutput u: from -1 to 1\n{lines}" + "\nu = 0" * ("u = 0" not in lines), "text")
 
 
 @given(strategies.policies())
@@ -216,12 +250,10 @@ def test_a_new_leaf_needs_no_statistics():
     ("text", "message"),
     [
         ("My controller\n" + HEADER + "no", "line 1: 'My controller' is no heading"),
-        ("format: 3\n" + HEADER + "no", "line 1: the format is '3'"),
+        ("format: 4\n" + HEADER + "no", "line 1: the format is '4'"),
         (HEADER, "there is no tree"),
         (HEADER + "if c < 1: no\nelse: yes", "line 3: .*no input.* 'c'"),
         (HEADER + "if a < 0,5: no\nelse: yes", "line 3: this must be one expression"),
-        (HEADER + "if a < b: no\nelse: yes", "line 3: .*write a - b < 0"),
-        (HEADER + "if min(a, b) < 2: no\nelse: yes", "line 3: .*with a sum such as"),
         (HEADER + "if a < 1: no\nelse: yess", "line 4: .*did you mean 'yes'"),
         (HEADER + "if a < 1: no", "line 3: this needs an 'else'"),
         (HEADER + "if a < 1:\n  if b < 1:\n    no\nelse:\n  yes", "line 4: this needs an 'else'"),

@@ -42,7 +42,7 @@ def decisions(plant, rows):
 
 
 @settings(max_examples=60, deadline=None)
-@given(policies())
+@given(policies(nonlinear=st.booleans()))
 def test_decisions_are_the_reference_evaluators_bit_for_bit(policy):
     rows = edge_rows(policy, 60)
     wanted = np.array([policy.decide(row) for row in rows], np.float64)

@@ -5,7 +5,7 @@ from dpic.base.signature import Output
 from dpic.expressions.expression import Number, Sum
 from dpic.policy.bodies import ContinuousTree, leaf_codes
 from dpic.policy.decision import sorting_swaps
-from dpic.policy.shield import Limit
+from dpic.policy.shield import Clamp, Limit
 from dpic_codegen import expressions
 from dpic_codegen.layouts import tables
 from dpic_codegen.layouts.outcomes import Outcomes
@@ -72,6 +72,12 @@ def _at_most(w: Writer, place: str, beyond: str, bound: str) -> Lines:
     return w.when(f"{place} {beyond} {bound}", [w.assign(place, bound)])
 
 
+def _ends(clamp: Clamp) -> list[tuple[float | Limit, bool]]:
+    """Each end that bounds anything, and whether it is the upper."""
+    lower, upper = (clamp.low, False), (clamp.high, True)
+    return [lower] * (clamp.low != -FLOAT32_MAX) + [upper] * (clamp.high != FLOAT32_MAX)
+
+
 def _narrowing(w: Writer, output: Output, place: str, end: float | Limit, is_upper: bool) -> Lines:
     """Move one end of an output's range in to a clamp's bound."""
     beyond = ">" if is_upper else "<"
@@ -109,7 +115,7 @@ def _clamped(w: Writer, values: list[str]) -> Lines:
     """Give the values, each moved into the range that the clamps leave it."""
     lines = []
     for index, output in enumerate(w.policy.outputs):
-        if not (clamps := [clamp for clamp in w.policy.clamps if clamp.output == index]):
+        if not (clamps := [clamp for clamp in w.policy.clamps if clamp.output == index and _ends(clamp)]):
             continue
         value, low, high = (f"{name}_{index}" for name in ("value", "low", "high"))
         starts = {
@@ -119,9 +125,9 @@ def _clamped(w: Writer, values: list[str]) -> Lines:
         }
         lines += [w.declare("float", name, start, "variable") for name, start in starts.items()]
         for clamp in clamps:
-            ends = [(low, clamp.low, False)] * (clamp.low != -FLOAT32_MAX or clamp.high == FLOAT32_MAX)
-            ends += [(high, clamp.high, True)] * (clamp.high != FLOAT32_MAX)
-            narrowing = [line for end in ends for line in _narrowing(w, output, *end)]
+            narrowing = []
+            for end, is_upper in _ends(clamp):
+                narrowing += _narrowing(w, output, high if is_upper else low, end, is_upper)
             lines += w.when(expressions.condition(w, clamp.when), narrowing, note=clamp.rule)
         lines += w.when(f"{low} <= {high}", _clipping(w, value, low, high))
         values[index] = value

@@ -201,7 +201,7 @@ def test_a_tie_in_a_minimum_is_not_lost_when_its_box_shrinks():
 
 
 @settings(max_examples=settings.default.max_examples * 2)
-@given(policies(), st.integers(0, 2**32))
+@given(policies(nonlinear=st.booleans()), st.integers(0, 2**32))
 def test_each_simulated_step_lies_in_one_of_the_checkers_cases(policy, seed):
     rng = np.random.default_rng(seed)
     loop = loop_of(policy, random_system(rng, policy), always="True")

@@ -104,7 +104,7 @@ def check_containment(loop, grid, rng, horizon):
 
 
 @MANY
-@given(policies(), SEEDS)
+@given(policies(nonlinear=st.booleans()), SEEDS)
 def test_every_simulated_state_is_inside_the_computed_sets(policy, seed):
     rng, n = np.random.default_rng(seed), len(policy.inputs)
     claim = [{"always": "True"}, {"always": "abs(s0) < 3"}, {"eventually": "s0 > 1", "within": 12}][

@@ -31,7 +31,7 @@ PYTHON = {name: _libm(getattr(math, name)) for name in ("sin", "cos", "exp")} | 
 
 
 @settings(max_examples=settings.default.max_examples * 4)
-@given(policies())
+@given(policies(nonlinear=st.booleans()))
 def test_a_policy_on_the_tape_decides_as_the_policy_does(policy):
     tape, rows = Tape(len(policy.inputs)), edge_rows(policy)
     program = tape.program(decision(tape, policy, range(len(policy.inputs))))
