@@ -18,8 +18,6 @@ from dpic.tape.program import CHOOSE, JOIN, Tape
 
 def written(tape: Tape, term: op.Term, inputs: Sequence[int], decision: Sequence[int] = ()) -> int:
     """The register that holds an expression's value, given those of its inputs and of the decision."""
-    if _is_split(term) and any(map(_is_split, op.children(term)[1:])):
-        return tape.walk(_diagram(tape, term, inputs, decision))
     if isinstance(term, ex.Feature):
         return tape.walk(_diagram(tape, term.part, inputs))
     parts = [written(tape, part, inputs, decision) for part in op.children(term)]
@@ -68,27 +66,8 @@ def written(tape: Tape, term: op.Term, inputs: Sequence[int], decision: Sequence
     assert_never(term)
 
 
-def _is_split(term: op.Term) -> bool:
-    """Whether it chooses by comparing an input with a number."""
-    match term:
-        case ex.Conditional(ex.Compare("<" | "<=", ex.Input(), ex.Number())):
-            return True
-    return False
-
-
-def _diagram(tape: Tape, term: op.Term, inputs: Sequence[int], decision: Sequence[int]) -> int:
-    """Nested splits as one diagram, of which a run visits only one path."""
-    if not _is_split(term):
-        return ~written(tape, term, inputs, decision)
-    test, *branches = op.children(term)
-    assert isinstance(test, ex.Compare)
-    left, right = (written(tape, side, inputs, decision) for side in (test.left, test.right))
-    then, otherwise = (_diagram(tape, branch, inputs, decision) for branch in branches)
-    return tape.node(left, right, test.operator == "<", then, otherwise)
-
-
 def _diagram(tape: Tape, value: ex.Value, inputs: Sequence[int]) -> int:
-    """Nested conditionals as one diagram, like a tree's splits."""
+    """Nested conditionals as one diagram, of which a run visits only one path."""
     match value:
         case ex.Conditional(ex.Compare("<" | "<=" as relation, left, right), then, otherwise):
             sides = written(tape, left, inputs), written(tape, right, inputs)
