@@ -14,6 +14,7 @@ from dpic.learn.features.columns import Columns
 from dpic.learn.features.ranges import with_paying_ranges
 from dpic.learn.fit import costs, fitting
 from dpic.learn.fit.goals import Body, Costs, Goal, Targets
+from dpic.learn.search.dataset import Dataset
 from dpic.logs.log import Log
 from dpic.policy.policy import Policy
 from dpic.teachers.teacher import Teacher
@@ -56,16 +57,31 @@ def labelled(log: Log, teacher: Teacher, progress: Progress) -> Log:
     )
 
 
-def learn(log: Log, settings: Settings, columns: Columns, progress: Progress) -> Policy:
-    """The tree, with its settings and its held-out figures as its provenance."""
+def learn(
+    log: Log, settings: Settings, columns: Columns, progress: Progress, domain: Log | None = None
+) -> Policy:
+    """The tree, with its settings and its held-out figures as its provenance.
+
+    `domain` has the teacher's answer for every observation, which settles those that the log lacks.
+    """
     goal = _goal(log, settings)
     training, held_out = _parted(goal.all_rows(), settings.seed)
     chosen: dict[str, Any] = {}
     if settings.method is None:
         columns = with_paying_ranges(columns, log.obs, goal, settings.max_leaves, training)
-        obs = columns.rows(log.obs)
+        data, rows = Dataset(columns.rows(log.obs), goal), training
+        if domain and log.whole:
+            every = Dataset(columns.rows(domain.obs), _goal(replace(domain, weight=None), settings))
+            data = data.beside(every)
+            rows = np.append(training, np.arange(len(log.obs), len(data.obs)))
         body = fitting.fit(
-            obs, goal, settings.max_leaves, splits=settings.splits, rows=training, progress=progress
+            data.obs,
+            data.goal,
+            settings.max_leaves,
+            splits=settings.splits,
+            rows=rows,
+            whole=log.whole,
+            progress=progress,
         )
     else:
         body, chosen = _by_the_paper(

@@ -7,6 +7,7 @@ import numpy as np
 from dpic.base.errors import DpicError
 from dpic.base.floats import floor_to
 from dpic.expressions.expression import Feature, Input, Number, Sum, features_in
+from dpic.learn.fit.categories import listed_in
 from dpic.learn.fit.goals import Body
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
 from dpic.policy.policy import Policy
@@ -50,4 +51,4 @@ def _for_search(policy: Policy) -> Body:
 
 
 def _is_weighted_inputs(total: Sum) -> bool:
-    return all(isinstance(part, Input | Number | Feature) for part in total.parts)
+    return bool(listed_in(total)) or all(isinstance(part, Input | Number | Feature) for part in total.parts)

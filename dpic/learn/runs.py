@@ -13,7 +13,7 @@ import numpy as np
 from dpic.base.deadline import time_limit
 from dpic.base.progress import Progress, quiet
 from dpic.expressions.expression import Feature
-from dpic.learn import paper
+from dpic.learn import domains, paper
 from dpic.learn.features import ranges
 from dpic.learn.features.adapters import ColumnEvaluator, ColumnVerifier
 from dpic.learn.features.columns import Columns
@@ -76,6 +76,7 @@ class Learner:
 
     def run(self, plan: Plan, progress: Progress = quiet) -> Outcome:
         """Learn one tree. If time is limited, the best so far is the result when it is up."""
+        plan = replace(plan, whole=self.evaluator.template.inputs.whole)
         overtime = plan.settings.overtime_shares[bool(self.verifier)]
         evaluator = BudgetedEvaluator(self.evaluator, plan.within(1 - overtime), progress)
         shown = _demonstration(self.teacher, evaluator) if self.teacher and not plan.method else None
@@ -217,7 +218,8 @@ class Learner:
         plan, settings = evaluator.plan, evaluator.settings
         label = partial(Dataset.labelled, teacher, plan.linear_leaves)
         data, top_return = [label(shown)], shown.returns.max()
-        checkpoint(clone := plan.start or fit(plan, (data[0], None)))
+        domain = domains.labelled(teacher, label, shown, evaluator)
+        checkpoint(clone := plan.start or fit(plan, (data[0].beside(domain), None)))
         review(clone, evaluator)
         if plan.start:
             data += map(label, evaluator.compare([plan.start], len(shown.returns), settings.states))
@@ -228,10 +230,11 @@ class Learner:
                 data.append(label(replace(shown, observations=obs[: settings.states])))
             # A tree to build on counts as the best until the race among imitation's trees.
             known = {start: math.inf} if start else {}
-            dagger = Dagger(label, Dataset.joined(data), self.workers, known, low_reward)
+            dagger = Dagger(label, Dataset.joined(data), self.workers, known, low_reward, domain=domain)
             evaluator.penalty.reviewed.clear()  # an earlier search's trees may break a claim
             stages = self.stages(dagger, max(steps, 1), evaluator)
-            return run_stages(stages, start or clone, steps, evaluator, top_return, checkpoint)
+            tree, reached = run_stages(stages, start or clone, steps, evaluator, top_return, checkpoint)
+            return domains.completed(tree, dagger.data, domain, evaluator) if domain else tree, reached
 
         if self.verifier is None:
             tree, reached = search(evaluator.left, plan.start, None)

@@ -13,7 +13,7 @@ from dpic.rollout.masks import mask_guards
 
 
 def template_policy(source: Any) -> Policy:
-    """A policy of one leaf with the `input_names`, `heads`, `outputs` and `masks` of a task or a log."""
+    """A policy of one leaf with the inputs, the actions and the `masks` of a task or a log."""
     leaf = draft.to_tree(draft.Node(), [1.0])
     body: Body
     if source.heads:
@@ -21,7 +21,7 @@ def template_policy(source: Any) -> Policy:
     else:
         body = ContinuousTree(leaf, np.array([[output.low for output in source.outputs]]))
     return Policy(
-        inputs=Inputs(source.input_names),
+        inputs=Inputs(source.input_names, whole=source.whole),
         body=body,
         heads=source.heads,
         outputs=source.outputs,

@@ -13,7 +13,7 @@ import numpy as np
 
 from dpic.base import naming, storage
 from dpic.base.errors import DpicError
-from dpic.base.signature import Head, Output
+from dpic.base.signature import Head, Output, Whole
 from dpic.files.archives import reading
 from dpic.logs import log
 from dpic.logs.columns import listed, matching
@@ -21,7 +21,7 @@ from dpic.logs.log import Log, Place
 from dpic.logs.masks import with_masks
 from dpic.logs.options import LogOptions
 
-FORMAT = 1
+FORMAT = 2
 
 # The names that each role goes by, the likeliest first.
 _INPUTS = ("obs", "observations", "observation", "states", "state", "x", "inputs", "features")
@@ -35,6 +35,7 @@ def write_arrays(path: storage.PathLike, data: Log, score_name: str, **more: np.
     """Save a log. All that is not an array goes into `dpic`, as JSON."""
     about = {
         "format": FORMAT,
+        "whole": [own and asdict(own) for own in data.whole],
         "heads": [asdict(head) for head in data.heads],
         "outputs": [asdict(output) for output in data.outputs],
         "origin": data.origin,
@@ -57,6 +58,8 @@ class Arrays:
         self.names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
         self.shapes: dict[str, tuple[int, ...]] = {}  # of the tables read so far
         self.about: Any = json.loads(self.read("dpic").item()) if "dpic" in self.names else {"format": FORMAT}
+        if self.about["format"] == 1:  # it did not record the ranges of whole-number inputs
+            self.about |= {"format": 2, "whole": []}
         if self.about["format"] != FORMAT:
             raise DpicError(
                 f"{path} has format {self.about['format']}, which needs a newer dpic than this one"
@@ -120,6 +123,9 @@ def read_arrays(arrays: Arrays, options: LogOptions, labelled: bool) -> Log:
         outputs=tuple(Output(**output) for output in arrays.about.get("outputs", ())),
         origin=dict(arrays.about.get("origin", {})),
     )
+    if arrays.find(_INPUTS, options.input_columns) == ["obs"]:
+        whole = tuple(own and Whole(**own) for own in arrays.about.get("whole", ()))
+        data = replace(data, whole=whole if len(whole) == len(data.input_names) else ())
     for name in arrays.find(("sample_weight", "sample_weights")):
         weight = arrays.table(name, len(data.obs))
         data = replace(data, weight=log.checked_weights(weight, arrays.place(name))[:, 0])

@@ -9,7 +9,7 @@ import numpy as np
 from dpic.base import naming
 from dpic.base.errors import DpicError
 from dpic.base.floats import narrowed
-from dpic.base.signature import Head, Output, head_columns
+from dpic.base.signature import Head, Output, Whole, head_columns
 from dpic.base.storage import PathLike
 
 MAX_BYTES = 16 << 30
@@ -30,6 +30,7 @@ class Log:
 
     obs: np.ndarray
     input_names: tuple[str, ...]
+    whole: tuple[Whole | None, ...] = ()  # from a space, and never guessed from the rows
     heads: tuple[Head, ...] = ()
     outputs: tuple[Output, ...] = ()
     scores: np.ndarray | None = None  # Q-values or logits

@@ -1,7 +1,7 @@
 """Between Gymnasium's spaces and a policy's flat inputs and actions."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from gymnasium import spaces
 from dpic.base.errors import DpicError
 from dpic.base.floats import ceil_to, floor_to
 from dpic.base.naming import entry_names
-from dpic.base.signature import Head, Output
+from dpic.base.signature import Head, Inputs, Output, Whole
 
 ARRAYS = (spaces.Box, spaces.MultiBinary, spaces.MultiDiscrete, spaces.Discrete)
 
@@ -36,6 +36,34 @@ def input_names(space: spaces.Space[Any]) -> list[str]:
         count = math.prod(part.shape or ())
         names += [str(key)] if count == 1 else entry_names(str(key), count)
     return names if isinstance(space, spaces.Dict) else entry_names("x", len(names))
+
+
+def whole_numbers(space: spaces.Space[Any]) -> list[Whole | None]:
+    """For each number in a flat observation, its range if it is whole. A discrete space's is a category."""
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        pairs = zip(np.ravel(space.start).tolist(), np.ravel(counts).tolist(), strict=True)
+        return [Whole(start, start + count - 1, is_category=True) for start, count in pairs]
+    if isinstance(space, spaces.MultiBinary):
+        return [Whole(0, 1)] * math.prod(space.shape)
+    if not isinstance(space, spaces.Box):
+        return [own for part in parts(space).values() for own in whole_numbers(part)]
+    if space.low.dtype.kind == "f":
+        return [None] * space.low.size
+    low, high = floor_to(space.low.ravel(), "float32"), ceil_to(space.high.ravel(), "float32")
+    return list(map(Whole, map(int, low), map(int, high)))
+
+
+def beyond_ranges(inputs: Inputs, offered: Sequence[Whole | None], source: str) -> str | None:
+    """A warning, if an input can have values there that the policy's range for it lacks."""
+    for name, own, other in zip(inputs.names, inputs.whole, offered, strict=False):
+        if own and not (other and own.low <= other.low and other.high <= own.high):
+            offers = f"from {other.low} to {other.high}" if other else "any number"
+            return (
+                f"the policy takes {name} as a whole number from {own.low} to {own.high}, but in {source} it "
+                f"is {offers}; its proofs do not cover the other values"
+            )
+    return None
 
 
 def row_reader(space: spaces.Space[Any]) -> Callable[[Any], np.ndarray]:

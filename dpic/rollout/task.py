@@ -17,7 +17,7 @@ from dpic.base import naming
 from dpic.base.action_matching import check_labels, match_actions
 from dpic.base.errors import DpicError
 from dpic.base.matching import check_renaming
-from dpic.base.signature import ActionValue, Head, Output
+from dpic.base.signature import ActionValue, Head, Output, Whole
 from dpic.policy.policy import Policy
 from dpic.rollout import spaces, wrappers
 from dpic.rollout.known_names import known_names
@@ -105,6 +105,12 @@ class Task:
         return self.masks.start if self.masks and self.mask_source else len(self.input_names)
 
     @property
+    def whole(self) -> tuple[Whole | None, ...]:
+        """For each of `input_names`, its range if the observation's space says that it is whole."""
+        observed = spaces.whole_numbers(self.observation_space)
+        return (*observed, *[None] * (len(self.input_names) - len(observed)))
+
+    @property
     def action_names(self) -> tuple[str, ...]:
         return tuple(head.name for head in self.heads) + tuple(output.name for output in self.outputs)
 
@@ -166,6 +172,13 @@ class Task:
             input_places=None if inputs == list(range(len(task.input_names))) else tuple(inputs),
             action_places=None if actions == sorted(actions) else tuple(actions),
         )
+
+    def check_ranges(self, policy: Policy, notify: Callable[[str], object]) -> None:
+        """Say if the policy may meet values here that its proofs leave out."""
+        whole = (fitted := self.fitted_to(policy)).whole
+        offered = [whole[place] for place in fitted.input_places or range(len(whole))]
+        if doubt := spaces.beyond_ranges(policy.inputs, offered, self.name):
+            notify(doubt)
 
     def adapted(self, act: Callable[[np.ndarray], Any]) -> Callable[[np.ndarray], Any]:
         """The fitted policy's `act`, taking rows and giving actions in the environment's order."""

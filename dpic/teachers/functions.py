@@ -44,6 +44,17 @@ class _Call:
         return outputs.reshape(len(rows), -1)
 
 
+@dataclass(frozen=True)
+class _Indexed:
+    """Gives a function a discrete observation as an int, or a tuple of them, to look things up by."""
+
+    function: Callable[[Any], Any]
+
+    def __call__(self, observation: np.ndarray) -> Any:
+        numbers = tuple(map(int, observation))
+        return self.function(numbers if numbers[1:] else numbers[0])
+
+
 def _numbers(result: Any) -> np.ndarray:
     array = np.array(result.detach().cpu().numpy() if hasattr(result, "detach") else result)
     if array.dtype.kind not in "biuf":
@@ -160,6 +171,8 @@ def _conventions(
     for batched in (True, False):
         for each in dict.fromkeys([shape, (given.size,)]):
             yield _Call(name, function, each, batched), probes
+    if all(part.kind == "discrete" for part in given.parts):
+        yield _Call(name, _Indexed(function), (given.size,), False), probes
     if given.one_hot_size != given.size:
         yield _Call(name, function, (given.one_hot_size,), True), Layout.flat(given.one_hot_size).sample(37)
 

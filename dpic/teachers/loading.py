@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dpic.base import storage
 from dpic.base.errors import DpicError
 from dpic.base.signature import Head, Output
@@ -18,7 +20,7 @@ from dpic.importers.files import read_policy
 from dpic.importers.options import Options
 from dpic.policy.policy import Policy
 from dpic.rollout.imports import import_named
-from dpic.teachers import functions
+from dpic.teachers import functions, tables
 from dpic.teachers.names import Columns
 from dpic.teachers.onnx.models import from_onnx
 from dpic.teachers.options import TeacherOptions
@@ -49,7 +51,7 @@ def load_teacher(
     columns: Columns | None = None,
     named_actions: Sequence[Head | Output] = (),
 ) -> Teacher:
-    """From a file, `module:function`, a Stable-Baselines3 model, a torch module, a function or a Policy.
+    """From a file, `module:function`, a Stable-Baselines3 model, torch module, function, Q-table or Policy.
 
     The spaces, or else `n_inputs`, say what it must fit. With `separate_observation` the tree will have
     other inputs than these, so the teacher may look at images. `columns` are the names of the tree's inputs,
@@ -118,7 +120,7 @@ def _completed(path: Path) -> Path:
 
 
 def _is_network(start: bytes) -> bool:
-    magics = archives.MAGIC, tensors.LEGACY_MAGIC, _ONNX_MAGIC
+    magics = archives.MAGIC, tensors.LEGACY_MAGIC, _ONNX_MAGIC, tables.MAGIC
     return start.startswith(magics) or tensors.is_safetensors(start)
 
 
@@ -129,6 +131,8 @@ def _from_file(path: Path, setting: Setting) -> Teacher:
         raise DpicError(f"{name} is a Git LFS pointer; fetch the file itself with git lfs pull")
     if not _is_network(data):
         return _from_policy_file(data, name, setting)
+    if data.startswith(tables.MAGIC):
+        return _from_object(tables.read_table(data, name), name, setting)
     if tensors.is_safetensors(data):
         with archives.reading(name, "safetensors file"):
             arrays, metadata = tensors.read_safetensors(data)
@@ -186,9 +190,11 @@ def _from_object(source: Any, name: str, setting: Setting) -> Teacher:
         arrays = {key: tensor.detach().cpu().float().numpy() for key, tensor in source.items()}
         with archives.reading(name, "state dict"):
             return _finished(from_weights(arrays, "the state dict", setting), setting)
-    if not callable(source):
+    if not (callable(source) or isinstance(source, np.ndarray)):
         raise DpicError(f"a {type(source).__name__} cannot be a teacher")
     _refuse_activation(name, setting)
+    if isinstance(source, np.ndarray):
+        return _finished(tables.from_table(source, name, setting), setting)
     if functions.is_module(source):
         return _finished(functions.from_module(source, setting), setting)
     return _finished(functions.from_function(source, name, setting), setting)

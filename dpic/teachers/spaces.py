@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dpic.base.errors import DpicError
-from dpic.base.signature import head_columns
+from dpic.base.signature import Whole, head_columns
 from dpic.files.pickles import Record
 
 MAX_COLUMNS = 1 << 20
@@ -25,6 +25,7 @@ class Part:
     low: np.ndarray
     high: np.ndarray
     is_image: bool = False
+    is_integer: bool = False  # said only of a box
 
     @classmethod
     def unbounded(cls, shape: tuple[int, ...], key: str = "", is_image: bool = False) -> "Part":
@@ -67,6 +68,17 @@ class Layout:
     @property
     def one_hot_size(self) -> int:
         return sum(part.one_hot_size for part in self.parts)
+
+    @property
+    def whole(self) -> tuple[Whole | None, ...]:
+        """For each column, its range if it is a whole number."""
+        return tuple(
+            Whole(int(low), int(high), part.kind == "discrete")
+            if part.kind != "box" or part.is_integer
+            else None
+            for part in self.parts
+            for low, high in zip(part.low, part.high, strict=True)
+        )
 
     @property
     def heads(self) -> tuple[int, ...]:
@@ -131,7 +143,8 @@ def _part(key: str, kind: str, fields: dict[str, Any]) -> Part:
         if low.shape != high.shape or not low.size or not (low <= high).all():
             raise DpicError("a space's bounds do not match")
         is_image = low.ndim == 3 and fields["low"].dtype == np.uint8 and not low.any() and (high == 255).all()
-        return Part(key, "box", low.shape, low.ravel(), high.ravel(), bool(is_image))
+        is_integer = np.asarray(fields["low"]).dtype.kind in "biu"
+        return Part(key, "box", low.shape, low.ravel(), high.ravel(), bool(is_image), is_integer)
     if kind == "MultiBinary":
         shape = tuple(map(int, fields.get("_shape") or fields["shape"]))
         return Part(key, "binary", shape, np.zeros(_size(shape)), np.ones(_size(shape)))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dpic.base.errors import DpicError
-from dpic.base.signature import Head, head_columns
+from dpic.base.signature import Head, Whole, head_columns
 
 Kind = Literal["q", "logits", "actions", "continuous"]
 
@@ -39,6 +39,7 @@ class Teacher:
     gamma: float | None = None
     input_names: tuple[str, ...] = ()  # where it has names of its own
     own_heads: tuple[Head, ...] = ()  # the values of its actions, where it does not take the environment's
+    whole: tuple[Whole | None, ...] = ()  # for a log: the range of each input that it takes as whole
 
     @property
     def has_scores(self) -> bool:

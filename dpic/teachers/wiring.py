@@ -7,7 +7,7 @@ import numpy as np
 
 from dpic.base.errors import DpicError
 from dpic.base.matching import are_numbered
-from dpic.base.signature import Head, Output
+from dpic.base.signature import Head, Output, Whole
 from dpic.policy.policy import Policy
 from dpic.teachers import names
 from dpic.teachers.network import Encode, Network, Stage
@@ -96,12 +96,24 @@ def wired(teacher: Teacher, own: Layout, setting: Setting, policy: Policy | None
         if teacher.input_names and (teacher.n_inputs != given.size or not are_numbered(columns.names)):
             teacher = replace(teacher, input_names=columns.names)
     encode = _encoding(teacher, own, _shaped(teacher.name, own, blocks))
+    if setting.columns and setting.columns.is_log:
+        teacher = replace(teacher, whole=_ranges(teacher, own, policy, blocks, given.size))
     if np.isnan(encode.category).all():
         if np.array_equal(encode.column, np.arange(given.size)):
             return teacher
     elif given.one_hot_size == given.size:
         return preceded(teacher, _CheckedEncode(teacher.name, encode), given.size)
     return preceded(teacher, encode, given.size)
+
+
+def _ranges(
+    teacher: Teacher, own: Layout, policy: Policy | None, blocks: _Blocks, size: int
+) -> tuple[Whole | None, ...]:
+    """What the teacher knows of its whole-number inputs, for each of a log's columns."""
+    known = policy.inputs.whole if policy else teacher.whole or own.whole
+    columns = np.concatenate([block.ravel() for _, block in blocks]).tolist()
+    by_column = dict(zip(columns, known, strict=True)) if len(known) == len(columns) else {}
+    return tuple(map(by_column.get, range(size)))
 
 
 def _columns(teacher: Teacher, given: Layout, setting: Setting) -> names.Columns:

@@ -83,6 +83,7 @@ def _advised(played: Episodes, expert: Expert) -> Log:
     return Log(
         obs=played.observations,
         input_names=task.input_names,
+        whole=task.whole,
         heads=task.policy_heads,
         outputs=task.outputs,
         scores=expert.scores(played).astype(np.float32) if teacher.has_scores else None,

@@ -190,10 +190,10 @@ def _resumed_leaves(start: Policy, max_leaves: int | None, starts_afresh: bool) 
 
 
 def _log_in(teacher: object, env: EnvSource | None) -> storage.PathLike | None:
-    """The first argument, if it is a log. Beside an environment, a `.txt` file is rule text."""
+    """The first argument, if it is a log. Beside an environment, `.txt` is rule text and `.npy` a Q-table."""
     if not isinstance(teacher, str | os.PathLike) or not is_log(teacher):
         return None
-    return None if env is not None and os.fspath(teacher).lower().endswith(".txt") else teacher
+    return None if env is not None and os.fspath(teacher).lower().endswith((".txt", ".npy")) else teacher
 
 
 def _own_claims(system: Environment, is_taught: bool, notify: Callable[[str], object]) -> RuleFile | None:

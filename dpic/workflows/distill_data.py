@@ -15,9 +15,9 @@ from dpic.base.errors import DpicError
 from dpic.base.matching import check_renaming
 from dpic.base.naming import ActionNames
 from dpic.base.progress import Progress, quiet
-from dpic.base.signature import Head
+from dpic.base.signature import Head, Inputs
 from dpic.base.storage import PathLike
-from dpic.learn import offline
+from dpic.learn import domains, offline
 from dpic.learn.template import template_policy
 from dpic.logs import logged
 from dpic.logs.columns import MASK, listed
@@ -70,9 +70,12 @@ def distill_data(
     progress("reading the log", 0.0)
     log = read_log(path, log_options, labelled=teacher is None)
     columns = _columns(log, path, input_names)
+    domain = None
     if teacher is not None:
-        log = _taught(log, columns, teacher, teacher_options or TeacherOptions(), progress)
+        log, domain = _taught(log, columns, teacher, teacher_options or TeacherOptions(), progress)
     log = log.named(input_names, action_names)
+    inputs = domains.confirmed(Inputs(log.input_names, whole=log.whole), log.obs, "the log", notify)
+    log = replace(log, whole=inputs.whole)
     log = replace(log, origin=log.origin | {"source_names": list(columns.own_names or columns.names)})
     for remark in _remarks(log, teacher is not None):
         notify(remark)
@@ -85,7 +88,9 @@ def distill_data(
         with Sampling().opened(template, file, notify) as (task, _):
             risk_tasks(task, template, file, notify)
         notify("a log has no episodes, so the risks play no part in learning, and are tested afterwards")
-    policy = offline.learn(log, settings, shielded_columns(template_policy(log), features, file), progress)
+    policy = offline.learn(
+        log, settings, shielded_columns(template_policy(log), features, file), progress, domain
+    )
     states = state_summary(log.obs[:: len(log.obs) // _SUMMARY_ROWS + 1])
     record = {**log.origin, "log": os.path.basename(path), **policy.provenance, **states}
     if file is not None and file.claims:
@@ -113,7 +118,10 @@ def _columns(log: Log, path: PathLike, input_names: Sequence[str] | None) -> Col
     return Columns(names, os.path.basename(path), own, is_log=True)
 
 
-def _taught(log: Log, columns: Columns, source: Any, options: TeacherOptions, progress: Progress) -> Log:
+def _taught(
+    log: Log, columns: Columns, source: Any, options: TeacherOptions, progress: Progress
+) -> tuple[Log, Log | None]:
+    """The log with the teacher's answers; and those for every observation, if there are few."""
     try:
         teacher = _teacher_of_actions(log, partial(_fitting_teacher, columns, source), options)
     except InputMisfit as error:
@@ -121,12 +129,15 @@ def _taught(log: Log, columns: Columns, source: Any, options: TeacherOptions, pr
         raise InputMisfit(f"{error}; they are {listed(log.input_names)}; {remedy}") from error
     origin = {"teacher": os.path.basename(teacher.name), "teacher_digest": teacher.digest}
     log = replace(offline.labelled(log, teacher, progress), origin=log.origin | origin)
+    if not any(log.whole) and any(teacher.whole):
+        log = replace(log, whole=(*teacher.whole, *[None] * (len(log.input_names) - len(teacher.whole))))
+    domain = domains.asked(log.whole, lambda obs: offline.labelled(replace(log, obs=obs), teacher, quiet))
     if teacher.own_heads:
         log = replace(log, heads=tuple(map(_by_value, log.heads, teacher.own_heads)))
     log = with_masks(log)
     are_text = log.logged and all(column.dtype.kind == "U" for column in log.logged)
     usual = logged.usual_actions(log) if are_text else None
-    return logged.with_logged_values(log, usual) if usual else log
+    return logged.with_logged_values(log, usual) if usual else log, domain
 
 
 def _by_value(logged: Head, own: Head) -> Head:

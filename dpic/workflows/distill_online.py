@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
+import numpy as np
+
 from dpic.base.errors import DpicError
 from dpic.base.progress import Progress
 from dpic.base.storage import PathLike
 from dpic.expressions.expression import Feature
 from dpic.expressions.features import read_features
-from dpic.learn import runs
+from dpic.learn import domains, runs
 from dpic.learn.features.columns import Columns
 from dpic.learn.fit.goals import Body
 from dpic.learn.resuming import features_of, resumed
@@ -168,9 +170,10 @@ def distill_online(
             chosen = learner.choose(finished, searching)
             chosen = learner.unless_worse(chosen, before, searching) if before else chosen
             progress("measuring the tree", 1.0)
-            figures = _measured(
+            figures, states = _measured(
                 chosen, finished, evaluator, shown, plan, allowed, measuring if seconds else math.inf
             )
+            template = replace(template, inputs=domains.confirmed(template.inputs, states, task.name, notify))
             if file and file.risks:
                 sampling = Sampling(task, workers=workers if task.system else pool.count, scheduler=scheduler)
                 now = time.monotonic()
@@ -286,8 +289,8 @@ def _measured(
     plan: Plan,
     steps: float,
     seconds: float,
-) -> dict[str, Any]:
-    """The figures of the provenance. The seeds that measure the tree have had no say in its choice.
+) -> tuple[dict[str, Any], np.ndarray]:
+    """The figures of the provenance, and the tree's states. The seeds have had no say in its choice.
 
     They are the teacher's, or without one as many as the `steps` and `seconds` allow.
     """
@@ -309,7 +312,7 @@ def _measured(
         trees = sorted((outcome.tree for outcome in outcomes), key=lambda body: body.tree.n_leaves)
         curve = zip(trees, evaluator.play([(body, seeds) for body in trees]), strict=True)
         record["sizes"] = [{"leaves": body.tree.n_leaves, **_figures(part)} for body, part in curve]
-    return record
+    return record, played.observations
 
 
 def _origin(

@@ -72,6 +72,8 @@ def eval(
         ) as task,
         open_pool(task, workers if trees else None, scheduler if trees else None, notify) as pool,
     ):
+        for tree in trees:
+            task.check_ranges(tree, notify)
         task = judging(task, fails, trees[0] if trees else None)
         view = task  # the teachers': with the masks that the policy has, in the environment's order
         if isinstance(sources[0], Policy):
@@ -163,7 +165,7 @@ def _with_probability(result: Evaluation, task: Task, player: Policy | Expert) -
 def _is_teacher(source: object) -> bool:
     if isinstance(source, str | os.PathLike):
         return is_teacher_file(os.fspath(source))
-    return isinstance(source, Teacher | dict) or callable(source) or is_live_model(source)
+    return isinstance(source, Teacher | dict | np.ndarray) or callable(source) or is_live_model(source)
 
 
 def _actions(player: Policy | Expert, task: Task, played: Episodes) -> np.ndarray:

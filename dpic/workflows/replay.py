@@ -120,6 +120,7 @@ def replay(
             return stack.enter_context(closing(fixed_at(task, saved.episode.env_kwargs) if saved else task))
 
         task, result = opened(), Replay(seed=saved.episode.seed if saved else seed)
+        task.check_ranges(tree, notify)
         if not saved and (seed is None or episodes is not None):
             seeds = evaluation_seeds(_EPISODES if episodes is None else episodes, seed or 0)
             with open_pool(task, workers, scheduler, notify) as pool:

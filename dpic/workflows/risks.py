@@ -44,7 +44,7 @@ class Sampling:
         with closing(
             open_task(env, self.env_kwargs, max_episode_steps=self.max_episode_steps, masks=masks)
         ) as task:
-            task.fitted_to(policy)
+            task.check_ranges(policy, notify)
             with open_pool(task, self.workers, self.scheduler, notify) as pool:
                 yield task, pool
 

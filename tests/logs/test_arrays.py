@@ -86,7 +86,7 @@ def test_options_pick_and_join_arrays(read):
         ),
         ({"obs": OBS}, "no array 'q'.* give a teacher"),
         ({"data": OBS}, "no array 'obs' among data"),
-        ({"obs": OBS, "q": Q, "dpic": '{"format": 2}'}, "needs a newer dpic"),
+        ({"obs": OBS, "q": Q, "dpic": '{"format": 3}'}, "needs a newer dpic"),
     ],
 )
 def test_a_fault_is_named(read, arrays, message):

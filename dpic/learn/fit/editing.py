@@ -11,6 +11,7 @@ from itertools import compress, count
 import numpy as np
 
 from dpic.expressions.expression import value_of
+from dpic.learn.fit.categories import category_of, regroup
 from dpic.learn.fit.cuts import Candidate
 from dpic.learn.fit.draft import Node, Split, leaves, nodes, routed, routed_leaves, term_values
 from dpic.learn.fit.splitting import Finder, Problem
@@ -43,13 +44,13 @@ def grow(root: Node, problem: Problem, finder: Finder, max_leaves: int) -> None:
         if spare := spare - 1:
             consider(sides, candidate)
     for node, rows in fresh.items():
-        node.value = goal.best_leaf(obs, rows)
+        node.value = problem.best_leaf(rows)
 
 
 def label(root: Node, problem: Problem) -> None:
     """Give each leaf the value of least cost on the samples that reach it."""
     for node, rows in routed_leaves(root, problem.obs, problem.rows):
-        node.value = problem.goal.best_leaf(problem.obs, rows)
+        node.value = problem.best_leaf(rows)
 
 
 def total_loss(root: Node, problem: Problem) -> float:
@@ -90,7 +91,7 @@ def _refit_split(node: Node, rows: np.ndarray, problem: Problem) -> bool:
 
 def _refit_leaf(node: Node, rows: np.ndarray, problem: Problem) -> bool:
     obs, goal = problem.obs, problem.goal
-    value = goal.best_leaf(obs, rows)
+    value = problem.best_leaf(rows)
     if value == node.value or goal.losses(value, obs, rows).sum() >= goal.losses(node.value, obs, rows).sum():
         return False
     node.value = value
@@ -113,7 +114,7 @@ def prune(root: Node, problem: Problem, max_leaves: int) -> None:
     obs, goal = problem.obs, problem.goal
     value, least = {}, {}  # least[node][k] is the node's least loss with exactly k + 1 leaves
     for node, rows in routed(root, obs, problem.rows):
-        value[node] = node.value if node.split is None else goal.best_leaf(obs, rows)
+        value[node] = node.value if node.split is None else problem.best_leaf(rows)
         least[node] = np.array([goal.losses(value[node], obs, rows).sum()])
     on_left = {}  # on_left[node][k] is the index into the left child's `least` that attains it
     for node in reversed(list(nodes(root))):
@@ -144,7 +145,7 @@ def _best_pairs(left: np.ndarray, right: np.ndarray, limit: int) -> tuple[np.nda
 
 
 def tidy(root: Node, problem: Problem) -> None:
-    """Drop the splits that change no sample's action, and shorten the thresholds of the others."""
+    """Drop the splits that change no sample's action, and shorten the others' thresholds and sets."""
     obs = problem.obs
     names: dict[object, int] = {}
     actions = np.empty(len(obs), np.int32)
@@ -174,11 +175,17 @@ def tidy(root: Node, problem: Problem) -> None:
                 node.become(min(spare, key=lambda child: len(leaves(child))))
                 pending.append((node, rows))
                 changed = True
+            elif category := category_of(node.split.term, problem.categories):
+                pending += zip(node.children, sides, strict=True)
+                node.split, swapped = category.parting(*sides)
+                node.children = node.children[::-1] if swapped else node.children
             else:
                 below = values.compress(goes_left).max()
                 above = np.fmin.reduce(values.compress(~goes_left), initial=np.inf)
                 node.split = Split.between(node.split.term, float(below), float(above))
                 pending += zip(node.children, sides, strict=True)
+    if problem.categories:
+        regroup(root, obs, problem.rows, problem.categories)
 
 
 def _reach(node: Node, obs: np.ndarray, row: int) -> Node:

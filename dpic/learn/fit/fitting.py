@@ -4,9 +4,12 @@ A fit is a few cycles of three steps from `editing`: grow past the leaf budget, 
 optimise each node with the rest fixed.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from dpic.base.progress import Progress, quiet
+from dpic.base.signature import Whole
 from dpic.learn.fit import draft, editing
 from dpic.learn.fit.draft import Node
 from dpic.learn.fit.goals import DEFAULT_CRITERION, Body, Goal, leaf_values
@@ -27,17 +30,18 @@ def fit(
     criterion: str = DEFAULT_CRITERION,
     min_leaf: int = 1,
     rows: np.ndarray | None = None,
+    whole: Sequence[Whole | None] = (),
     progress: Progress = quiet,
 ) -> Body:
     """A tidy tree of low cost on `rows`, by default all: grow past the budget, prune and refit, in cycles."""
-    problem = Problem(obs, goal, splits, min_leaf, rows)
+    problem = Problem(obs, goal, splits, min_leaf, rows, whole)
     root = _single_leaf(problem)
     ample = max(_AMPLE_ROWS, _AMPLE_ROWS_A_LEAF * max_leaves)
     if len(problem.rows) > 2 * ample:  # the cycles run on a sample, and one short one on everything
         some = problem.rows[np.sort(np.random.default_rng(0).integers(len(problem.rows), size=ample))]
         _cycles(
             root,
-            Problem(problem.obs[some], goal.take(some), splits, min_leaf),
+            Problem(problem.obs[some], goal.take(some), splits, min_leaf, whole=whole),
             criterion,
             max_leaves,
             progress,
@@ -66,9 +70,17 @@ def _cycle(root: Node, problem: Problem, criterion: str, max_leaves: int, passes
     editing.refit(root, problem, passes)
 
 
-def refit(body: Body, obs: np.ndarray, goal: Goal, max_leaves: int, *, splits: str = "axis") -> Body:
+def refit(
+    body: Body,
+    obs: np.ndarray,
+    goal: Goal,
+    max_leaves: int,
+    *,
+    splits: str = "axis",
+    whole: Sequence[Whole | None] = (),
+) -> Body:
     """One cycle of `fit` that starts from a tree, and so builds on the work that went into it."""
-    root, problem = draft_of(body), Problem(obs, goal, splits)
+    root, problem = draft_of(body), Problem(obs, goal, splits, whole=whole)
     _cycle(root, problem, DEFAULT_CRITERION, max_leaves, passes=2)
     editing.tidy(root, problem)
     return body_of(root, problem)
@@ -101,9 +113,9 @@ def label(tree: Tree, obs: np.ndarray, goal: Goal) -> Body:
     return body_of(root, problem)
 
 
-def tidy(body: Body, obs: np.ndarray, goal: Goal) -> Body:
+def tidy(body: Body, obs: np.ndarray, goal: Goal, *, whole: Sequence[Whole | None] = ()) -> Body:
     """The same actions on `obs`, with no idle split, the shortest thresholds, and fresh shares and costs."""
-    root, problem = draft_of(body), Problem(obs, goal)
+    root, problem = draft_of(body), Problem(obs, goal, whole=whole)
     editing.tidy(root, problem)
     return body_of(root, problem)
 
@@ -120,7 +132,7 @@ def draft_of(body: Body) -> Node:
 
 
 def _single_leaf(problem: Problem) -> Node:
-    return Node(problem.goal.best_leaf(problem.obs, problem.rows))
+    return Node(problem.best_leaf(problem.rows))
 
 
 def body_of(root: Node, problem: Problem) -> Body:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from operator import itemgetter
@@ -11,14 +11,17 @@ import numpy as np
 
 from dpic.base.errors import DpicError
 from dpic.base.floats import narrowed
+from dpic.base.signature import Whole
 from dpic.expressions.expression import Sum
 from dpic.learn.fit import linear_leaves
+from dpic.learn.fit.categories import Category, SetSearch
 from dpic.learn.fit.criteria import MINIMUM, Statistics
 from dpic.learn.fit.cuts import AxisSearch, Candidate, cut_along
 from dpic.learn.fit.draft import Split, term_values
 from dpic.learn.fit.goals import Goal, Targets
 from dpic.learn.fit.histograms import bin_inputs, column_sums
 from dpic.learn.fit.linear_splits import charged, separating_sum
+from dpic.policy.tree import condition_of
 
 _TURNS, _WORTH_A_TURN = 3, 1.02
 
@@ -35,6 +38,7 @@ class Problem:
     splits: str = "axis"
     min_leaf: int = 1
     subset: np.ndarray | None = None  # the rows to use, if not all
+    whole: Sequence[Whole | None] = ()  # as in `Inputs`, for the first columns
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "obs", np.ascontiguousarray(narrowed(self.obs, "float32")))
@@ -52,17 +56,37 @@ class Problem:
         return bin_inputs(self.obs)
 
     @cached_property
+    def categories(self) -> dict[int, Category]:
+        places = [index for index, own in enumerate(self.whole) if own and own.is_category]
+        return {index: Category.of(self.obs, index) for index in places}
+
+    @cached_property
+    def numeric(self) -> np.ndarray:
+        """The observations for fitting a sum. Categories are made constant, so that none gets a weight."""
+        if not self.categories:
+            return self.obs
+        obs = self.obs.copy()
+        obs[:, list(self.categories)] = 0
+        return obs
+
+    def best_leaf(self, rows: np.ndarray) -> Hashable:
+        return self.goal.best_leaf(self.numeric, rows)
+
+    def _search(self, stats: Statistics) -> SetSearch:
+        return SetSearch(AxisSearch(self.obs, self.codes, stats), self.categories)
+
+    @cached_property
     def scratch(self) -> np.ndarray:
         """Room for a number for each sample."""
         return np.empty(len(self.obs))
 
     def finder(self, criterion: str) -> Finder:
         """How growth finds its splits."""
-        axis = AxisSearch(self.obs, self.codes, self.goal.statistics(criterion, self.min_leaf))
+        axis = self._search(stats := self.goal.statistics(criterion, self.min_leaf))
         if isinstance(self.goal, Targets) and self.goal.linear:
             improve = self._for_linear_leaves
         elif self.splits == "linear":
-            improve = partial(self._oblique, stats=axis.stats)
+            improve = partial(self._oblique, stats=stats)
         else:
             return axis.candidates
         return lambda parts, parent: list(map(improve, axis.candidates(parts, parent)))
@@ -75,7 +99,7 @@ class Problem:
         split = candidate.split()
         for _ in range(_TURNS):
             left, right = (stats.slope(column_sums(stats.table, s)) for s in split.divide(self.obs, rows))
-            term = separating_sum(self.obs, rows, stats.table[rows] @ (right - left).astype(np.float32))
+            term = separating_sum(self.numeric, rows, stats.table[rows] @ (right - left).astype(np.float32))
             found = term and cut_along(term, self.obs, stats, rows)
             if not found or found[0] <= _WORTH_A_TURN * gain:
                 break
@@ -92,18 +116,20 @@ class Problem:
         def tried(split: Split) -> tuple[float, Split, np.ndarray]:
             """The loss with the best leaves on either side, and what each row then saves by going left."""
             sides = split.divide(obs, rows)
-            left, right = (goal.losses(goal.best_leaf(obs, side), obs, rows) for side in sides)
+            left, right = (goal.losses(self.best_leaf(side), obs, rows) for side in sides)
             loss = np.where(term_values(split.term, obs, rows) <= split.threshold, left, right).sum()
             return loss if min(map(len, sides)) >= self.min_leaf else np.inf, split, right - left
 
-        guesses = linear_leaves.promising_splits(obs, rows, goal.actions[rows], goal.stakes[rows], count=2)
+        guesses = linear_leaves.promising_splits(
+            self.numeric, rows, goal.actions[rows], goal.stakes[rows], count=2
+        )
         loss, split, saving = min(map(tried, dict.fromkeys([candidate.split(), *guesses])), key=itemgetter(0))
         for _ in range(_TURNS):
             better = self.better_split(split, rows, saving)
             if not better or (trial := tried(better[0]))[0] * _WORTH_A_TURN >= loss:
                 break
             loss, split, saving = trial
-        gain = goal.losses(goal.best_leaf(obs, rows), obs, rows).sum() - loss
+        gain = goal.losses(self.best_leaf(rows), obs, rows).sum() - loss
         return Candidate(rows, gain if gain > 0 else -np.inf, lambda: split, candidate.histograms)
 
     @cached_property
@@ -121,11 +147,15 @@ class Problem:
             return None
         stats, saving = self._sides, saving / np.abs(saving).max()  # so that it fits float32
         stats.table[rows, 0], stats.table[rows, 1] = (-saving).clip(min=0), saving.clip(min=0)
-        candidate = AxisSearch(self.obs, self.codes, stats).candidates([rows])[0]
+        candidate = self._search(stats).candidates([rows])[0]
         options = [split, candidate.split()] if candidate.gain > 0 else [split]
-        term = separating_sum(self.obs, rows, saving) if self.splits == "linear" else None
+        term = separating_sum(self.numeric, rows, saving) if self.splits == "linear" else None
         for line in dict.fromkeys((term, split.term)):
-            if isinstance(line, Sum) and (found := cut_along(line, self.obs, stats, rows)):
+            if (
+                isinstance(line, Sum)
+                and not condition_of(line)
+                and (found := cut_along(line, self.obs, stats, rows))
+            ):
                 options.append(found[1])
 
         def regret(choice: tuple[Split, bool]) -> float:

@@ -31,6 +31,7 @@ class Dagger:
     returns: dict[Body, float] = field(default_factory=dict)
     low_reward: float = -math.inf  # the teacher's rewards ahead are rarely lower
     before_falls: Dataset | None = None
+    domain: Dataset | None = None  # every observation, where there are few
 
     def round(self, _: Body, steps: float, evaluator: BudgetedEvaluator) -> Body:
         """Fit a tree for each α, play them, and add their states. Gives the best tree of any round."""
@@ -39,7 +40,7 @@ class Dagger:
         rows = min(rows, settings.most_cells // self.data.obs.shape[1])
         size = min(rows, int(settings.fit_share * len(self.data.obs)) + 1)
         samples = [
-            self._sample(size, share, evaluator.rng).regularised(alpha)
+            self._sample(size, share, evaluator.rng).regularised(alpha).beside(self.domain)
             for alpha, share in zip(settings.alphas, settings.fall_shares, strict=True)
         ]
         is_warm = plan.max_leaves > settings.warm_start_leaves and len(self.returns) >= 3 * count
@@ -62,7 +63,8 @@ class Dagger:
         episodes = evaluator.episodes_in(steps, most=settings.sure_episodes)
         [played] = evaluator.compare([tree], episodes, settings.tidy_rows)
         data = Dataset.joined([self.data.sample(settings.tidy_rows, evaluator.rng), self.label(played)])
-        return fitting.tidy(tree, data.obs, data.goal)
+        data = data.beside(self.domain)
+        return fitting.tidy(tree, data.obs, data.goal, whole=evaluator.plan.whole)
 
     def _add(self, played: Episodes, evaluator: BudgetedEvaluator) -> None:
         """Label the states. Those before a fall in reward are also drawn apart, by the depth of the fall.
@@ -92,4 +94,4 @@ def fit(plan: Plan, job: tuple[Dataset, Body | None]) -> Body:
     """A tree for some data: afresh, or from an earlier tree."""
     data, start = job
     method = fitting.fit if start is None else partial(fitting.refit, start)
-    return method(data.obs, data.goal, plan.max_leaves, splits=plan.splits)
+    return method(data.obs, data.goal, plan.max_leaves, splits=plan.splits, whole=plan.whole)

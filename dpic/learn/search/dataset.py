@@ -11,6 +11,8 @@ from dpic.learn.fit.goals import Costs, Goal, Targets
 from dpic.learn.teaching import Expert
 from dpic.rollout.episodes import Episodes
 
+_DOMAIN_WEIGHT = 0.01
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
@@ -33,6 +35,15 @@ class Dataset:
         names = ("table",) if isinstance(goal, Costs) else ("actions", "curvature")
         columns: Any = {name: np.concatenate([getattr(part.goal, name) for part in parts]) for name in names}
         return cls(np.concatenate([part.obs for part in parts]), replace(goal, **columns))
+
+    def beside(self, domain: Self | None) -> Self:
+        """With the rows of a whole domain, which count so little that they get only the spare leaves."""
+        if domain is None:
+            return self
+        own = np.ones(len(self.obs)) if self.goal.weight is None else self.goal.weight
+        weight = np.append(own, np.full(len(domain.obs), _DOMAIN_WEIGHT * own.mean()))
+        both = self.joined([replace(self, goal=replace(self.goal, weight=None)), domain])
+        return replace(both, goal=replace(both.goal, weight=weight))
 
     def sample(self, count: int, rng: np.random.Generator) -> Self:
         return self.take(np.sort(rng.choice(len(self.obs), min(count, len(self.obs)), replace=False)))

@@ -9,6 +9,7 @@ import numpy as np
 
 from dpic.expressions.expression import Input
 from dpic.learn.fit import draft, editing, fitting
+from dpic.learn.fit.categories import category_of, listed_in, on_set
 from dpic.learn.fit.draft import Node, Split, Term
 from dpic.learn.fit.goals import Body, Costs, Targets
 from dpic.learn.fit.linear_splits import separating_sum
@@ -25,7 +26,7 @@ class Mutator:
 
     def __init__(self, tree: Body, data: Dataset, plan: Plan, rng: np.random.Generator) -> None:
         self.plan, self.rng, self.obs, self.goal = plan, rng, data.obs, data.goal
-        self.problem, self.root = Problem(data.obs, data.goal), fitting.draft_of(tree)
+        self.problem, self.root = Problem(data.obs, data.goal, whole=plan.whole), fitting.draft_of(tree)
         self.rows = dict(draft.routed(self.root, data.obs, self.problem.rows))
 
     def mutants(self, count: int) -> list[Body]:
@@ -64,6 +65,8 @@ class Mutator:
         node = self._pick(lambda node: node.split)
         if node is None or node.split is None:
             return {}
+        if listed := listed_in(node.split.term):
+            return self._move_value(node, *listed)
         values = np.unique(draft.term_values(node.split.term, self.obs, self.rows[node]))
         place = int(values.searchsorted(node.split.threshold, side="right"))
         room = self.rng.choice((-place, len(values) - place))
@@ -72,6 +75,11 @@ class Mutator:
             return {}
         split = Split.between(node.split.term, *values[place - 1 : place + 1].tolist())
         return {node: Node(None, split, node.children)}
+
+    def _move_value(self, node: Node, index: int, members: tuple[float, ...]) -> Mutation:
+        """Send the value of one of the node's states to the other side of its set."""
+        moved = set(members) ^ {float(self.obs[self.rng.choice(self.rows[node]), index])}
+        return {node: Node(None, on_set(index, list(moved)), node.children) if moved else node.children[1]}
 
     def _relabel(self) -> Mutation:
         leaf = self._pick(lambda node: not node.children)
@@ -151,10 +159,14 @@ class Mutator:
         )
         if guided and self.plan.splits == "linear" and rng.random() < 0.3:
             few = rng.permutation(len(rows))[:300]
-            terms = [separating_sum(self.obs, rows[few], saving[few]) or terms[0]]
+            terms = [separating_sum(self.problem.numeric, rows[few], saving[few]) or terms[0]]
         best, most = None, -np.inf
         for term in terms:
             values = draft.term_values(term, self.obs, rows)
+            if category := category_of(term, self.problem.categories):  # by mean saving, or at random
+                codes, count = category.codes[rows], len(category.values)
+                means = np.bincount(codes, saving, count) / np.bincount(codes, minlength=count).clip(min=1)
+                values = np.lexsort((rng.random(count), means * guided)).argsort()[codes]
             order = values.argsort(kind="stable")
             values = values[order]
             ends = np.flatnonzero(values[:-1] < values[1:])
@@ -170,8 +182,17 @@ class Mutator:
                 merit[rng.integers(2)] = -np.inf
             side, place = np.unravel_index(merit.argmax(), merit.shape)
             if merit[side, place] > most:
-                split = Split.between(term, *values[ends[place] : ends[place] + 2].tolist())
-                best, most = Node(None, split, (other, one) if side else (one, other)), merit[side, place]
+                if category:
+                    split, swapped = category.parting(*np.split(rows[order], [ends[place] + 1]))
+                else:
+                    split, swapped = (
+                        Split.between(term, *values[ends[place] : ends[place] + 2].tolist()),
+                        False,
+                    )
+                best, most = (
+                    Node(None, split, (other, one) if side != swapped else (one, other)),
+                    merit[side, place],
+                )
         return best
 
 

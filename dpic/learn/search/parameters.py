@@ -13,6 +13,7 @@ from dpic.learn.fit.goals import Body
 from dpic.learn.search.settings import Plan
 from dpic.policy.bodies import ContinuousTree
 from dpic.policy.policy import Policy
+from dpic.policy.tree import condition_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +54,8 @@ class Parameters:
         assert isinstance(policy.body, Body)
         self._base, self._outputs, self._plan, self._rng = policy.body, policy.outputs, plan, rng
         self.policy = policy
+        self._whole = {index: own for index, own in enumerate(policy.inputs.whole) if own}
+        self._categories = [index for index, own in self._whole.items() if own.is_category]
         tree, self._states = policy.body.tree, dict[int, np.ndarray]()
         self._terms = [tree.term_of(index) for index in range(tree.n_splits)]
         rows = {tree.root: np.arange(len(obs))}
@@ -133,7 +136,8 @@ class Parameters:
                 terms[node], thresholds[node] = Sum(*zip(*parts, strict=True)), -offset
             elif parts:
                 [(sign, terms[node])] = parts
-                thresholds[node] = np.float32(-offset / sign)
+                is_whole = parts[0][1].index in self._whole and not dense
+                thresholds[node] = np.float32(math.floor(-offset / sign) if is_whole else -offset / sign)
                 children[node] = children[node] if sign > 0 else children[node, ::-1]
         sums = tuple(dict.fromkeys(term for term in terms if isinstance(term, Sum)))
         codes: Any = [term.index if isinstance(term, Input) else ~sums.index(term) for term in terms]
@@ -146,6 +150,10 @@ class Parameters:
 
     def _of_split(self, node: int, states: np.ndarray) -> list[Affine]:
         term, threshold = self._terms[node], self._base.tree.threshold[node]
+        if condition_of(term) or (isinstance(term, Input) and term.index in self._categories):
+            return []
+        if isinstance(term, Input) and term.index in self._whole:
+            threshold = np.floor(threshold) + 0.5  # as far from one neighbour as from the other
         values = term_values(term, states, np.arange(len(states))) - threshold
         if len(np.unique(values)) <= 2:  # a flag has one threshold worth having
             return []
@@ -187,7 +195,8 @@ class Parameters:
                 offset += weight * value_of(part, ())
         inputs = np.flatnonzero(weights)
         if free := self._plan.splits == "linear" if node >= 0 else self._plan.linear_leaves:
-            others = self._rng.permutation(np.flatnonzero((spread > 0) & (weights == 0)))
+            unused = np.flatnonzero((spread > 0) & (weights == 0))
+            others = self._rng.permutation(np.setdiff1d(unused, self._categories))
             inputs = np.sort(
                 np.append(inputs, others[: max(self._plan.settings.inputs_tried - len(inputs), 0)])
             )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+from dpic.base.signature import Whole
 from dpic.learn.fit.goals import Body
 from dpic.learn.timing import TimeLimit
 
@@ -152,6 +153,7 @@ class Plan:
     limits: tuple[float, ...] = ()  # on the failure rate, for each column of the evaluator's `failed`
     time: TimeLimit | None = None  # with one, `steps` are what `within` makes of it
     start: Body | None = None  # a tree to go on from
+    whole: tuple[Whole | None, ...] = ()  # that of the policy's `Inputs`
 
     @property
     def has_weights(self) -> bool:
