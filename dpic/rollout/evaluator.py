@@ -72,8 +72,8 @@ def _pieces(job: Job, most: int) -> list[Job]:
 
 def _play(task: Task, template: Policy, states: int, job: Job) -> Episodes:
     tree, seeds = job
-    policy = replace(template, body=tree)
-    played = play(task.fitted_to(policy) if task.system else task, actor(policy), seeds, record=states > 0)
+    task = task.fitted_to(template) if task.system else task
+    played = play(task, actor(template, tree), seeds, record=states > 0)
     return subsampled(played, seeds, states) if states else played
 
 
