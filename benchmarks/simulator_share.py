@@ -1,7 +1,7 @@
 """Where the time of a search goes.
 
-A run of `dpic.distill` on one worker is interrupted every 5 ms of CPU time, and each sample goes to the part of
-the work that the stack shows. The environment's share is that of its `step` and its `reset`.
+A run of `dpic.distill` on one worker is interrupted every 5 ms of CPU time, and each sample goes to the part
+of the work that the stack shows.
 """
 
 import signal
