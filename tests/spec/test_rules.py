@@ -117,3 +117,49 @@ def test_a_mangled_file_is_verified_or_refused_in_one_line(read):
             assert "\n" not in str(error)
             outcomes.add(2)
     assert outcomes >= {1, 2}
+
+
+CAR = "inputs: gap, speed\naction: go = 0, brake = 1\nif speed**2 / 8 + 6 > gap: brake\nelse: go"
+DEFINED = """
+[define]
+close = "stopping > gap"
+stopping = "speed**2 / (2 * brakes) + 2"
+brakes = 6
+[system]
+actions = [0, 1]
+start = { gap = [60, 80], speed = [0, 20] }
+define.push = "-brakes if action == 1 else 1"
+step = { gap = "gap - 0.1 * speed", speed = "clip(speed + 0.1 * push, 0, 20)" }
+[[rule]]
+when = "close and speed >= 0"
+require = "action == brake"
+[[claim]]
+always = "not close"
+within = 30
+[[risk]]
+fails = "close"
+at_most = 0.1
+"""
+
+
+@pytest.mark.parametrize(("brakes", "verdicts"), [(6, {"proved", "held"}), (1, {"violated"})])
+def test_definitions_serve_rules_claims_risks_and_equations(tmp_path, brakes, verdicts):
+    (tmp_path / "car.txt").write_text(CAR)
+    (file := tmp_path / "car.toml").write_text(DEFINED.replace("brakes = 6", f"brakes = {brakes}"))
+    assert {result.verdict for result in dpic.verify(tmp_path / "car.txt", file).results} == verdicts
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[define]\nassume = "speed > 0"', "does not belong under"),
+        ('[define]\n"a b" = "speed"', "cannot be a name"),
+        ("[define]\nnear = [1, 2]", "an expression in quotes"),
+        ('[constants]\nnear = 1\n[define]\nnear = "speed"', "already a name of"),
+        ('[define]\nspeed = "2 * radar[0]"\n[[rule]]\nrequire = "speed > 0"', "names 2 things"),
+        ('[define]\nnear = "sin(speed)"\n[[rule]]\nrequire = "near > 0"', "define.near: .*IEEE 754"),
+    ],
+)
+def test_a_bad_definition_is_refused(read, text, message):
+    with pytest.raises(DpicError, match=message):
+        bind(read(f"{text}\n{RULE}"), POLICY)
