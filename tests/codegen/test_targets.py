@@ -22,6 +22,9 @@ from tests.codegen.running import STRICT, TARGETS, assert_agree, disagreements, 
 from tests.strategies import KINDS, random_policy
 
 every_target = pytest.mark.parametrize("target", TARGETS)
+slow_but_for_c = pytest.mark.parametrize(
+    "target", [pytest.param(name, marks=() if name == "c" else pytest.mark.slow) for name in TARGETS]
+)
 
 HOSTILE = (
     "class",
@@ -188,7 +191,7 @@ def test_a_chain_of_depth_1000_agrees(target):
     assert_agree(target, [chain, forest], n_random=10)
 
 
-@every_target
+@slow_but_for_c
 def test_100000_leaves_agree(target, monkeypatch):
     monkeypatch.setenv("CFLAGS", "-O0")
     assert_agree(target, [huge()], crossed=False)
@@ -199,7 +202,7 @@ def huge():
     return search_tree(np.arange(99_999) - 500.0)
 
 
-@every_target
+@slow_but_for_c
 def test_children_shared_by_exponentially_many_paths_are_not_unfolded(target):
     count = 80
     following = [*range(1, count), ~0, ~1]
@@ -231,7 +234,7 @@ def long_and_deep():
     return [replace(plain, guards=[Guard("rule", when, range(5))]) for when in conditions]
 
 
-@every_target
+@slow_but_for_c
 def test_long_and_deep_conditions_agree(target):
     assert_agree(target, long_and_deep(), n_random=30)
 

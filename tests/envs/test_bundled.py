@@ -15,6 +15,7 @@ def test_each_teacher_is_under_a_megabyte():
 
 
 @pytest.mark.parametrize(("name", "success"), [("Autopilot", "arrived"), ("Fighting", "won")])
+@pytest.mark.slow
 def test_the_teacher_succeeds_in_nine_episodes_of_ten(name, success):
     expert = Expert.for_task(f"bundled:{name}", open_task(f"dpic/{name}-v0"))
     assert try_out(f"dpic/{name}-v0", expert.act, 60).outcomes[success] >= 54

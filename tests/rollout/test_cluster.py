@@ -59,6 +59,7 @@ def test_a_cluster_gives_the_local_tree_though_a_worker_is_killed(cluster):
     assert (remote, remote.provenance) == (local, local.provenance)
 
 
+@pytest.mark.slow
 def test_a_failure_or_a_hung_step_on_a_cluster_leaves_the_best_tree(cluster, tmp_path):
     for fault, *expected in (
         ("raise", None, 2, "fell over"),
@@ -68,6 +69,7 @@ def test_a_failure_or_a_hung_step_on_a_cluster_leaves_the_best_tree(cluster, tmp
         check_stop(tmp_path / fault, fault, *expected, "--scheduler", cluster[0])
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_every_worker_leaves_the_best_tree(cluster, tmp_path):
     check_stop(tmp_path, "die", None, 2, "has no workers", "--scheduler", cluster[0])
 

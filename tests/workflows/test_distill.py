@@ -167,6 +167,7 @@ def test_each_method_of_the_paper_learns_the_toy(method):
     assert policy.provenance["mean_return"] > -3 if method != "fq" else policy.n_leaves > 1
 
 
+@pytest.mark.slow
 def test_a_target_gives_the_smallest_tree_that_reaches_it():
     sizes = [
         distill(toys.line_teacher, toys.Line, max_leaves=8, target_return=r, steps=60_000)
@@ -195,6 +196,7 @@ def test_a_target_out_of_reach_still_writes_the_best_tree_and_exits_with_1(cli, 
     assert "no tree reached a return of 5" in done.err
 
 
+@pytest.mark.slow
 def test_a_sweep_records_size_against_return():
     sizes = distill(toys.quiz_teacher, toys.Quiz, max_leaves=8, sweep=True).provenance["sizes"]
     assert [size["leaves"] for size in sizes] in ([2, 4, 7], [2, 4, 8])  # an idle leaf is left out
@@ -235,6 +237,7 @@ def test_rules_are_in_force_while_learning_and_proved_after():
     assert policy.provenance["mean_return"] < policy.provenance["teacher_return"] - 0.5
 
 
+@pytest.mark.slow
 def test_failing_starts_are_fed_back_until_a_claim_is_proved():
     def with_the_velocity(obs):  # fails on 38 of 100,000 starts
         return obs[:, 1:] * [-1.0, 0.0, 1.0]

@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pytest
 
 import dpic
 from dpic.spec.rules import read_rules
@@ -60,6 +61,7 @@ def test_a_claim_that_needs_no_invariant_needs_no_margin():
     assert Feedback(example("mountain-car")[1]).margin_shortfall(WITH_THE_VELOCITY) == 0
 
 
+@pytest.mark.slow
 def test_a_low_target_return_does_not_cut_short_the_way_to_a_proof():
     rules = {"system": {"model": "CartPole-v1"}, "claim": [{"always": UPRIGHT}]}
     options = {"max_leaves": 2, "splits": "linear", "steps": 200_000, "max_episode_steps": 100, "workers": 1}
