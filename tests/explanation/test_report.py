@@ -11,6 +11,7 @@ import pytest
 
 import dpic
 from dpic.base.signature import Head, Inputs
+from dpic.expressions.expression import value_of
 from tests import needs, strategies
 
 HOSTILE = ("</script><script>window.ran = 1</script>", '<img src=x onerror="window.ran = 1">', "<!-- größe")
@@ -32,6 +33,7 @@ for (const row of ROWS) {
   });
   found.decisions.push([texts("#action span"), all("#outline .lit").map((row) => Number(row.dataset.node))]);
 }
+found.features = texts("#features output");
 found.litBoxes = all("#picture rect.lit").map((box) => JSON.parse(box.dataset.path).at(-1));
 all("#sliders [type=range]").forEach((slider) => {
   slider.value = slider.max;
@@ -67,9 +69,14 @@ def worked(page, rows, tmp_path):
     return json.loads(html.unescape(re.search("<body[^>]*><pre>(.*)</pre>", dom.stdout)[1]))
 
 
-@pytest.mark.parametrize(("kind", "n_splits"), [("heads", 3), ("tree", 499), ("ensemble-continuous", 5)])
-def test_the_page_acts_as_the_policy_and_lights_its_path(tmp_path, kind, n_splits):
-    policy = strategies.random_policy(5, kind, n_splits=n_splits, linear=True, shielded=True)
+@pytest.mark.parametrize(
+    ("kind", "n_splits", "nonlinear"),
+    [("heads", 3, False), ("tree", 499, False), ("ensemble-continuous", 5, False), ("continuous", 60, True)],
+)
+def test_the_page_acts_as_the_policy_and_lights_its_path(tmp_path, kind, n_splits, nonlinear):
+    policy = strategies.random_policy(
+        5, kind, n_splits=n_splits, linear=True, shielded=True, nonlinear=nonlinear
+    )
     heads = [Head(head.name, head.values, HOSTILE[: len(head)]) for head in policy.heads]
     policy = dataclasses.replace(policy, inputs=Inputs(HOSTILE), heads=heads)
     rows, tree = strategies.edge_rows(policy, 12), policy.trees[0]
@@ -87,6 +94,9 @@ def test_the_page_acts_as_the_policy_and_lights_its_path(tmp_path, kind, n_split
     np.testing.assert_allclose(found["slid"], 1, atol=0.02)
     assert found["rows"] == [1, 3, 2 * n_splits + 1]
     assert found["legend"]
+    assert bool(policy.features) == nonlinear
+    last = [value_of(feature, rows[-1].tolist()) for feature in policy.features]
+    np.testing.assert_allclose(list(map(float, found["features"])), last, rtol=1e-3)
     assert (sorted(found["names"]), found["ran"], found["requests"]) == (sorted(HOSTILE), 0, [])
 
 

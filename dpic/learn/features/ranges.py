@@ -23,7 +23,7 @@ from dpic.learn.fit.goals import DEFAULT_CRITERION, Goal
 from dpic.learn.fit.histograms import bin_inputs
 from dpic.policy.policy import Policy
 
-_SHORTEST, _SHORTEST_NAMELESS, _LONGEST = 4, 16, 2048
+_SHORTEST, _LONG, _LONGEST = 4, 16, 2048
 _COARSE_WIDTHS, _BLIND_WIDTHS = 5, 3  # the whole array, its halves, and so on
 _MOST_ROWS, _MOST_CELLS = 12_000, 8_000_000
 _MOST_LEAVES, _FEWEST_ROWS = 64, 10
@@ -71,7 +71,7 @@ def arrays_of(policy: Policy) -> dict[str, tuple[int, ...]]:
         places = list[int]()
         while (place := numeric.get(f"{name}[{len(places)}]")) is not None:
             places.append(place)
-        if (_SHORTEST_NAMELESS if _is_nameless(name) else _SHORTEST) <= len(places) <= _LONGEST:
+        if (_LONG if _is_nameless(name) else _SHORTEST) <= len(places) <= _LONGEST:
             arrays[name] = tuple(places)
     return arrays
 
@@ -91,8 +91,9 @@ def with_paying_ranges(
 
 
 def with_coarse_ranges(columns: Columns) -> Columns:
-    """With a few wide ranges of each named array, for a search that has only returns to choose by."""
-    arrays = {name: at for name, at in arrays_of(columns.raw).items() if not _is_nameless(name)}
+    """With a few wide ranges of each long, named array, for a search that has only returns to choose by."""
+    found = arrays_of(columns.raw).items()
+    arrays = {name: places for name, places in found if len(places) >= _LONG and not _is_nameless(name)}
     return _extended(columns, list(_coarse_ranges(arrays, _BLIND_WIDTHS)))
 
 

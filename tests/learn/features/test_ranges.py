@@ -38,5 +38,5 @@ def test_an_array_whose_order_means_nothing_gets_none():
 
 def test_without_labels_only_named_arrays_get_ranges():
     assert not with_coarse_ranges(plain(entry_names("x", 40))).features
-    names = {feature.name for feature in with_coarse_ranges(plain([*entry_names("r", 8), "r_max"])).features}
-    assert {"r_min", "r_max_2_to_5", "r_min_6_to_7"} <= names and "r_max" not in names
+    names = {feature.name for feature in with_coarse_ranges(plain([*entry_names("r", 16), "r_max"])).features}
+    assert {"r_min", "r_max_4_to_11", "r_min_12_to_15"} <= names and "r_max" not in names
