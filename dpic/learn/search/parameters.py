@@ -56,6 +56,7 @@ class Parameters:
         self.policy = policy
         self._whole = {index: own for index, own in enumerate(policy.inputs.whole) if own}
         self._categories = [index for index, own in self._whole.items() if own.is_category]
+        self._is_finite = np.isfinite(obs).all(axis=0)  # at any weight, another input would swamp a sum
         tree, self._states = policy.body.tree, dict[int, np.ndarray]()
         self._terms = [tree.term_of(index) for index in range(tree.n_splits)]
         rows = {tree.root: np.arange(len(obs))}
@@ -195,7 +196,7 @@ class Parameters:
                 offset += weight * value_of(part, ())
         inputs = np.flatnonzero(weights)
         if free := self._plan.splits == "linear" if node >= 0 else self._plan.linear_leaves:
-            unused = np.flatnonzero((spread > 0) & (weights == 0))
+            unused = np.flatnonzero((spread > 0) & (weights == 0) & self._is_finite)
             others = self._rng.permutation(np.setdiff1d(unused, self._categories))
             inputs = np.sort(
                 np.append(inputs, others[: max(self._plan.settings.inputs_tried - len(inputs), 0)])

@@ -80,6 +80,7 @@ def test_compiled_candidates_read_features_and_tuning_survives_values_that_are_n
     assert all(draft.Input(5) in formula.parts for formula in tree.sums)
     parameters = Parameters(replace(columns.template, body=tree), rows, plan, rng)
     assert len(parameters.affines) == 3 and np.isfinite(parameters.start).all()
+    assert not any(3 in affine.inputs for affine in parameters.affines)  # `root` is NaN in half of the rows
 
     evaluator = BudgetedEvaluator(
         ColumnEvaluator.around(compiled_evaluator(PENDULUM, columns.raw), columns), plan
