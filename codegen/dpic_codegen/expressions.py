@@ -99,6 +99,11 @@ def _value(w: Writer, expression: ex.Value) -> _Text:
                 w.functions[expression] = _define(w, expression)
             return _Text(f"{w.functions[expression]}(obs)")
     name, neutral = ("least", math.inf) if isinstance(expression, ex.Min) else ("greatest", -math.inf)
+    if w.syntax["has_extremes"]:
+        parts = [_value(w, part) for part in expression.parts]
+        listed = ", ".join(part.text for part in parts) if parts[1:] else f"[{parts[0].text}]"
+        text = f"{'min' if name == 'least' else 'max'}({listed})"
+        return _shallow(w, "double", _Text(text, 2 + max(part.nesting for part in parts)))
     texts = []
     for start in range(0, len(expression.parts), _FOLDED_IN_TURN):
         # Later groups start from infinity, so none is NaN, and the order in which they meet does not matter.

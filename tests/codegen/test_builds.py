@@ -207,6 +207,18 @@ def test_a_packed_tree_needs_no_library_and_is_as_small_as_info_says(tmp_path):
     assert cost(policy).comparisons == policy.trees[0].depth
 
 
+ROOTED = """
+inputs: a, b
+output u: from -9 to 9
+feature root: sqrt(a * a + b**2)
+if root < 1: u = (root * root - a * a - b * b) * 1e16
+else: u = a / b
+rule limit:
+    when a > 0
+    keep u below root / 3
+"""
+
+
 def on_board(board, folder, controllers):
     """The exit status of the self-tests of (policy compiled, policy tested, goal) under QEMU."""
     parts = []
@@ -229,6 +241,7 @@ def test_self_tests_pass_on_a_cortex_m(tmp_path, board):
         for k, kind in enumerate(KINDS)
     ]
     policies.append(random_policy(7, "continuous", linear=True, shielded=True))
+    policies.append(read(ROOTED, "text"))
     assert on_board(board, tmp_path, [(p, p, goal) for p in policies for goal in ("speed", "size")]) == 0
 
 
@@ -238,6 +251,7 @@ def test_a_self_test_fails_on_a_board_when_a_threshold_is_one_step_off(tmp_path)
 
 def test_rust_builds_without_the_standard_library_or_a_warning(tmp_path):
     for k, kind in enumerate(KINDS):
-        dpic.compile(random_policy(k, kind, linear=True, shielded=True), output=tmp_path / f"p{k}.rs")
+        policy = random_policy(k, kind, linear=True, shielded=True) if k else read(ROOTED, "text")
+        dpic.compile(policy, output=tmp_path / f"p{k}.rs")
     (tmp_path / "lib.rs").write_text("#![no_std]\n" + "".join(f"pub mod p{k};\n" for k in range(len(KINDS))))
     succeed("rustc --crate-type=lib --emit=metadata -Dwarnings lib.rs", tmp_path)

@@ -165,6 +165,31 @@ def test_a_feature_that_is_a_tree_agrees_as_branches_and_as_tables(target):
     assert_agree(target, [staircase(20), read(large_set, "")], ("speed", "size"))
 
 
+SECTORS = """
+inputs: speed, radar[0..39]
+action: left, ahead, right
+feature front: min(radar[16:24])
+feature side: max(radar[0:16])
+if front < 0: left
+elif front > 0.1: ahead
+elif speed <= 2 and side <= 0.7: right
+else: left
+"""
+
+
+@every_target
+def test_ranges_of_an_array_agree_and_need_no_doubles(target):
+    policies = [read(precision + SECTORS, "") for precision in ("", "precision: float64")]
+    assert_agree(target, policies, ("speed", "size"), n_random=400)
+    assert all("double" not in dpic.compile(policies[0], "c", optimize=goal) for goal in ("speed", "size"))
+
+
+def test_luajit_follows_ieee(monkeypatch):
+    monkeypatch.setenv("LUA", needs.program("luajit"))
+    jobs = [on_rows(policy, "lua", *case, k) for k, (policy, *case) in enumerate(all_cases())]
+    assert disagreements("lua", jobs) == []
+
+
 def test_the_probes_catch_a_change_to_any_number_of_a_feature_a_set_or_a_limit():
     limited = """inputs: gap, speed, cell\noutput throttle: from -3 to 2\nfeature stop: speed**2 / 120
 if cell in (1, 4, 9, 16, 25, 36): 2\nelse: 1.5

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from dpic.base.floats import shortest
+from dpic.base.floats import floor_to, shortest
 from dpic.expressions.expression import Sum
 from dpic.policy.tree import condition_of
 from dpic.policy.wording import side_condition
-from dpic_codegen import expressions
+from dpic_codegen import expressions, extremes
 from dpic_codegen.graph import Graph, Split
 from dpic_codegen.writer import Lines, Writer, shortened
 
@@ -30,7 +30,10 @@ def split_tests(w: Writer, graph: Graph, unpacked: bool = False) -> Callable[[in
         term, threshold, nan_left, *_ = graph.splits[node]
         if isinstance(term, Sum) and condition_of(term) and 0 <= threshold < 1:
             return expressions.condition(w, side_condition(term, threshold, not nan_left))
-        if isinstance(term, Sum):
+        if isinstance(term, Sum) and (feature := extremes.extreme_of(term)):
+            value, kind = extremes.call(w, feature), w.real
+            bound = expressions.input_bounds(w, [float(floor_to(threshold, w.policy.inputs.precision))])[0]
+        elif isinstance(term, Sum):
             value, kind, bound = expressions.value(w, term), "double", threshold
         else:
             value, kind, bound = f"x{term}" if unpacked else w.at("obs", term), w.real, bounds[node]

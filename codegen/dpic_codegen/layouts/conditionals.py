@@ -25,4 +25,4 @@ def body(w: Writer, optimize: str, conditional: ex.Conditional) -> Lines:
     if len(numbers) == len(values) and ex.Number(-0.0) not in values:
         return [w.returning(w.at(w.table(f"values_{name}", "double", numbers), leaf))]
     sums = [value if isinstance(value, ex.Sum) else ex.Sum((1,), (value,)) for value in values]
-    return [w.returning(f"{tables.written_out(w, name, sums, range(len(sums)))}(obs, {leaf})")]
+    return [w.returning(f"{tables.written_out(w, name, sums)}(obs, {leaf})")]
