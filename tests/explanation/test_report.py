@@ -71,7 +71,7 @@ def worked(page, rows, tmp_path):
 
 @pytest.mark.parametrize(
     ("kind", "n_splits", "nonlinear"),
-    [("heads", 3, False), ("tree", 499, False), ("ensemble-continuous", 5, False), ("continuous", 60, True)],
+    [("heads", 3, False), ("tree", 499, True), ("ensemble-continuous", 5, True)],
 )
 def test_the_page_acts_as_the_policy_and_lights_its_path(tmp_path, kind, n_splits, nonlinear):
     policy = strategies.random_policy(

@@ -14,7 +14,7 @@ OBS = np.random.default_rng(0).uniform(0, 30, (3000, 40)).astype(np.float32)
 
 
 def plain(names):
-    source = SimpleNamespace(input_names=names, heads=(Head.numbered(3),), outputs=(), masks=None)
+    source = SimpleNamespace(input_names=names, heads=(Head.numbered(3),), outputs=(), masks=None, whole=())
     return Columns(template_policy(source))
 
 
