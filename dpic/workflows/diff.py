@@ -1,15 +1,15 @@
 """`dpic diff`: a proof that two policies are one function, or inputs on which they differ."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from itertools import islice, repeat
 from typing import Any, Literal
 
 from dpic.base.action_matching import check_labels
 from dpic.base.errors import DpicError
 from dpic.base.floats import Precision
 from dpic.base.matching import match_names
-from dpic.base.signature import ActionValue
+from dpic.base.signature import ActionValue, Whole
 from dpic.expressions import expression as ex
 from dpic.expressions.names import Names
 from dpic.expressions.parser import Parser
@@ -20,7 +20,7 @@ from dpic.workflows.sources import load
 from dpic_verify.step.differences import can_widen, differences, in_precision
 from dpic_verify.step.phrases import Phrases
 from dpic_verify.step.provers import BoxProver
-from dpic_verify.subject import DEFAULT_SECONDS, Clock, Undecided
+from dpic_verify.subject import DEFAULT_SECONDS, Clock, Subject, Undecided
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +35,10 @@ class Disagreement:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """Each difference is from another pair of leaves. `reason` says why a verdict is unknown."""
+    """Each difference is from another pair of leaves. `reason` says why a verdict is unknown.
+
+    `whole` gives the inputs that were compared on whole numbers only, with their ranges.
+    """
 
     verdict: Literal["equal", "different", "vacuous", "unknown"]
     differences: tuple[Disagreement, ...]
@@ -43,6 +46,7 @@ class Comparison:
     assume: tuple[str, ...]
     first_digest: str
     second_digest: str
+    whole: str = ""
 
     @property
     def status(self) -> int:
@@ -65,7 +69,8 @@ def diff(
     _check_fit(*loaded, limit)
     policies = on_common_inputs(*loaded)
     (one, other), reason = _in_one_precision(*policies)
-    condition = assumption(texts, Parser(Names(one.inputs)))
+    features = tuple(dict.fromkeys((*one.features, *other.features)))
+    condition = assumption(texts, Parser(Names(one.inputs, features=features)))
     clock, phrases, found = Clock(timeout), Phrases(one), []
     verdict: Any = "unknown" if reason else "equal"
     try:
@@ -88,6 +93,7 @@ def diff(
         assume=texts,
         first_digest=loaded[0].digest,
         second_digest=loaded[1].digest,
+        whole=phrases.whole(Subject(one).whole),
     )
 
 
@@ -105,7 +111,19 @@ def on_common_inputs(first: Policy, second: Policy) -> tuple[Policy, Policy]:
     )
     if narrow.inputs.names != wide.inputs.names:
         narrow = reordered(narrow, wide.inputs.names, places)
+    if wide.inputs.whole != narrow.inputs.whole:
+        whole = tuple(map(_common, wide.inputs.names, *(each.inputs.whole or repeat(None) for each in (wide, narrow))))
+        wide, narrow = (replace(each, inputs=replace(each.inputs, whole=whole)) for each in (wide, narrow))
     return (wide, narrow) if is_first else (narrow, wide)
+
+
+def _common(name: str, one: Whole | None, other: Whole | None) -> Whole | None:
+    """The values of an input that both policies take."""
+    if not (one and other):
+        return one or other
+    if (low := max(one.low, other.low)) > (high := min(one.high, other.high)):
+        raise DpicError(f"the policies cannot be compared: they take no value of {name!r} in common")
+    return Whole(low, high, one.is_category or other.is_category)
 
 
 def _check_fit(first: Policy, second: Policy, limit: int) -> None:

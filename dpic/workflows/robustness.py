@@ -11,6 +11,7 @@ from dpic.base.progress import Progress, quiet
 from dpic.expressions import expression as ex
 from dpic.workflows.sources import load
 from dpic.workflows.states import read_states
+from dpic_verify.step.phrases import Phrases
 from dpic_verify.step.provers import BoxProver
 from dpic_verify.step.radius import Radius, radii
 from dpic_verify.subject import DEFAULT_SECONDS, Clock
@@ -42,4 +43,8 @@ def robustness(
     if units.ndim > 1 or units.size not in (1, count) or not ((units > 0) & (units < np.inf)).all():
         raise DpicError(f"the scale must be one positive number, or one for each of {count} inputs")
     prover = BoxProver(loaded, ex.TRUE, Clock(timeout))
+    if whole := prover.subject.whole:
+        if len(odd := np.flatnonzero(~prover.subject.allows_each(rows))):
+            raise DpicError(f"state {odd[0]} is not one that the policy takes; it needs whole numbers: {Phrases(loaded).whole(whole)}")
+        rows = np.where(np.isin(range(count), list(whole)) & (rows == 0), abs(rows), rows)
     return Robustness(tuple(radii(prover, rows, np.resize(units, count), progress)), loaded.digest)

@@ -51,8 +51,11 @@ class Ensembles:
         term, threshold, nan_left, *children = (
             np.concatenate([getattr(t, c) for t in trees]) for c in columns
         )
+        is_whole = np.isin(term, list(subject.whole))  # then every box that is found has whole ends
+        threshold = np.where(is_whole, np.floor(threshold), threshold)
+        above = floats.above(threshold, subject.precision)
         splits["input"], splits["threshold"], splits["nan_left"] = term, threshold, nan_left
-        splits["above"] = floats.above(threshold, subject.precision)
+        splits["above"] = np.where(is_whole, np.ceil(above), above)
         for side, child in enumerate(children):
             starts = np.where(child >= 0, first_split.repeat(n_splits), self.first_leaf.repeat(n_splits))
             splits["child"][:, side] = starts + np.where(child >= 0, child, ~child)
@@ -83,8 +86,9 @@ class Ensembles:
         unseen |= {index for index, span in cube.box.items() if span.gaps}
         pending, doubt = [cube.box], None
         while pending:
-            box = pending.pop()
-            if not Cube(box, rest).may_hold() or (found := self._search(goal, roots, box)) is None:
+            if (box := self.subject.allowed(pending.pop())) is None or not Cube(box, rest).may_hold():
+                continue
+            if (found := self._search(goal, roots, box)) is None:
                 continue
             try:
                 if (both := meet(box, found)) is not None and (point := find_rest(Cube(both, rest))):

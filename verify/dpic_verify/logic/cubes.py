@@ -8,9 +8,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import starmap
 from typing import NamedTuple
 
-from dpic.base.spans import ANYTHING
+from dpic.base.spans import ANYTHING, Span
 from dpic.expressions import expression as ex
 from dpic.policy.boxes import Box
 from dpic_verify.logic.formulas import (
@@ -20,6 +21,7 @@ from dpic_verify.logic.formulas import (
     Some,
     Test,
     Within,
+    as_span,
     conjuncts,
     every,
     negation,
@@ -36,6 +38,11 @@ class Cube(NamedTuple):
 
     def may_hold(self) -> bool:
         """False only if no input in the box passes the tests."""
+        spans: dict[object, Span] = {}
+        for term, span in starmap(as_span, self.tests.items()) if len(self.tests) > 1 else ():
+            spans[term] = spans.get(term, ANYTHING) & span
+        if not all(spans.values()):
+            return False
         lookup = partial(bounds_in, self.box)
         return all(outcomes(atom, lookup)[not truth] for atom, truth in self.tests.items())
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from dpic.base.floats import Precision, floor_to
-from dpic.base.spans import NAN, NOTHING, Span, step
+from dpic.base.floats import Precision, floor_to, nearest
+from dpic.base.spans import ANYTHING, NAN, NOTHING, Span, step
 from dpic.expressions import expression as ex
-from dpic_verify.logic.intervals import Atom, solutions
+from dpic_verify.logic.canonical import canonical, rebuilt
+from dpic_verify.logic.intervals import Atom, Crossed, solutions
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,7 @@ YES = Every(())
 NO = Some(())
 
 _MERGED_IN_TURN = 64  # more parts go by halves, or merging one input's sets would take quadratic time
+_MOST_CONDITIONALS = 5  # each doubles a comparison
 _LARGEST_TO_SPREAD = 1000  # the rest of a comparison is copied for each part of its `min` or `max`
 
 
@@ -115,13 +117,25 @@ def literals(formula: Formula) -> Iterator[Within | Test]:
             yield from literals(part)
 
 
+def holds(formula: Formula, point: Sequence[float], outcome: Sequence[float] = ()) -> bool:
+    match formula:
+        case Within(index, span):
+            return point[index] in span
+        case Test(Crossed(_, upper, lower), truth):
+            return bool(floor_to(ex.value_of(upper, point), "float32") < ex.value_of(lower, point)) == truth
+        case Test(atom, truth):
+            return ex.holds(atom, point, outcome) == truth
+    combine = all if isinstance(formula, Every) else any
+    return combine(holds(part, point, outcome) for part in formula.parts)
+
+
 def variables(expression: ex.Expression) -> list[ex.Input | ex.Action]:
     """The inputs and actions that an expression reads, as often as it reads them."""
     return [node for node in ex.walk(expression) if isinstance(node, ex.Input | ex.Action)]
 
 
 def actions_read(expression: ex.Expression) -> list[ex.Action]:
-    return [node for node in ex.walk(expression) if isinstance(node, ex.Action)]
+    return [node for node in ex.walk(expression, into_features=False) if isinstance(node, ex.Action)]
 
 
 def lowered(condition: ex.Condition, precision: Precision) -> Formula:
@@ -133,6 +147,11 @@ def lowered(condition: ex.Condition, precision: Precision) -> Formula:
             return _within(index, *_compared(name, limit, -1, precision))
         case ex.IsNan(ex.Input(index)):
             return Within(index, NAN, NAN.complement(precision))
+        case ex.Among(ex.Input(index), values):
+            span = Span.of(((value, value) for value in values if nearest(value, precision) == value), False)
+            return _within(index, span, span.complement(precision))
+        case ex.Among():
+            return lowered(condition.equalities, precision)
         case ex.Not(part):
             return negation(lowered(part, precision))
         case ex.AllOf(parts) | ex.AnyOf(parts) if len(parts) > _MERGED_IN_TURN:
@@ -142,7 +161,13 @@ def lowered(condition: ex.Condition, precision: Precision) -> Formula:
             return every(lowered(part, precision) for part in parts)
         case ex.AnyOf(parts):
             return some(lowered(part, precision) for part in parts)
-    if simpler := _unfolded(condition):
+    return _lowered_atom(condition, precision)
+
+
+def _lowered_atom(condition: Atom, precision: Precision) -> Formula:
+    if (plain := canonical(condition)) != condition:
+        return lowered(plain, precision)
+    if simpler := _by_cases(condition) or _unfolded(condition):
         return lowered(simpler, precision)
     match list(set(variables(condition))):
         case []:
@@ -172,10 +197,44 @@ def _compared(name: str, limit: float, sign: int, precision: Precision) -> tuple
     return span, span.complement(precision)
 
 
+def as_span(atom: Atom, truth: bool) -> tuple[object, Span]:
+    """A test as a set of doubles, and what lies in it: a term, or the sign of the difference of two."""
+    sides: tuple[Span, Span]
+    match atom:
+        case Crossed():
+            return atom, ANYTHING
+        case ex.IsNan(term):
+            return term, NAN if truth else NAN.complement("float64")
+        case ex.Compare(name, term, ex.Number(limit)):
+            sides = _compared(name, limit, 1, "float64")
+        case ex.Compare(name, ex.Number(limit), term):
+            sides = _compared(name, limit, -1, "float64")
+        case _:
+            sign = 1 if hash(atom.left) <= hash(atom.right) else -1
+            return (atom.left, atom.right)[::sign], _compared(atom.operator, 0.0, sign, "float64")[not truth]
+    return term, sides[not truth]
+
+
+def _by_cases(atom: Atom) -> ex.Condition | None:
+    """The same condition with a conditional value turned into logic, if it has one and not too many."""
+    found = [node for node in ex.walk(atom) if isinstance(node, ex.Conditional)]
+    is_alone = [side for side in ex.children(atom) if ex.children(side)] == found[:1]
+    if not found or (len(found) > _MOST_CONDITIONALS and not is_alone):
+        return None
+    test = found[0].test
+
+    def taking(node: Any, truth: bool) -> Any:
+        if isinstance(node, ex.Conditional) and node.test == test:
+            return taking(node.then if truth else node.otherwise, truth)
+        return rebuilt(node, lambda part: taking(part, truth))
+
+    return ex.AnyOf((ex.AllOf((test, taking(atom, True))), ex.AllOf((ex.Not(test), taking(atom, False)))))
+
+
 def _unfolded(atom: Atom) -> ex.Condition | None:
     """The same condition with an outer `abs`, `min` or `max` turned into logic, if it has one."""
     match atom:
-        case ex.IsNan(ex.Abs(part) | ex.Quotient(part)):
+        case ex.IsNan(ex.Abs(part) | ex.Quotient(part) | ex.Power(part)):
             return ex.IsNan(part)
         case ex.IsNan(ex.Min(parts) | ex.Max(parts)):
             return ex.IsNan(parts[0])
@@ -187,9 +246,9 @@ def _unfolded(atom: Atom) -> ex.Condition | None:
 def _unfolded_order(name: Any, left: ex.Value, right: ex.Value) -> ex.Condition | None:
     match left, right:
         # An `abs` doubles its part, so only the innermost is unfolded.
-        case ex.Abs(ex.Input() | ex.Action() | ex.Sum() | ex.Quotient() as part), ex.Number(limit):
+        case ex.Abs(part), ex.Number(limit) if not isinstance(part, ex.Abs | ex.Min | ex.Max):
             return ex.AllOf((ex.Compare(name, ex.Number(-limit), part), ex.Compare(name, part, right)))
-        case ex.Number(limit), ex.Abs(ex.Input() | ex.Action() | ex.Sum() | ex.Quotient() as part):
+        case ex.Number(limit), ex.Abs(part) if not isinstance(part, ex.Abs | ex.Min | ex.Max):
             return ex.AnyOf((ex.Compare(name, left, part), ex.Compare(name, part, ex.Number(-limit))))
     if len(list(ex.walk(ex.Compare(name, left, right)))) > _LARGEST_TO_SPREAD:
         return None

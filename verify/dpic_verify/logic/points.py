@@ -16,7 +16,7 @@ from dpic.base.spans import ANYTHING, Span, finite
 from dpic.expressions import expression as ex
 from dpic.policy.boxes import Box
 from dpic_verify.logic.cubes import Cube, bounds_in
-from dpic_verify.logic.formulas import actions_read
+from dpic_verify.logic.formulas import Test, actions_read, holds
 from dpic_verify.logic.intervals import Atom, outcomes
 from dpic_verify.subject import AtLeaf, Point, Subject
 
@@ -35,6 +35,11 @@ def point_in(box: Box, subject: Subject, near: Sequence[float] | None = None) ->
     return point
 
 
+def _member(span: Span, index: int, value: float, subject: Subject) -> float:
+    """The nearest that the input can take. The ranges of a whole input's span have whole ends."""
+    return span.nearest(float(np.round(value))) + 0.0 if index in subject.whole else span.nearest(value)
+
+
 def _plainest(span: Span, subject: Subject) -> float:
     """Zero, else a whole number or a short binary fraction near it, else whatever the span has."""
     value = span.nearest(0.0) + 0.0
@@ -48,14 +53,12 @@ def _plainest(span: Span, subject: Subject) -> float:
 
 
 def guess(cube: Cube, subject: Subject, near: Sequence[float] | None = None) -> Point | None:
-    """A point of the cube, if one is easily found."""
+    """A point of the cube, if one is easily found. Its box has been through `Subject.allowed`."""
     reads_action = any(map(actions_read, cube.tests))
 
     def failing(point: Point) -> Atom | None:
         outcome = subject.outcome(point) if reads_action else ()
-        return next(
-            (atom for atom, truth in cube.tests.items() if ex.holds(atom, point, outcome) != truth), None
-        )
+        return next((test[0] for test in cube.tests.items() if not holds(Test(*test), point, outcome)), None)
 
     start = point_in(cube.box, subject, near)
     if failing(start) is None:
@@ -91,7 +94,7 @@ def _projected(cube: Cube, subject: Subject, start: Point) -> Point | None:
             values = (values - 1.9 * excess[worst] * normals[worst]).clip(low, high)
     point = list(start)
     for index, span, value in zip(read, spans, narrowed(values, subject.precision).tolist(), strict=True):
-        point[index] = span.nearest(value)
+        point[index] = _member(span, index, value, subject)
     return point if np.isfinite(values).all() else None
 
 
@@ -104,6 +107,8 @@ def _add_linear(plane: np.ndarray, value: ex.Value, factor: float) -> bool:
             plane[-1] += factor * number
         case AtLeaf(constant=constant, formula=formula):
             return _add_linear(plane, formula or ex.Number(constant), factor)
+        case ex.Feature(_, part):
+            return _add_linear(plane, part, factor)
         case ex.Quotient(part, divisor):
             return _add_linear(plane, part, factor / divisor)
         case ex.Sum(weights, parts):
@@ -123,7 +128,7 @@ def _one_by_one(cube: Cube, subject: Subject, start: Point, failing: Failing) ->
         if not (free := [index for index in read[atom] if index not in fixed]):
             return None
         fixed.add(index := free[-1])
-        values = _trial_values(box.get(index, ANYTHING), point[index], subject)
+        values = _trial_values(box.get(index, ANYTHING), index, point[index], subject)
         nan = np.isnan(values)
         trials = {**box, index: (np.where(nan, np.inf, values), np.where(nan, -np.inf, values), nan)}
         possible = np.ones(len(values), dtype=bool)
@@ -137,9 +142,9 @@ def _one_by_one(cube: Cube, subject: Subject, start: Point, failing: Failing) ->
     return point
 
 
-def _trial_values(span: Span, start: float, subject: Subject) -> np.ndarray:
+def _trial_values(span: Span, index: int, start: float, subject: Subject) -> np.ndarray:
     """Members of a span, the plainer ones first."""
     limits = finite(subject.precision)
     strides = narrowed(start + _STRIDES, subject.precision).tolist()
     wanted = [*strides, limits.low, limits.high, -math.inf, math.inf]
-    return np.array([*map(span.nearest, wanted), *[math.nan] * span.nan])
+    return np.array([*(_member(span, index, value, subject) for value in wanted), *[math.nan] * span.nan])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
-from typing import Any
+from typing import Any, assert_never
 
 from dpic.base.spans import Span, step
 from dpic.expressions import expression as ex
@@ -14,6 +14,8 @@ from dpic.policy.boxes import turn_condition
 from dpic.policy.decision import Fallbacks, clamped, first_best, guarded, outputs
 from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree
+from dpic_verify.logic.canonical import canonical
+from dpic_verify.logic.intervals import Crossed
 from dpic_verify.logic.formulas import Every, Formula, Some, Test, Within, lowered
 from dpic_verify.smt.script import Script, all_of, any_of, negated
 from dpic_verify.subject import AtLeaf, Clock, Score, Subject
@@ -30,14 +32,19 @@ class Encoder:
         self._terms: dict[ex.Value, Any] = {}
         self._turns: dict[Tree, list[str]] = {}
         self.number, self.add, self.to_float32 = script.number, script.add, script.to_float32
+        self.floor32, self.negative = script.floor32, partial(script.multiply, -1)
         self.select, self.negation = script.choose, negated
         self.less, self.equal = partial(script.compare, "<"), partial(script.compare, "==")
 
     def require(self, goal: Goal) -> None:
-        """Assert the goal, and the script's box for the inputs that it reads."""
+        """Assert the goal; and for the inputs that it reads, the script's box and which are whole."""
         self.script.require(self.condition(goal))
         for index in sorted(self.read & self.script.box.keys()):
             self.script.require(self._within(index, self.script.box[index]))
+        for index in sorted(self.read & self.subject.whole.keys()):
+            in_range = self._within(index, self.subject.whole[index])
+            self.script.require(all_of([in_range, self.script.input_is_whole(index)]))
+        self.script.finish()
 
     def condition(self, goal: Goal) -> str:
         match goal:
@@ -51,6 +58,12 @@ class Encoder:
                 return self.any_of(map(self.condition, parts))
             case ex.Not(part):
                 return negated(self.condition(part))
+            case ex.Among(ex.Input()):
+                return self.condition(lowered(goal, self.subject.precision))
+            case ex.Among():
+                return self.condition(goal.equalities)
+            case Crossed(_, upper, lower):
+                return self.less(self.floor32(self.value(upper)), self.negative(self.floor32(self.negative(self.value(lower)))))
             case ex.IsNan(ex.Input(index)):
                 return self._with_nan(index, True, "false")
             case ex.IsNan(value):
@@ -75,7 +88,10 @@ class Encoder:
         return any_of([nan, elsewhere]) if holds_at_nan else all_of([negated(nan), elsewhere])
 
     def value(self, value: ex.Value) -> Any:
-        if value not in self._terms:
+        return self._term(canonical(value))
+
+    def _term(self, value: ex.Value) -> Any:
+        if isinstance(value, ex.Number) or value not in self._terms:  # the two zeros are equal as keys
             self._terms[value] = self._new_value(value)
         return self._terms[value]
 
@@ -90,14 +106,26 @@ class Encoder:
             case ex.Action():
                 return self._slot(value)
             case ex.Sum(weights, parts):
-                return script.total(weights, list(map(self.value, parts)))
+                return script.total(weights, list(map(self._term, parts)))
             case ex.Quotient(part, divisor):
-                return script.divide(self.value(part), divisor)
+                return script.divide(self._term(part), divisor)
             case ex.Abs(part):
-                term = self.value(part)
-                return self.maximum(term, script.multiply(-1, term))
-        extreme = self.minimum if isinstance(value, ex.Min) else self.maximum
-        return reduce(extreme, map(self.value, value.parts))
+                return script.absolute(self._term(part))
+            case ex.Min(parts) | ex.Max(parts):
+                return reduce(self.minimum if isinstance(value, ex.Min) else self.maximum, map(self._term, parts))
+            case ex.Feature(_, part):
+                return self._term(part)
+            case ex.Product(left, right):
+                return script.product(self._term(left), self._term(right))
+            case ex.Ratio(left, right):
+                return script.ratio(self._term(left), self._term(right))
+            case ex.Power(part, exponent):
+                return reduce(script.product, [self._term(part)] * exponent)
+            case ex.Sqrt(part):
+                return script.root(self._term(part))
+            case ex.Conditional(test, then, otherwise):
+                return self.select(self.condition(test), self._term(then), self._term(otherwise))
+        assert_never(value)
 
     def minimum(self, first: Any, second: Any) -> Any:
         return self.select(self.less(second, first), second, first)

@@ -18,6 +18,10 @@ class Floats(Script[str]):
     def input_at_most(self, index: int, limit: float) -> str:
         return self.compare("<=", self.input(index), self.number(limit))
 
+    def input_is_whole(self, index: int) -> str:
+        name = self.input(index)
+        return f"(and (= {name} (fp.roundToIntegral RNE {name})) (not (= {name} {self.number(-0.0)})))"
+
     def input(self, index: int) -> str:
         name = self.declare(f"x{index}", self.precision.title())
         return name if self.precision == "float64" else self._term(f"((_ to_fp 11 53) RNE {name})")
@@ -45,6 +49,21 @@ class Floats(Script[str]):
 
     def divide(self, term: str, divisor: float) -> str:
         return self._term(f"(fp.div RNE {term} {self.number(divisor)})")
+
+    def product(self, left: str, right: str) -> str:
+        return self._term(f"(fp.mul RNE {left} {right})")
+
+    def ratio(self, left: str, right: str) -> str:
+        return self._term(f"(fp.div RNE {left} {right})")
+
+    def root(self, term: str) -> str:
+        return self._term(f"(fp.sqrt RNE {term})")
+
+    def absolute(self, term: str) -> str:
+        return self._term(f"(fp.abs {term})")
+
+    def floor32(self, term: str) -> str:
+        return self._term(f"((_ to_fp 11 53) RNE ((_ to_fp 8 24) RTN {term}))")
 
     def to_float32(self, term: str) -> str:
         return self._term(f"((_ to_fp 11 53) RNE ((_ to_fp 8 24) RNE {term}))")

@@ -34,6 +34,9 @@ class Margins(Reals):
     def _round(self, exact: Real, precision: Precision, may_underflow: bool) -> Real:
         return exact
 
+    def floor32(self, term: Real) -> Real:
+        return term
+
     def test(self, operator: str, left: Real, right: Real) -> str:
         if operator != "==" and 0 < (margin := _MARGIN * (left.gain + right.gain)) < 2.0**1000:
             gap = f"(* {exactly(2.0 ** math.ceil(math.log2(margin)))} size)"

@@ -2,7 +2,8 @@
 
 This is the standard model of rounding (Higham, Accuracy and Stability of Numerical Algorithms): a result
 is any real within the rounding error of the exact one. So a model may be no real run, and must be replayed.
-A term is a real with a flag for NaN, and infinity is a real beyond every double.
+A term is a real with a flag for NaN, and infinity is a real beyond every double. Zero has no sign, so a
+division by it may give either infinity.
 """
 
 from __future__ import annotations
@@ -11,15 +12,18 @@ import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
+from itertools import permutations
+from collections.abc import Callable
 
 import numpy as np
 
-from dpic.base.floats import Precision, ceil_to, nearest, representable
+from dpic.base.floats import FLOAT32_MAX, PRECISIONS, Precision, ceil_to, nearest, representable
 from dpic.base.spans import ANYTHING, finite, step
 from dpic.policy.boxes import Box
 from dpic_verify.smt.script import Model, Script, all_of, any_of, negated
 
 _INFINITY = 2**1200  # beyond any double
+_MOST_TO_ORDER = 32  # roundings, since each pair of them gets a constraint
 
 
 @dataclass(frozen=True)
@@ -42,18 +46,23 @@ def exactly(number: float | Fraction) -> str:
 
 
 class Reals(Script[Real]):
-    logic = "QF_LRA"
-
     def __init__(self, precision: Precision, box: Box) -> None:
         super().__init__(precision, box)
         self.computed_with: dict[int, Real] = {}  # the inputs that are more than compared with constants
         self._limits: dict[int, set[float]] = {}
         self._rounded: dict[tuple[str, Precision], str] = {}
+        self._floored: dict[str, str] = {}
+        self._unknowns: dict[tuple[str, ...], str] = {}  # exact products, quotients and roots
+        self._poles, self._has_integers = 0, False
+
+    @property
+    def logic(self) -> str:  # type: ignore[override]
+        return f"QF_{'N' if self._unknowns else 'L'}{'I' * self._has_integers}RA"
 
     @property
     def is_exact(self) -> bool:
         """Whether every model stands for a real run."""
-        return not self.computed_with and not self._rounded
+        return not self.computed_with and not (self._rounded or self._floored or self._unknowns)
 
     def input_is_nan(self, index: int) -> str:
         return self.declare(f"nan{index}", "Bool") if self.box.get(index, ANYTHING).nan else "false"
@@ -66,6 +75,10 @@ class Reals(Script[Real]):
             if index in self.computed_with:
                 self._exclude_gap(index, limit)
         return f"(<= {self.declare(f'x{index}', 'Real')} {self._constant(limit)})"
+
+    def input_is_whole(self, index: int) -> str:
+        self._has_integers = True
+        return f"(= {self.declare(f'x{index}', 'Real')} (to_real {self.declare(f'whole{index}', 'Int')}))"
 
     def input(self, index: int) -> Real:
         if index not in self.computed_with:
@@ -132,7 +145,7 @@ class Reals(Script[Real]):
         if weight == 1:
             return term
         if weight == -1:
-            return replace(term, value=f"(- {term.value})", exact=None)
+            return replace(term, value=f"(- {term.value})", exact=term.exact and f"(- {term.exact})")
         if weight == 0:
             undefined = any_of([term.nan, self._is(term, math.inf), self._is(term, -math.inf)])
             return replace(self.number(0.0), nan=self.define("Bool", undefined))
@@ -150,6 +163,73 @@ class Reals(Script[Real]):
         up, down = (self._is(term, math.inf if sign * factor > 0 else -math.inf) for sign in (1, -1))
         exact = self._unless_infinite(up, down, f"(* {exactly(factor)} {term.value})")
         return Real(exact, term.nan, raised(bound), gain)
+
+    def product(self, left: Real, right: Real) -> Real:
+        a, b = sorted((left.value, right.value))
+        unknown = self._unknown(("*", a, b), lambda name: f"(= {name} (* {a} {b}))")
+        infinite = any_of([self._is_infinite(left), self._is_infinite(right)])
+        undefined = all_of([infinite, f"(or (= {a} 0.0) (= {b} 0.0))"]) if infinite != "false" else infinite
+        exact = Real(
+            self._infinite_where(infinite, f"(= (> {a} 0.0) (> {b} 0.0))", unknown),
+            self.define("Bool", any_of([left.nan, right.nan, undefined])),
+            raised(left.bound * right.bound) if infinite == "false" else math.inf,
+            left.gain * min(right.bound, 2.0**10) + right.gain * min(left.bound, 2.0**10),
+        )
+        return exact if left.is_float32 and right.is_float32 else self._round(exact, "float64", True)
+
+    def ratio(self, left: Real, right: Real) -> Real:
+        a, b, self._poles = left.value, right.value, self._poles + 1
+        unknown = self._unknown(("/", a, b), lambda name: f"(or (= {b} 0.0) (= (* {name} {b}) {a}))")
+        is_infinite, vanishes = self._is_infinite(left), self._is_infinite(right)
+        positive = f"(ite (= {b} 0.0) {self.declare(f'plus{self._poles}', 'Bool')} (> {b} 0.0))"
+        infinite = any_of([is_infinite, f"(= {b} 0.0)"])
+        exact = self._infinite_where(infinite, f"(= (> {a} 0.0) {positive})", f"(ite {vanishes} 0.0 {unknown})")
+        nan = any_of([left.nan, right.nan, f"(and (= {a} 0.0) (= {b} 0.0))", all_of([is_infinite, vanishes])])
+        return self._round(Real(exact, nan, math.inf, left.gain + right.gain), "float64", True)
+
+    def root(self, term: Real) -> Real:
+        a = term.value
+        unknown = self._unknown(
+            ("sqrt", a), lambda name: f"(and (>= {name} 0.0) (= (* {name} {name}) (ite (< {a} 0.0) 0.0 {a})))"
+        )
+        exact = self._infinite_where(self._is(term, math.inf), "true", unknown)
+        nan = any_of([term.nan, f"(< {a} 0.0)"])
+        return self._round(Real(exact, nan, raised(math.sqrt(term.bound)), term.gain), "float64", False)
+
+    def absolute(self, term: Real) -> Real:
+        negative = self.multiply(-1, term)
+        return self.choose(self.compare("<", term, negative), negative, term)
+
+    def _unknown(self, key: tuple[str, ...], defining: Callable[[str], str]) -> str:
+        """The same operation on the same terms always gets the same variable."""
+        if key not in self._unknowns:
+            self._unknowns[key] = self.declare(f"curved{len(self._unknowns)}", "Real")
+            self.require(defining(self._unknowns[key]))
+        return self._unknowns[key]
+
+    def _is_infinite(self, term: Real) -> str:
+        return any_of([self._is(term, math.inf), self._is(term, -math.inf)])
+
+    def _infinite_where(self, infinite: str, positive: str, value: str) -> str:
+        up = all_of([infinite, positive]) if infinite != "false" else infinite
+        return self._unless_infinite(up, infinite, value)
+
+    def floor32(self, term: Real) -> Real:
+        if term.is_float32:
+            return term
+        if (exact := term.value) not in self._floored:
+            name = self._floored[exact] = self.declare(f"floor{len(self._floored)}", "Real")
+            size = f"(ite (< {exact} 0.0) (- {exact}) {exact})"
+            gap = f"(+ (* {exactly(2.0**-23)} {size}) {self._constant(2.0**-149)})"
+            self.require(f"(and (<= 0.0 (- {exact} {name}) {gap}) (= (< {exact} 0.0) (< {name} 0.0)))")
+        return Real(self._floored[exact], term.nan, min(raised(term.bound), FLOAT32_MAX), term.gain, True, exact)
+
+    def finish(self) -> None:
+        """Rounding never reverses an order. That settles `a + 2 <= a + 2.5` however large `a` is."""
+        for precision in PRECISIONS if len(self._rounded) <= _MOST_TO_ORDER else ():
+            alike = [(exact, name) for (exact, own), name in self._rounded.items() if own == precision]
+            for (exact, name), (other, other_name) in permutations(alike, 2):
+                self.require(f"(=> (<= {exact} {other}) (<= {name} {other_name}))")
 
     def to_float32(self, term: Real) -> Real:
         return term if term.is_float32 else self._round(term, "float32", True)

@@ -71,6 +71,10 @@ class Script(ABC, Generic[Term]):
         """For a limit of the inputs' precision. It may say anything of NaN."""
 
     @abstractmethod
+    def input_is_whole(self, index: int) -> str:
+        """For an input that is finite."""
+
+    @abstractmethod
     def input(self, index: int) -> Term: ...
 
     @abstractmethod
@@ -95,7 +99,23 @@ class Script(ABC, Generic[Term]):
     def divide(self, term: Term, divisor: float) -> Term: ...
 
     @abstractmethod
+    def product(self, left: Term, right: Term) -> Term: ...
+
+    @abstractmethod
+    def ratio(self, left: Term, right: Term) -> Term: ...
+
+    @abstractmethod
+    def root(self, term: Term) -> Term: ...
+
+    @abstractmethod
+    def absolute(self, term: Term) -> Term: ...
+
+    @abstractmethod
     def to_float32(self, term: Term) -> Term: ...
+
+    @abstractmethod
+    def floor32(self, term: Term) -> Term:
+        """The greatest float32 that is no greater, for a number within the range of float32."""
 
     @abstractmethod
     def value_in(self, model: Model, index: int) -> float:
@@ -104,6 +124,10 @@ class Script(ABC, Generic[Term]):
     def total(self, weights: Sequence[float], terms: Sequence[Term]) -> Term:
         """What a `Sum` computes."""
         return reduce(self.add, map(self.multiply, weights, terms))
+
+    def finish(self) -> None:
+        """Add what can only be said once all terms are known."""
+        return
 
     def test(self, operator: str, left: Term, right: Term) -> str:
         """A comparison that a rule or a split makes, as opposed to one inside `min` or `abs`."""

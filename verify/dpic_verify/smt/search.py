@@ -21,9 +21,14 @@ _SIZES = 2.0**10, 2.0**100  # small numbers first, for people to read
 
 
 def search(
-    subject: Subject, goal: Goal, box: Box, clock: Clock, check: Callable[[Point], bool], thorough: bool
+    subject: Subject, goal: Goal, within: Box, clock: Clock, replays: Callable[[Point], bool], thorough: bool
 ) -> Point | None:
-    """A point of the box that meets the goal and passes `check`, or None if the goal cannot be met."""
+    """A point of the box that meets the goal and `replays`, or None if the goal cannot be met."""
+    if (box := subject.allowed(within)) is None:
+        return None
+
+    def check(point: Point) -> bool:
+        return subject.allows(point) and replays(point)
 
     def solved(script: Script[Any]) -> Point | None:
         (encoder := Encoder(subject, script, clock)).require(goal)

@@ -59,6 +59,8 @@ def _solve(text: str, logic: str, clock: Clock) -> Model | None:
 def _plain(value: Any) -> bool | float | Fraction:
     if isinstance(value, z3.BoolRef):
         return bool(z3.is_true(value))
+    if isinstance(value, z3.AlgebraicNumRef):
+        value = value.approx(60)
     if not isinstance(value, z3.FPRef):
         return Fraction(value.as_fraction())
     if value.isNaN():

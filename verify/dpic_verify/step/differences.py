@@ -48,7 +48,8 @@ def differences(
     for formula, box in _questions(solver, assumed):
         try:
             if point := solver.find_finite(formula, box, thorough=False):
-                yield point, _box_around(point, formula, box)
+                around = _box_around(point, formula, box)
+                yield point, None if around is None else solver.subject.allowed(around)
         except Undecided:
             doubtful.append((formula, box))
     for formula, box in doubtful:
@@ -167,7 +168,7 @@ def _outputs_differ(solver: Solver, assumed: Formula) -> AtLeaves:
         if is_alike and index not in clamped_differently:
             return NO
         constants = {each.constant for each in outputs if isinstance(each, AtLeaf) and not each.formula}
-        if not constants and not is_alike:
+        if (not constants and not is_alike) or any(side.clamps[index].is_computed for side in sides):
             return _differs(one, other)
         # Where they differ, one of them is a known number, and the other is above or below that.
         known = constants.union(*(side.clamps[index].ends for side in sides))

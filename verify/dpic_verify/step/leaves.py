@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from functools import reduce
+from functools import lru_cache, reduce
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,12 @@ _Path = tuple[Any, int, Any] | None
 
 def turns_of(region: Region, tree: Tree, precision: Precision) -> Formula:
     """What a region asks besides its box."""
-    return every(lowered(turn_condition(tree, *turn), precision) for turn in region.turns)
+    return every(_turn(tree, *turn, precision) for turn in region.turns)
+
+
+@lru_cache(maxsize=4096)
+def _turn(tree: Tree, split: int, goes_left: bool, precision: Precision) -> Formula:
+    return lowered(turn_condition(tree, split, goes_left), precision)
 
 
 class Table:
@@ -72,8 +78,17 @@ class Table:
                         pending.append((child, (path, term, span)))
         return leaves
 
-    def region(self, row: int) -> Region:
-        box, turns, path = dict[int, Span](), [], self._paths[row]
+    def above(self, row: int) -> list[_Path]:
+        """The paths to the nodes above a row's leaf, from the first split on a sum down."""
+        paths, path = [], self._paths[row]
+        while path:
+            paths.append(path)
+            path = path[0]
+        return list(dropwhile(lambda each: each[1] >= 0, reversed(paths[1:])))
+
+    def region(self, row: int, start: _Path = None) -> Region:
+        """A row's own region, or that of a path that is `above` it."""
+        box, turns, path = dict[int, Span](), [], start or self._paths[row]
         while path:
             path, index, step = path
             if index < 0:
@@ -130,6 +145,13 @@ def bounds_decide(formula: Formula, box: Box) -> bool:
     return _read_once(formula, box) is not None
 
 
+def _reaches_bounds(node: ex.Expression) -> bool:
+    """Whether it is known to take the ends of its interval, given that its parts do."""
+    if isinstance(node, ex.Power):
+        return isinstance(node.part, ex.Input)
+    return type(node) in (ex.Compare, ex.Number, ex.Input, ex.Sum, ex.Quotient, ex.Min, ex.Max)
+
+
 def _read_once(formula: Formula, box: Box) -> set[int] | None:
     """The inputs read, unless two parts that must hold together read the same one, or bounds are loose."""
     if isinstance(formula, Within):
@@ -137,9 +159,9 @@ def _read_once(formula: Formula, box: Box) -> set[int] | None:
     if isinstance(formula, Test):
         read = ex.inputs_read(formula.atom)
         is_order = isinstance(formula.atom, ex.Compare) and formula.atom.operator != "=="
-        has_abs = any(isinstance(node, ex.Abs) for node in ex.walk(formula.atom))
+        is_monotone = all(map(_reaches_bounds, ex.walk(formula.atom)))
         has_gaps = any(box.get(index, ANYTHING).gaps for index in read)
-        is_loose = has_abs or has_gaps or actions_read(formula.atom) or len(set(read)) < len(read)
+        is_loose = not is_monotone or has_gaps or actions_read(formula.atom) or len(set(read)) < len(read)
         return set(read) if is_order and not is_loose else None
     seen: set[int] = set()
     for part in formula.parts:

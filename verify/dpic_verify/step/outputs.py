@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from itertools import combinations
-from typing import cast
+from typing import Any, cast
 
 from dpic.base.spans import step
 from dpic.expressions import expression as ex
@@ -27,14 +27,18 @@ from dpic_verify.logic.formulas import (
     replaced,
     some,
 )
-from dpic_verify.logic.intervals import Atom
+from dpic_verify.logic.intervals import Atom, Crossed
+from dpic_verify.logic.canonical import isolated
+from dpic.base.signature import Output
+from dpic.policy.shield import Clamp, Limit
+from dpic_verify.step.solver import Solver
 from dpic_verify.logic.residues import residue
 from dpic_verify.step.choices import Case, Choices, grouped
-from dpic_verify.subject import AtLeaf, Undecided
+from dpic_verify.subject import AtLeaf, Subject, Undecided
 
 _MOST_SUBSETS = 4096
 
-Limit = tuple[int, float]
+Ceiling = tuple[int, float]
 """An output, and a float32 that it is at most."""
 
 
@@ -46,22 +50,44 @@ def _upper_edge(limit: float) -> ex.Number:
 class Clamps:
     """Where a continuous shield holds one output above or below a number, and where it leaves no value.
 
-    `ends` are the values that it may move the output to.
+    `ends` are the values that it may move the output to, unless some limit is computed.
     """
 
     def __init__(self, policy: Policy, index: int) -> None:
         output, precision = policy.outputs[index], policy.inputs.precision
-        self._bounds = [(YES, output.low, output.high)] + [
-            (lowered(clamp.when, precision), clamp.low, clamp.high)
-            for clamp in policy.clamps
-            if clamp.output == index
-        ]
-        self.above = cache(lambda limit: some(when for when, low, _ in self._bounds if low > limit))
-        self.at_most = cache(lambda limit: some(when for when, _, high in self._bounds if high <= limit))
-        self.ends = {low for _, low, _ in self._bounds if output.low < low <= output.high}
-        self.ends |= {high for *_, high in self._bounds if output.low <= high < output.high}
-        highs = sorted({high for *_, high in self._bounds})
-        self.dead_end = some(every([self.above(high), self.at_most(high)]) for high in highs)
+        self._output, self._precision = output, precision
+        own = [(lowered(clamp.when, precision), clamp) for clamp in policy.clamps if clamp.output == index]
+        lows = [(YES, output.low), *((when, clamp.low) for when, clamp in own)]
+        highs = [(YES, output.high), *((when, clamp.high) for when, clamp in own)]
+        self.above = cache(lambda limit: some(self._is_above(*low, limit) for low in lows))
+        self.at_most = cache(lambda limit: some(self._is_at_most(*high, limit) for high in highs))
+        fixed_lows, fixed_highs = (
+            sorted({end for _, end in side if not isinstance(end, Limit)}) for side in (lows, highs)
+        )
+        self.ends = {low for low in fixed_lows if output.low < low <= output.high}
+        self.ends |= {high for high in fixed_highs if output.low <= high < output.high}
+        self.is_computed = any(clamp.limits for _, clamp in own)
+        between = fixed_highs + [step(low, -1, "float32") for low in fixed_lows if self.is_computed]
+        crossed = (
+            every([when, other, Test(Crossed("<", high.bound(output, True), low.bound(output, False)))])
+            for when, low in lows
+            if isinstance(low, Limit)
+            for other, high in highs
+            if isinstance(high, Limit)
+        )
+        self.dead_end = some([*(every([self.above(end), self.at_most(end)]) for end in between), *crossed])
+
+    def _is_above(self, when: Formula, low: float | Limit, limit: float) -> Formula:
+        if not isinstance(low, Limit):
+            return when if low > limit else NO
+        passes = ex.Compare("<=" if low.strict else "<", ex.Number(limit), low.value)
+        return every([when, lowered(passes, self._precision)]) if limit < self._output.high else NO
+
+    def _is_at_most(self, when: Formula, high: float | Limit, limit: float) -> Formula:
+        if not isinstance(high, Limit):
+            return when if high <= limit else NO
+        falls_short = ex.Compare("<=" if high.strict else "<", high.value, ex.Number(step(limit, 1, "float32")))
+        return every([when, lowered(falls_short, self._precision)]) if limit >= self._output.low else NO
 
     def keeps_at_most(self, limit: float, own: Formula) -> Formula:
         """Where the shielded output is at most a limit, given where the body's own is."""
@@ -71,10 +97,42 @@ class Clamps:
         return some([moved, every([self.dead_end, own])])
 
 
+def _kept(clamp: Clamp, output: Output, value: ex.Value) -> ex.Condition:
+    """What is true of an output's value unless the shield leaves none: it meets each limit that it can."""
+    parts: list[ex.Condition] = []
+    for end, furthest, order in ((clamp.low, output.high, -1), (clamp.high, output.low, 1)):
+        if isinstance(end, Limit):
+            name: Any = "<" if end.strict else "<="
+            can, does = (ex.Compare(name, *(own, end.value)[::order]) for own in (ex.Number(furthest), value))
+            parts.append(ex.AnyOf((ex.Not(can), does)))
+        else:
+            parts.append(ex.Compare("<=", *(value, ex.Number(end))[::order]))
+    return ex.AnyOf((ex.Not(clamp.when), ex.AllOf(tuple(parts))))
+
+
 class OutputChoices(Choices):
     @cached_property
     def clamps(self) -> list[Clamps]:
-        return [Clamps(self.policy, index) for index in range(len(self.policy.outputs))]
+        every_output = [Clamps(self.policy, index) for index in range(len(self.policy.outputs))]
+        for clamps in every_output:
+            if clamps.is_computed and self.solver.excludes(every([self.assume, clamps.dead_end])):
+                clamps.dead_end = NO
+        return every_output
+
+    def _shield_rules_out(self, condition: ex.Condition) -> bool:
+        """Whether no outputs that the shield can leave meet the condition, whatever the body gives."""
+        policy, count = self.policy, len(self.policy.inputs)
+        # Each output becomes one more input, of which only what the clamps ensure is known.
+        unknown = partial(ex.substituted, kind=ex.Action, substitute=lambda a: ex.Input(count + a.index - self.first_slot))
+        facts = [self.assume, lowered(unknown(isolated(condition)), self.precision)]
+        for index in {action.index - self.first_slot for action in actions_read(condition)}:
+            output, value = policy.outputs[index], ex.Input(count + index)
+            kept = [_kept(clamp, output, value) for clamp in policy.clamps if clamp.output == index]
+            in_bounds = _kept(Clamp("", ex.TRUE, index, output.low, output.high), output, value)
+            facts.append(lowered(in_bounds, self.precision))
+            facts.append(some([self.clamps[index].dead_end, lowered(ex.AllOf(tuple(kept)), self.precision)]))
+        subject = Subject(*self.solver.subject.policies, unknowns=len(policy.outputs))
+        return Solver(subject, self.solver.clock).excludes(every(facts))
 
     def cases(self, condition: ex.Condition) -> Iterator[Case]:
         formula = lowered(condition, self.precision)
@@ -84,6 +142,8 @@ class OutputChoices(Choices):
         tested = list(
             {each: 0 for part in parts if isinstance(part, Test) for each in actions_read(part.atom)}
         )
+        if tested and self.policy.clamps and self._shield_rules_out(condition):
+            return
         is_tree = isinstance(self.policy.body, ContinuousTree)
         owns = (
             (
@@ -106,20 +166,21 @@ class OutputChoices(Choices):
         if not isinstance(body, ContinuousTree):
             return ex.Action(slot)
         constant, formula = float(body.constant[leaf, index]), body.formula[leaf][index]
-        values = (output.low, output.high) if formula else (constant, *self.clamps[index].ends)
+        varies = formula or self.clamps[index].is_computed
+        values = (output.low, output.high) if varies else (constant, *self.clamps[index].ends)
         return AtLeaf(slot, constant=constant, formula=formula, low=min(values), high=max(values))
 
     def at_most(self, leaf: int, index: int, limit: float) -> Formula:
         """Among the inputs that reach a leaf, where an output is at most a float32."""
         return self.clamps[index].keeps_at_most(limit, self._own_at_most(leaf, index, limit))
 
-    def _limits(self, part: Within) -> list[tuple[Limit, Limit]]:
+    def _limits(self, part: Within) -> list[tuple[Ceiling, Ceiling]]:
         """For each range of an output's set, the limit that the output is over and the one it is at most."""
         index = ~part.index - self.first_slot
         return [((index, step(low, -1, "float32")), (index, high)) for low, high in part.span.ranges]
 
     def _rewritten(
-        self, formula: Formula, at_most: Mapping[Limit, Formula], outputs: Mapping[ex.Action, ex.Action]
+        self, formula: Formula, at_most: Mapping[Ceiling, Formula], outputs: Mapping[ex.Action, ex.Action]
     ) -> Formula:
         def replace(part: Within | Test) -> Formula:
             if isinstance(part, Test):

@@ -9,7 +9,9 @@ from functools import cache
 from dpic.base.spans import Span, step
 from dpic.expressions import expression as ex
 from dpic.policy import evaluate
-from dpic.policy.bodies import Ensemble
+from dpic.policy.bodies import ContinuousTree, Ensemble
+from dpic.policy.shield import Limit
+from dpic.base.floats import FLOAT32_MAX
 from dpic.policy.boxes import Box
 from dpic.policy.policy import Policy
 from dpic.policy.wording import Wording, decimal
@@ -26,6 +28,10 @@ def listed(words: Sequence[str]) -> str:
     return ", ".join(shown)
 
 
+def _double(value: float) -> str:
+    return decimal(value, "float64")
+
+
 class Phrases(Wording):
     def __init__(self, policy: Policy) -> None:
         super().__init__(policy)
@@ -36,9 +42,42 @@ class Phrases(Wording):
     def input(self, point: Sequence[float], also: Collection[int] = ()) -> str:
         """Of many inputs, those that are not zero, and those in `also` if they are few."""
         also = range(len(point)) if len(point) <= _FEW else also if len(also) <= _FEW else ()
-        shown = [index for index, value in enumerate(point) if value or index in also]
-        text = ", ".join(f"{self.name(index)} = {self.number(point[index])}" for index in shown)
+        signed = {index for index, value in enumerate(point) if not value and math.copysign(1, value) < 0}
+        shown = [index for index, value in enumerate(point) if value or index in also or index in signed]
+        text = ", ".join(f"{self.name(i)} = {'-0' if i in signed else self.number(point[i])}" for i in shown)
         return text if len(shown) == len(point) else f"{text}; all others 0" if shown else "all 0"
+
+    def features(self, point: Sequence[float], conditions: Sequence[ex.Expression] = ()) -> str:
+        """The values of the features that some conditions, the input's path and the shield there read."""
+        policy, read = self.policy, list(conditions)
+        if not isinstance(policy.body, Ensemble):
+            turns: list[tuple[int, bool]] = []
+            leaf = policy.body.tree.leaf(point, turns)
+            read += (policy.body.tree.term_of(split) for split, _ in turns)
+            read += filter(None, policy.body.formula[leaf]) if isinstance(policy.body, ContinuousTree) else ()
+        read += (part.when for part in policy.shield if ex.holds(part.when, point))
+        read += (end.value for clamp in policy.clamps if ex.holds(clamp.when, point) for end in clamp.limits)
+        found = ex.features_in(read)
+        return listed([f"{self.printer.value(each)} = {_double(ex.value_of(each, point))}" for each in found])
+
+    def limits(self, point: Sequence[float], rules: Collection[str]) -> list[str]:
+        """What some rules' clamps ask at an input, after the bounds of the outputs that they limit."""
+        acting = [clamp for clamp in self.policy.clamps if clamp.rule in rules and ex.holds(clamp.when, point)]
+        outputs = {clamp.output: self.policy.outputs[clamp.output] for clamp in acting}
+        ends = [(index, own.low, own.high) for index, own in outputs.items()]
+        texts = []
+        for index, *pair in ends + [(clamp.output, clamp.low, clamp.high) for clamp in acting]:
+            for end, sign in zip(pair, "><", strict=True):
+                if isinstance(end, Limit):
+                    value = _double(ex.value_of(end.value, point))
+                    texts.append(f"{self.actions[index]} {sign}{'=' * (not end.strict)} {value}")
+                elif abs(end) < FLOAT32_MAX:
+                    texts.append(f"{self.actions[index]} {sign}= {decimal(end, 'float32')}")
+        return texts
+
+    def whole(self, ranges: Box) -> str:
+        """The whole numbers that some inputs range over."""
+        return listed([f"{self.name(i)} from {span.low:.0f} to {span.high:.0f}" for i, span in sorted(ranges.items())])
 
     def action(self, point: Sequence[float]) -> str:
         return ", ".join(self.decision(evaluate.decide(self.policy, point)))
@@ -59,8 +98,20 @@ class Phrases(Wording):
         return self.side(tree, split, goes_left)
 
     def box(self, box: Box) -> str:
-        """A box as a condition."""
-        return " and ".join(self._span(self.name(index), box[index]) for index in sorted(box)) or "True"
+        """A box as a condition. It has been through `Subject.allowed`."""
+        whole = self.policy.inputs.whole
+        parts = (
+            (self._whole_span if whole and whole[index] else self._span)(self.name(index), box[index])
+            for index in sorted(box)
+        )
+        return " and ".join(parts) or "True"
+
+    def _whole_span(self, name: str, span: Span) -> str:
+        ranges = [(int(low), int(high)) for low, high in span.ranges]
+        if len(ranges) > 1 and all(high - low < 2 for low, high in ranges):
+            return f"{name} in {tuple(value for low, high in ranges for value in range(low, high + 1))}"
+        parts = [f"{name} == {low}" if low == high else f"{low} <= {name} <= {high}" for low, high in ranges]
+        return parts[0] if len(parts) == 1 else f"({' or '.join(parts)})"
 
     def _span(self, name: str, span: Span) -> str:
         parts = [self._range(name, *pair) for pair in span.ranges] + [f"isnan({name})"] * span.nan

@@ -13,10 +13,10 @@ import numpy as np
 from dpic.expressions import expression as ex
 from dpic.policy import evaluate
 from dpic.policy.bodies import Ensemble
-from dpic.policy.boxes import Box
+from dpic.policy.boxes import Box, Region
 from dpic.policy.policy import Policy
 from dpic_verify.logic.cubes import box_and_rest, meet
-from dpic_verify.logic.formulas import YES, Formula, actions_read, every, lowered, some
+from dpic_verify.logic.formulas import YES, Formula, Within, actions_read, every, lowered, some
 from dpic_verify.step.choices import Case, Choices, EnsembleChoices, TooComplex, TreeChoices
 from dpic_verify.step.leaves import Rows, Table, bounds_decide, turns_of
 from dpic_verify.step.outputs import OutputChoices
@@ -41,7 +41,9 @@ class Prover:
     def __init__(self, policy: Policy, assume: ex.Condition, clock: Clock) -> None:
         self.policy, self.assume, self.clock = policy, assume, clock
         self.subject = Subject(policy)
-        self.assumed = lowered(assume, self.subject.precision)
+        precision, whole = self.subject.precision, self.subject.whole.items()
+        ranges = (Within(index, span, span.complement(precision)) for index, span in whole)
+        self.assumed = every([lowered(assume, precision), *ranges])
         self.assumed_box, self.assumed_rest = box_and_rest(self.assumed)
 
     def search(
@@ -75,7 +77,8 @@ class Prover:
 
     def replays(self, condition: ex.Condition, point: Point) -> bool:
         """Whether the reference evaluator finds `assume` and the condition true at the point."""
-        return ex.holds(ex.AllOf((self.assume, condition)), point, evaluate.decide(self.policy, point))
+        both = ex.AllOf((self.assume, condition))
+        return self.subject.allows(point) and ex.holds(both, point, evaluate.decide(self.policy, point))
 
 
 def choices_for(solver: Solver, assume: Formula, which: int = 0) -> Choices:
@@ -152,18 +155,24 @@ class BoxProver(Prover):
         for rows, formula, box in candidates:
             if not first:
                 self.clock.left()
+            subtrees: dict[int, bool] = {}
             for row in map(int, rows):
-                if first and self.table.is_plain and bounds_decide(formula, box):
+                if subtrees and any(subtrees.get(id(path)) for path in self.table.above(row)):
+                    continue
+                if first and self.table.is_plain and not self.subject.whole and bounds_decide(formula, box):
                     met.append(rows)
                     break
                 if first and not self._spare_searches:
                     return Finding(first, self._count(met))
                 self._spare_searches -= bool(first)
+                hard_searches = self.solver.hard_searches
                 try:
-                    point = self._search_region(row, formula, box, near, thorough=False)
+                    point = self._search_region(self.table.region(row), formula, box, near, thorough=False)
                 except Undecided:
                     doubtful.append((row, formula, box))
                     continue
+                if not point and self.solver.hard_searches > hard_searches:
+                    self._rule_out_subtree(row, formula, box, subtrees)
                 if point and not count:
                     return Finding(point)
                 if point:
@@ -172,17 +181,27 @@ class BoxProver(Prover):
         if first:
             return Finding(first, self._count(met), not doubtful)
         for row, formula, box in doubtful:  # only now, so that a hard leaf hides no easy one
-            if point := self._search_region(row, formula, box, near, thorough=near is None):
+            if point := self._search_region(self.table.region(row), formula, box, near, thorough=near is None):
                 return Finding(point, 1, len(doubtful) == 1)
         return None
+
+    def _rule_out_subtree(self, row: int, formula: Formula, box: Box, subtrees: dict[int, bool]) -> None:
+        """What was hard to rule out at a leaf may be ruled out for all below some split. Each is tried once."""
+        for path in self.table.above(row):
+            if id(path) not in subtrees:
+                subtrees[id(path)] = False
+                with suppress(Undecided):
+                    region = self.table.region(row, path)
+                    subtrees[id(path)] = not self._search_region(region, formula, box, None, thorough=False)
+                if subtrees[id(path)]:
+                    return
 
     def _count(self, met: Sequence[Rows]) -> int:
         return int(np.count_nonzero(np.bincount(self.table.leaf[np.concatenate(met)])))
 
     def _search_region(
-        self, row: int, formula: Formula, box: Box, near: Sequence[float] | None, thorough: bool
+        self, region: Region, formula: Formula, box: Box, near: Sequence[float] | None, thorough: bool
     ) -> Point | None:
-        region = self.table.region(row)
         if (both := meet(box, region.box)) is None:
             return None
         turns = turns_of(region, self.policy.trees[0], self.subject.precision)

@@ -1,7 +1,8 @@
 """How far a state is from the nearest input that gets another action.
 
 The distance is the greatest change of any one input, in that input's own unit. A value that is NaN or
-infinite stays as it is, and no finite value becomes one.
+infinite stays as it is, and no finite value becomes one. A whole number stays one within its range, and any
+change of a category counts as 1.
 """
 
 from __future__ import annotations
@@ -83,7 +84,7 @@ def _other_than(policy: Policy, decision: Sequence[Any]) -> ex.Condition:
 def _radius(
     policy: Policy, state: Floats, point: Point | None, at_least: float | None, scale: Floats
 ) -> Radius:
-    radius = math.inf if point is None else _distance(state, point, scale)
+    radius = math.inf if point is None else _distance(policy, state, point, scale)
     return Radius(
         action=policy.act(state),
         radius=radius,
@@ -94,9 +95,15 @@ def _radius(
     )
 
 
-def _distance(state: Floats, point: Point, scale: Floats) -> float:
+def _furthest(policy: Policy) -> Floats:
+    """The most that a change of each input counts for."""
+    whole = policy.inputs.whole or [None] * len(policy.inputs)
+    return np.array([1.0 if own and own.is_category else np.inf for own in whole])
+
+
+def _distance(policy: Policy, state: Floats, point: Point, scale: Floats) -> float:
     with np.errstate(all="ignore"):
-        return float(np.fmax.reduce(np.abs(point - state) / scale, initial=0.0))
+        return float(np.fmax.reduce(np.minimum(np.abs(point - state), _furthest(policy)) / scale, initial=0.0))
 
 
 def _boxes(prover: BoxProver, condition: ex.Condition) -> list[Box]:
@@ -114,6 +121,7 @@ def _boxes(prover: BoxProver, condition: ex.Condition) -> list[Box]:
         if not (spare := spare - len(steps)) or any(cube.tests for cube in steps if cube):
             raise TooComplex
         boxes += [cube.box for cube in steps if cube]
+    boxes = [box for box in map(prover.subject.allowed, boxes) if box is not None]
     if any(span.gaps for box in boxes for span in box.values()):
         raise TooComplex
     return boxes
@@ -132,7 +140,7 @@ def _by_boxes(prover: BoxProver, boxes: Sequence[Box], states: Floats, scale: Fl
         values = chunk[:, inputs]
         with np.errstate(all="ignore"):
             moves = np.where(np.isnan(values), at_nan, np.fmax(np.fmax(lows - values, values - highs), 0))
-            moves /= scale[inputs]
+            moves = np.minimum(moves, _furthest(prover.policy)[inputs]) / scale[inputs]
             distances = np.maximum.reduceat(moves, starts, axis=1)
             totals = np.add.reduceat(moves, starts, axis=1)
         least = distances.min(axis=1, keepdims=True)
@@ -151,7 +159,7 @@ def _by_bisection(prover: BoxProver, other: ex.Condition, state: Floats, scale: 
             found = prover.search(other, _ball(prover, state, scale, radius, upper), near=state.tolist())
             if found:
                 point = _fewest_changes(prover.policy, other, state.tolist(), found.point)
-                upper = _distance(state, point, scale)
+                upper = _distance(prover.policy, state, point, scale)
                 return
             proved = max(proved, radius)
         floor = max(floor, radius)
@@ -175,6 +183,8 @@ def _ball(prover: BoxProver, state: Floats, scale: Floats, radius: float, upper:
         if upper < math.inf:
             low = np.where((state - low) / scale >= upper, floats.above(low, precision), low)
             high = np.where((high - state) / scale >= upper, floats.below(high, precision), high)
+        is_free = (_furthest(prover.policy) / scale <= radius) & (_furthest(prover.policy) / scale < upper)
+    low, high = np.where(is_free, limits.low, low), np.where(is_free, limits.high, high)
     spans = (
         Span(start, end, False) if math.isfinite(value) else Span.of([(value, value)], math.isnan(value))
         for value, start, end in zip(state.tolist(), low.tolist(), high.tolist(), strict=True)

@@ -34,6 +34,8 @@ def _passing_nan(expression: ex.Expression) -> set[int]:
     """The inputs whose NaN is sure to reach the top of an expression."""
     if isinstance(expression, ex.Input):
         return {expression.index}
+    if isinstance(expression, ex.Conditional):
+        return _passing_nan(expression.then) & _passing_nan(expression.otherwise)
     parts = ex.children(expression)
     return _union(map(_passing_nan, parts[:1] if isinstance(expression, ex.Min | ex.Max) else parts))
 

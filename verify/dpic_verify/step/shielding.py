@@ -13,10 +13,11 @@ from dpic.base.errors import DpicError
 from dpic.base.spans import Span
 from dpic.expressions import expression as ex
 from dpic.policy.policy import Policy
-from dpic.policy.shield import MAX_JOINT_ACTIONS, Clamp, Guard
+from dpic.policy.shield import MAX_JOINT_ACTIONS, Clamp, Guard, Limit
+from dpic_verify.logic.canonical import isolated, rebuilt
 from dpic.spec.rules import Rule, RuleFile, bind, place
 from dpic_verify.logic.formulas import NO, YES, Formula, Within, actions_read, every, lowered, negation, some
-from dpic_verify.logic.residues import by_residue, joined, separated
+from dpic_verify.logic.residues import by_residue, joined, residue, separated
 from dpic_verify.step.guards import Guards
 from dpic_verify.step.outputs import Clamps
 from dpic_verify.step.phrases import Phrases, listed
@@ -80,11 +81,16 @@ def _guards(policy: Policy, rules: Sequence[Rule]) -> tuple[Shield, Unsatisfiabl
 
 def _clamps(policy: Policy, rules: Sequence[Rule]) -> tuple[Shield, Unsatisfiable]:
     allowed: dict[tuple[str, ex.Condition, int], Span] = {}
+    computed: dict[Clamp, None] = {}
     unsatisfiable = []
     for rule in rules:
         with place(f"rule {rule.name!r}"):
-            for parts in _alternatives(rule.violation):
+            for parts in _alternatives(_isolated(rule.violation)):
                 when, acting = separated(ex.AllOf(parts))
+                if limited := _limited(policy, rule.name, when, acting):
+                    computed[limited[0]] = None
+                    unsatisfiable.append((rule.name, limited[1]))
+                    continue
                 forbidden = lowered(acting, policy.inputs.precision)
                 if forbidden is YES:
                     unsatisfiable.append((rule.name, when))
@@ -93,7 +99,32 @@ def _clamps(policy: Policy, rules: Sequence[Rule]) -> tuple[Shield, Unsatisfiabl
                     allowed[rule.name, when, index] = allowed.get((rule.name, when, index), span) & span
     unsatisfiable += [(name, when) for (name, when, _), span in allowed.items() if not span]
     clamps = tuple(Clamp(*key, span.low, span.high) for key, span in allowed.items() if span)
-    return Shield(clamps=clamps), unsatisfiable
+    return Shield(clamps=(*clamps, *computed)), unsatisfiable
+
+
+def _isolated(condition: ex.Condition) -> ex.Condition:
+    """As `isolated`, but for comparisons that read no input: the values that those allow can be listed."""
+    if isinstance(condition, ex.Not | ex.AllOf | ex.AnyOf):
+        return rebuilt(condition, _isolated)
+    return isolated(condition) if ex.inputs_in([condition]) else condition
+
+
+def _limited(
+    policy: Policy, rule: str, when: ex.Condition, forbidden: ex.Condition
+) -> tuple[Clamp, ex.Condition] | None:
+    """If what is forbidden is one side of a formula of the inputs: the clamp, and where no value obeys it."""
+    test = forbidden.part if isinstance(forbidden, ex.Not) else forbidden
+    if not isinstance(test, ex.Compare) or test.operator == "==":
+        return None
+    action, value = (test.left, test.right) if isinstance(test.left, ex.Action) else (test.right, test.left)
+    if not isinstance(action, ex.Action) or actions_read(value) or not ex.inputs_in([value]):
+        return None
+    is_required, output = test is not forbidden, policy.outputs[action.index]
+    limit, is_upper = Limit(value, (test.operator == "<") == is_required), (action is test.left) == is_required
+    clamp = Clamp(rule, when, action.index)
+    furthest = ex.Number(output.low if is_upper else output.high)
+    stuck = joined(ex.AllOf, [when, residue(forbidden, lambda _: furthest)])
+    return replace(clamp, high=limit) if is_upper else replace(clamp, low=limit), stuck
 
 
 def _alternatives(condition: ex.Condition) -> list[tuple[ex.Condition, ...]]:
@@ -120,8 +151,9 @@ def _range_left(policy: Policy, forbidden: Formula) -> tuple[int, Span]:
     """The one output that a formula forbids values of, and the one range that it leaves."""
     if not isinstance(forbidden, Within) or forbidden.index >= 0:
         raise DpicError(
-            "a shield holds only constant bounds on single outputs, and this bound depends on an input or on "
-            "another output; write it as steps, each with its own `when`"
+            "a shield keeps each output between limits that read only inputs; put one output alone on its "
+            "side of each comparison, as in `last - 0.1 <= u <= last + 0.1` for `abs(u - last) <= 0.1`, "
+            "and join the comparisons with `and`"
         )
     output = policy.outputs[~forbidden.index]
     span = forbidden.span.complement("float32") & Span(output.low, output.high, False)
@@ -152,8 +184,10 @@ def _refuse_dead_ends(
         phrases = Phrases(shielded)
         broken = [name for name, when in unsatisfiable if ex.holds(when, point)]
         names = broken or phrases.rules_acting(point)
+        limits = phrases.limits(point, names) if any(clamp.limits for clamp in shielded.clamps) else []
+        reason = f", where it needs {' and '.join(limits)}" if limits else ""
         raise DpicError(
-            f"no action obeys {listed(list(map(repr, names)))} at the input {phrases.input(point)}; "
+            f"no action obeys {listed(list(map(repr, names)))} at the input {phrases.input(point)}{reason}; "
             "loosen a rule, or rule that input out with `assume`"
         )
 

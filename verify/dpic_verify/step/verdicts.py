@@ -40,6 +40,8 @@ class RuleChecker:
             decision = evaluate.decide(self.policy, finding.point)
             violation = self._violation(finding.point, decision)
             details += self._violation_lines(rule, finding, violation.path, decision)
+        if verdict in ("proved", "vacuous") and (whole := self.prover.subject.whole):
+            details.append(f"for whole numbers only: {self.phrases.whole(whole)}")
         if blind:
             details.append(f"NaN in {listed(blind)} can switch `when` off; isnan() would cover that")
         if frequency:
@@ -77,6 +79,8 @@ class RuleChecker:
     ) -> Iterator[str]:
         policy, point = self.policy, finding.point
         yield f"input   {self.phrases.input(point, set(ex.inputs_read(rule.violation)))}"
+        if features := self.phrases.features(point, [rule.violation]):
+            yield f"where   {features}"
         if path:
             yield f"path    {', '.join(path)}"
         yield f"action  {', '.join(self.phrases.decision(decision))}"
@@ -93,7 +97,8 @@ class RuleChecker:
     @cached_property
     def _on_states(self) -> tuple[Any, Any]:
         assert self.states is not None
-        return arrays.holds(self.prover.assume, self.states), self.policy.decisions(self.states)
+        assumed = arrays.holds(self.prover.assume, self.states) & self.prover.subject.allows_each(self.states)
+        return assumed, self.policy.decisions(self.states)
 
     def _frequency(self, rule: Rule) -> tuple[Frequency | None, Point | None]:
         """How often the real states break a rule, and the first one that does."""
