@@ -31,6 +31,8 @@ def command(first: os.PathLike[str], second: os.PathLike[str], as_json: bool, **
         return comparison.status
     assuming = f", assuming {'; '.join(comparison.assume)}" if comparison.assume else ""
     click.echo(comparison.verdict + assuming + (f": {comparison.reason}" if comparison.reason else ""))
+    if comparison.whole:
+        click.echo(f"for whole numbers only: {comparison.whole}")
     phrasings = [Phrases(policy) for policy in on_common_inputs(*policies)]
     for each in comparison.differences:
         rows = [("where", each.where)] if each.where else []
