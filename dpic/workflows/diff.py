@@ -112,7 +112,9 @@ def on_common_inputs(first: Policy, second: Policy) -> tuple[Policy, Policy]:
     if narrow.inputs.names != wide.inputs.names:
         narrow = reordered(narrow, wide.inputs.names, places)
     if wide.inputs.whole != narrow.inputs.whole:
-        whole = tuple(map(_common, wide.inputs.names, *(each.inputs.whole or repeat(None) for each in (wide, narrow))))
+        whole = tuple(
+            map(_common, wide.inputs.names, *(each.inputs.whole or repeat(None) for each in (wide, narrow)))
+        )
         wide, narrow = (replace(each, inputs=replace(each.inputs, whole=whole)) for each in (wide, narrow))
     return (wide, narrow) if is_first else (narrow, wide)
 

@@ -45,6 +45,8 @@ def robustness(
     prover = BoxProver(loaded, ex.TRUE, Clock(timeout))
     if whole := prover.subject.whole:
         if len(odd := np.flatnonzero(~prover.subject.allows_each(rows))):
-            raise DpicError(f"state {odd[0]} is not one that the policy takes; it needs whole numbers: {Phrases(loaded).whole(whole)}")
+            raise DpicError(
+                f"state {odd[0]} does not fit; the policy needs whole numbers: {Phrases(loaded).whole(whole)}"
+            )
         rows = np.where(np.isin(range(count), list(whole)) & (rows == 0), abs(rows), rows)
     return Robustness(tuple(radii(prover, rows, np.resize(units, count), progress)), loaded.digest)

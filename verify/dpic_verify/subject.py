@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from dpic.base.errors import DpicError
 from dpic.base.floats import nearest
 from dpic.base.spans import Span, finite
-from dpic.expressions.arrays import Rows
-from dpic.policy.boxes import Box
 from dpic.expressions import expression as ex
+from dpic.expressions.arrays import Rows
 from dpic.policy import evaluate
 from dpic.policy.bodies import Ensemble
+from dpic.policy.boxes import Box
 from dpic.policy.policy import Policy
 
 Point = list[float]

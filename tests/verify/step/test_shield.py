@@ -74,7 +74,8 @@ def test_a_continuous_action_moves_to_the_nearest_allowed_float():
 
 
 @pytest.mark.parametrize(
-    ("require", "message"), [("abs(torque - a) <= 1", "alone on its side"), ("abs(torque) >= 1", "leaves it 2")]
+    ("require", "message"),
+    [("abs(torque - a) <= 1", "alone on its side"), ("abs(torque) >= 1", "leaves it 2")],
 )
 def test_a_bound_that_a_shield_cannot_hold_is_refused_by_name(require, message):
     with pytest.raises(dpic.DpicError, match=f"rule 'rule 1': .*{message}"):

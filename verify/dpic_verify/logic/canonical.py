@@ -1,4 +1,4 @@
-"""One spelling for expressions that compute the same doubles, so that a rule can meet the split it repeats."""
+"""One spelling for expressions that compute the same doubles, so that a rule meets a split it repeats."""
 
 from __future__ import annotations
 
@@ -21,13 +21,17 @@ def canonical(expression: Any) -> Any:
     if isinstance(expression, ex.Feature):
         return canonical(expression.part)
     node = rebuilt(expression, canonical)
-    is_constant = isinstance(node, ex.Value) and all(isinstance(part, ex.Number) for part in ex.children(node))
+    is_constant = isinstance(node, ex.Value) and all(
+        isinstance(part, ex.Number) for part in ex.children(node)
+    )
     if is_constant and not math.isnan(number := ex.value_of(node, ())):
         return ex.Number(number)
     match node:
         case ex.Sum():
             return _flattened(node)
-        case ex.Product(ex.Number(factor), part) | ex.Product(part, ex.Number(factor)) if math.isfinite(factor):
+        case ex.Product(ex.Number(factor), part) | ex.Product(part, ex.Number(factor)) if math.isfinite(
+            factor
+        ):
             return _flattened(ex.Sum((factor,), (part,)))
         case ex.Product(left, right):
             names = repr(left), repr(right)
@@ -52,10 +56,12 @@ def _flattened(total: ex.Sum) -> ex.Value:
 
 
 def isolated(condition: ex.Condition) -> ex.Condition:
-    """The same condition, with a continuous output alone on its side of a comparison wherever that is exact."""
+    """The same condition, with a continuous output alone on its side of each test where that is exact."""
     if isinstance(condition, ex.Not | ex.AllOf | ex.AnyOf):
         return rebuilt(condition, isolated)
-    if not isinstance(condition, ex.Compare) or _reads_output(condition.left) == _reads_output(condition.right):
+    if not isinstance(condition, ex.Compare) or _reads_output(condition.left) == _reads_output(
+        condition.right
+    ):
         return condition
     name, is_left = condition.operator, _reads_output(condition.left)
     own, other = (condition.left, condition.right)[:: 1 if is_left else -1]
@@ -74,7 +80,11 @@ def isolated(condition: ex.Condition) -> ex.Condition:
         case ex.Sum(weights, (_, _) as parts) if isinstance(other, ex.Number) and not other.value:
             # Rounding keeps the sign of a sum, and an output is finite.
             at = int(_reads_output(parts[1]))
-            if isinstance(parts[at], ex.Action) and abs(weights[at]) == 1 and not _reads_output(parts[1 - at]):
+            if (
+                isinstance(parts[at], ex.Action)
+                and abs(weights[at]) == 1
+                and not _reads_output(parts[1 - at])
+            ):
                 weight, rest = -weights[1 - at], parts[1 - at]
                 rest = rest if weight == 1 else ex.Sum((weight,), (rest,))
                 return compared(parts[at], rest, weights[at])

@@ -106,7 +106,9 @@ def bounds_of(value: ex.Value, lookup: Lookup) -> Bounds:
         case ex.Abs(part):
             return _absolute(bounds_of(part, lookup))
         case ex.Min(parts) | ex.Max(parts):
-            return reduce(least if isinstance(value, ex.Min) else greatest, (bounds_of(p, lookup) for p in parts))
+            return reduce(
+                least if isinstance(value, ex.Min) else greatest, (bounds_of(p, lookup) for p in parts)
+            )
         case ex.Feature(_, part):
             return bounds_of(part, lookup)
         case ex.Product(left, right):
@@ -121,7 +123,9 @@ def bounds_of(value: ex.Value, lookup: Lookup) -> Bounds:
             low, high, nan = bounds_of(part, lookup)
             return _only_if(high >= 0, np.sqrt(np.where(low < 0, -0.0, low)), np.sqrt(high), nan | (low < 0))
         case ex.Conditional(test, then, otherwise):
-            return chosen(signed_outcomes(test, lookup), bounds_of(then, lookup), bounds_of(otherwise, lookup))
+            return chosen(
+                signed_outcomes(test, lookup), bounds_of(then, lookup), bounds_of(otherwise, lookup)
+            )
     assert_never(value)
 
 
@@ -138,7 +142,9 @@ def least(first: Bounds, second: Bounds) -> Bounds:
     """Bounds on Python's `min`. Unless the second is less, the first stands."""
     (low, high, nan), (other_low, other_high, other_nan) = first, second
     bottom = np.where(other_low < high, _lower(low, other_low), low)
-    top = np.where(other_nan | (high <= other_high), high, np.where(low <= other_high, other_high + 0.0, other_high))
+    top = np.where(
+        other_nan | (high <= other_high), high, np.where(low <= other_high, other_high + 0.0, other_high)
+    )
     return _only_if(low <= high, bottom, top, nan)
 
 
@@ -168,7 +174,9 @@ def _scaled(weight: float, bounds: Bounds) -> Bounds:
 
 def _product(first: Bounds, second: Bounds) -> Bounds:
     may, must = _undefined(_extremes(first), _extremes(second)[::-1])
-    return _only_if(_numbers(first, second) & ~must, *_corners(np.multiply, first, second), may | first[2] | second[2])
+    return _only_if(
+        _numbers(first, second) & ~must, *_corners(np.multiply, first, second), may | first[2] | second[2]
+    )
 
 
 def _ratio(first: Bounds, second: Bounds) -> Bounds:
@@ -192,7 +200,7 @@ def _extremes(bounds: Bounds) -> tuple[Any, Any]:
 
 
 def _undefined(first: tuple[Any, Any], second: tuple[Any, Any]) -> list[Any]:
-    """Whether some pair of numbers, and whether every pair, is of the first two `_extremes` or of the last."""
+    """Whether some pair of numbers, and whether every pair, has no result. Takes matched `_extremes`."""
     return [np.logical_or(first[0][how] & second[0][how], first[1][how] & second[1][how]) for how in (0, 1)]
 
 

@@ -1,4 +1,4 @@
-"""Interval branch and bound: cut a box up until bounds rule each piece out, or a point of one meets a formula.
+"""Interval branch and bound: cut a box up until bounds rule each piece out, or a point meets a formula.
 
 The method is SIVIA (Jaulin and Walter, 1993), breadth first and on thousands of boxes at once.
 """
@@ -153,7 +153,7 @@ class Paving:
         return bounds
 
     def _sampled(self, boxes: _Boxes) -> Point | None:
-        """Try a point of each box, or several: for each input an end, or any value, or one of everyday size."""
+        """Try a point of each box, or several: each input is an end, any value, or of everyday size."""
         low, high, nan, _ = boxes = boxes.at(np.arange(max(len(boxes.low), 2 * _FEWEST)) % len(boxes.low))
         kind, share, size = self._rng.random((3, *low.shape))
         everyday = (2 * share - 1) * 10 ** (4 * size - 1) + self._origin
@@ -168,7 +168,9 @@ class Paving:
         if not len(hits):
             return None
         point = point_in(self.box, self.subject, self.near)
-        for index, value in zip(self.read, hits[abs(hits - self._origin).sum(axis=1).argsort()[0]], strict=True):
+        for index, value in zip(
+            self.read, hits[abs(hits - self._origin).sum(axis=1).argsort()[0]], strict=True
+        ):
             point[index] = float(value)
         if not self._holds(point):
             return None
@@ -176,11 +178,17 @@ class Paving:
 
     @property
     def _origin(self) -> Any:
-        return 0.0 if self.near is None else np.nan_to_num([self.near[index] for index in self.read], posinf=0, neginf=0)
+        return (
+            0.0
+            if self.near is None
+            else np.nan_to_num([self.near[index] for index in self.read], posinf=0, neginf=0)
+        )
 
     def _holds(self, point: Point) -> bool:
         inside = all(point[index] in self.box.get(index, ANYTHING) for index in self.read)
-        return inside and self.subject.allows(point) and holds(self.formula, point, self.subject.outcome(point))
+        return (
+            inside and self.subject.allows(point) and holds(self.formula, point, self.subject.outcome(point))
+        )
 
     def _plainer(self, point: Point) -> Point:
         """The point, with as few digits in each input as still meet the formula."""
@@ -191,7 +199,7 @@ class Paving:
         return point
 
     def _refined(self, boxes: _Boxes, matters: Any) -> _Boxes:
-        """Each box cut along the input that matters and has been cut least; again, while the boxes are few."""
+        """Each box cut along the input that matters and has been cut least; again, while they are few."""
         kept = (matters & _is_wide(boxes)).any(axis=1)
         self._is_stuck |= not kept.all()
         boxes, matters, done = boxes.at(kept), matters[kept], []

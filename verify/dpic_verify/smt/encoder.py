@@ -15,8 +15,8 @@ from dpic.policy.decision import Fallbacks, clamped, first_best, guarded, output
 from dpic.policy.policy import Policy
 from dpic.policy.tree import Tree
 from dpic_verify.logic.canonical import canonical
-from dpic_verify.logic.intervals import Crossed
 from dpic_verify.logic.formulas import Every, Formula, Some, Test, Within, lowered
+from dpic_verify.logic.intervals import Crossed
 from dpic_verify.smt.script import Script, all_of, any_of, negated
 from dpic_verify.subject import AtLeaf, Clock, Score, Subject
 
@@ -63,7 +63,10 @@ class Encoder:
             case ex.Among():
                 return self.condition(goal.equalities)
             case Crossed(_, upper, lower):
-                return self.less(self.floor32(self.value(upper)), self.negative(self.floor32(self.negative(self.value(lower)))))
+                return self.less(
+                    self.floor32(self.value(upper)),
+                    self.negative(self.floor32(self.negative(self.value(lower)))),
+                )
             case ex.IsNan(ex.Input(index)):
                 return self._with_nan(index, True, "false")
             case ex.IsNan(value):
@@ -112,7 +115,9 @@ class Encoder:
             case ex.Abs(part):
                 return script.absolute(self._term(part))
             case ex.Min(parts) | ex.Max(parts):
-                return reduce(self.minimum if isinstance(value, ex.Min) else self.maximum, map(self._term, parts))
+                return reduce(
+                    self.minimum if isinstance(value, ex.Min) else self.maximum, map(self._term, parts)
+                )
             case ex.Feature(_, part):
                 return self._term(part)
             case ex.Product(left, right):

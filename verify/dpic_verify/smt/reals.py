@@ -9,11 +9,11 @@ division by it may give either infinity.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
 from itertools import permutations
-from collections.abc import Callable
 
 import numpy as np
 
@@ -183,7 +183,9 @@ class Reals(Script[Real]):
         is_infinite, vanishes = self._is_infinite(left), self._is_infinite(right)
         positive = f"(ite (= {b} 0.0) {self.declare(f'plus{self._poles}', 'Bool')} (> {b} 0.0))"
         infinite = any_of([is_infinite, f"(= {b} 0.0)"])
-        exact = self._infinite_where(infinite, f"(= (> {a} 0.0) {positive})", f"(ite {vanishes} 0.0 {unknown})")
+        exact = self._infinite_where(
+            infinite, f"(= (> {a} 0.0) {positive})", f"(ite {vanishes} 0.0 {unknown})"
+        )
         nan = any_of([left.nan, right.nan, f"(and (= {a} 0.0) (= {b} 0.0))", all_of([is_infinite, vanishes])])
         return self._round(Real(exact, nan, math.inf, left.gain + right.gain), "float64", True)
 
@@ -222,7 +224,9 @@ class Reals(Script[Real]):
             size = f"(ite (< {exact} 0.0) (- {exact}) {exact})"
             gap = f"(+ (* {exactly(2.0**-23)} {size}) {self._constant(2.0**-149)})"
             self.require(f"(and (<= 0.0 (- {exact} {name}) {gap}) (= (< {exact} 0.0) (< {name} 0.0)))")
-        return Real(self._floored[exact], term.nan, min(raised(term.bound), FLOAT32_MAX), term.gain, True, exact)
+        return Real(
+            self._floored[exact], term.nan, min(raised(term.bound), FLOAT32_MAX), term.gain, True, exact
+        )
 
     def finish(self) -> None:
         """Rounding never reverses an order. That settles `a + 2 <= a + 2.5` however large `a` is."""

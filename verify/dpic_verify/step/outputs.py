@@ -8,11 +8,14 @@ from functools import cache, cached_property, lru_cache, partial
 from itertools import combinations
 from typing import Any, cast
 
+from dpic.base.signature import Output
 from dpic.base.spans import step
 from dpic.expressions import expression as ex
 from dpic.policy.bodies import ContinuousTree, Ensemble
 from dpic.policy.policy import Policy
+from dpic.policy.shield import Clamp, Limit
 from dpic.policy.thresholds import upper_edges
+from dpic_verify.logic.canonical import isolated
 from dpic_verify.logic.formulas import (
     NO,
     YES,
@@ -28,12 +31,9 @@ from dpic_verify.logic.formulas import (
     some,
 )
 from dpic_verify.logic.intervals import Atom, Crossed
-from dpic_verify.logic.canonical import isolated
-from dpic.base.signature import Output
-from dpic.policy.shield import Clamp, Limit
-from dpic_verify.step.solver import Solver
 from dpic_verify.logic.residues import residue
 from dpic_verify.step.choices import Case, Choices, grouped
+from dpic_verify.step.solver import Solver
 from dpic_verify.subject import AtLeaf, Subject, Undecided
 
 _MOST_SUBSETS = 4096
@@ -86,7 +86,9 @@ class Clamps:
     def _is_at_most(self, when: Formula, high: float | Limit, limit: float) -> Formula:
         if not isinstance(high, Limit):
             return when if high <= limit else NO
-        falls_short = ex.Compare("<=" if high.strict else "<", high.value, ex.Number(step(limit, 1, "float32")))
+        falls_short = ex.Compare(
+            "<=" if high.strict else "<", high.value, ex.Number(step(limit, 1, "float32"))
+        )
         return every([when, lowered(falls_short, self._precision)]) if limit >= self._output.low else NO
 
     def keeps_at_most(self, limit: float, own: Formula) -> Formula:
@@ -123,7 +125,9 @@ class OutputChoices(Choices):
         """Whether no outputs that the shield can leave meet the condition, whatever the body gives."""
         policy, count = self.policy, len(self.policy.inputs)
         # Each output becomes one more input, of which only what the clamps ensure is known.
-        unknown = partial(ex.substituted, kind=ex.Action, substitute=lambda a: ex.Input(count + a.index - self.first_slot))
+        unknown = partial(
+            ex.substituted, kind=ex.Action, substitute=lambda a: ex.Input(count + a.index - self.first_slot)
+        )
         facts = [self.assume, lowered(unknown(isolated(condition)), self.precision)]
         for index in {action.index - self.first_slot for action in actions_read(condition)}:
             output, value = policy.outputs[index], ex.Input(count + index)

@@ -6,14 +6,14 @@ import math
 from collections.abc import Collection, Sequence
 from functools import cache
 
+from dpic.base.floats import FLOAT32_MAX
 from dpic.base.spans import Span, step
 from dpic.expressions import expression as ex
 from dpic.policy import evaluate
 from dpic.policy.bodies import ContinuousTree, Ensemble
-from dpic.policy.shield import Limit
-from dpic.base.floats import FLOAT32_MAX
 from dpic.policy.boxes import Box
 from dpic.policy.policy import Policy
+from dpic.policy.shield import Limit
 from dpic.policy.wording import Wording, decimal
 
 _FEW = 12
@@ -62,7 +62,9 @@ class Phrases(Wording):
 
     def limits(self, point: Sequence[float], rules: Collection[str]) -> list[str]:
         """What some rules' clamps ask at an input, after the bounds of the outputs that they limit."""
-        acting = [clamp for clamp in self.policy.clamps if clamp.rule in rules and ex.holds(clamp.when, point)]
+        acting = [
+            clamp for clamp in self.policy.clamps if clamp.rule in rules and ex.holds(clamp.when, point)
+        ]
         outputs = {clamp.output: self.policy.outputs[clamp.output] for clamp in acting}
         ends = [(index, own.low, own.high) for index, own in outputs.items()]
         texts = []
@@ -77,7 +79,9 @@ class Phrases(Wording):
 
     def whole(self, ranges: Box) -> str:
         """The whole numbers that some inputs range over."""
-        return listed([f"{self.name(i)} from {span.low:.0f} to {span.high:.0f}" for i, span in sorted(ranges.items())])
+        return listed(
+            [f"{self.name(i)} from {span.low:.0f} to {span.high:.0f}" for i, span in sorted(ranges.items())]
+        )
 
     def action(self, point: Sequence[float]) -> str:
         return ", ".join(self.decision(evaluate.decide(self.policy, point)))

@@ -181,12 +181,14 @@ class BoxProver(Prover):
         if first:
             return Finding(first, self._count(met), not doubtful)
         for row, formula, box in doubtful:  # only now, so that a hard leaf hides no easy one
-            if point := self._search_region(self.table.region(row), formula, box, near, thorough=near is None):
+            if point := self._search_region(
+                self.table.region(row), formula, box, near, thorough=near is None
+            ):
                 return Finding(point, 1, len(doubtful) == 1)
         return None
 
     def _rule_out_subtree(self, row: int, formula: Formula, box: Box, subtrees: dict[int, bool]) -> None:
-        """What was hard to rule out at a leaf may be ruled out for all below some split. Each is tried once."""
+        """What was hard to rule out at a leaf may be ruled out below some split. Each is tried once."""
         for path in self.table.above(row):
             if id(path) not in subtrees:
                 subtrees[id(path)] = False

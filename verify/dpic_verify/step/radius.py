@@ -103,7 +103,9 @@ def _furthest(policy: Policy) -> Floats:
 
 def _distance(policy: Policy, state: Floats, point: Point, scale: Floats) -> float:
     with np.errstate(all="ignore"):
-        return float(np.fmax.reduce(np.minimum(np.abs(point - state), _furthest(policy)) / scale, initial=0.0))
+        return float(
+            np.fmax.reduce(np.minimum(np.abs(point - state), _furthest(policy)) / scale, initial=0.0)
+        )
 
 
 def _boxes(prover: BoxProver, condition: ex.Condition) -> list[Box]:

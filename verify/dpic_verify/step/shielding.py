@@ -14,8 +14,8 @@ from dpic.base.spans import Span
 from dpic.expressions import expression as ex
 from dpic.policy.policy import Policy
 from dpic.policy.shield import MAX_JOINT_ACTIONS, Clamp, Guard, Limit
-from dpic_verify.logic.canonical import isolated, rebuilt
 from dpic.spec.rules import Rule, RuleFile, bind, place
+from dpic_verify.logic.canonical import isolated, rebuilt
 from dpic_verify.logic.formulas import NO, YES, Formula, Within, actions_read, every, lowered, negation, some
 from dpic_verify.logic.residues import by_residue, joined, residue, separated
 from dpic_verify.step.guards import Guards
@@ -120,7 +120,10 @@ def _limited(
     if not isinstance(action, ex.Action) or actions_read(value) or not ex.inputs_in([value]):
         return None
     is_required, output = test is not forbidden, policy.outputs[action.index]
-    limit, is_upper = Limit(value, (test.operator == "<") == is_required), (action is test.left) == is_required
+    limit, is_upper = (
+        Limit(value, (test.operator == "<") == is_required),
+        (action is test.left) == is_required,
+    )
     clamp = Clamp(rule, when, action.index)
     furthest = ex.Number(output.low if is_upper else output.high)
     stuck = joined(ex.AllOf, [when, residue(forbidden, lambda _: furthest)])
