@@ -30,10 +30,10 @@ from dpic.cli.verify import timeout_option
 @click.option("--seed", metavar="S", default=0, help="The first of their seeds.")
 @fails_option
 @worker_options("1")
-@timeout_option("each rule, claim and risk")
+@timeout_option("the synthesis, and for each rule, claim and risk")
 @json_option
 def command(policy: os.PathLike[str], rules: str, output: str, as_json: bool, **options: Any) -> int:
-    """Make a policy obey RULES, changing only the decisions that break them."""
+    """Make a policy obey the rules and claims of RULES, changing few decisions."""
     from dpic.workflows.shield import shield
 
     with progress_shown() as progress:
@@ -45,7 +45,7 @@ def command(policy: os.PathLike[str], rules: str, output: str, as_json: bool, **
             click.echo(f"The shield makes this policy worse: {', and '.join(result.worse)}.")
             click.echo(f"Remedy: {result.remedy}.\n")
         click.echo(str(result.verification))
-        rows = []
+        rows = [("shield for the claims", result.synthesis)] if result.synthesis else []
         if result.changed is not None:
             rows.append(("decisions changed", f"{result.changed:.2%} of {result.states:,}"))
         if result.return_before is not None and result.return_after is not None:

@@ -1,4 +1,4 @@
-"""`dpic shield`: a policy that obeys a file's rules, and what that costs."""
+"""`dpic shield`: a policy that obeys a file's rules and keeps to its claims, and what that costs."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -46,12 +46,14 @@ class Shielding:
 
     The figures before and after come from the same seeds, and `difference` is after less before. `worse` has
     a line for each figure whose interval lies wholly on the bad side, and `remedy` says what to do then.
+    `synthesis` describes the part of the shield that was computed from claims.
     """
 
     worse: tuple[str, ...] = ()
     remedy: str | None = None
     policy: Policy
     verification: Verification
+    synthesis: str | None = None
     states: int | None = None
     changed: float | None = None
     episodes: int | None = None
@@ -91,11 +93,11 @@ def shield(
     notify: Callable[[str], object] = warnings.warn,
     progress: Progress = quiet,
 ) -> Shielding:
-    """Add a shield that enforces the rules, and save the result if there is an `output`.
+    """Add a shield that enforces the rules and the `always` claims, and save the result to any `output`.
 
-    `verification` has the verdicts on the result: on the rules, and on the claims and risks, which a shield
-    may break. Each has `timeout` seconds. Changed decisions are counted on `data`, a log or an array, else
-    on the new policy's episodes.
+    `verification` has the verdicts on the result: on those, and on the other claims and the risks, which a
+    shield may break. Each has `timeout` seconds, and so has the synthesis. Changed decisions are counted on
+    `data`, a log or an array, else on the new policy's episodes.
 
     In `env`, the old and the new policy each play so many `episodes`, from `seed` on. One fails if `fails`
     holds after any step; by default, if any risk's condition does, and without risks as in `eval`.
@@ -106,13 +108,13 @@ def shield(
         storage.check_output(output, policy, rules, data)
         writing.check_name(output)
     before, file = load(policy), read_rules(rules, checks_risks=True)
-    if not file.rules:
-        raise DpicError(f"{file.path} has no [[rule]]; a shield enforces rules, not claims or risks")
+    if not (file.rules or file.claims):
+        raise DpicError(f"{file.path} has no [[rule]] or [[claim]]; a shield cannot enforce a risk")
     if fails is not None and env is None:
         raise DpicError("--fails counts failures in an environment; give --env too")
     sampling = Sampling(env, None, seed, 0, env_kwargs, max_episode_steps, action_masks, workers, scheduler)
     states = None if data is None else read_states(before, data)
-    after = build_shield(before, file, timeout).apply(before)
+    after, synthesis = _shielded(before, file, timeout, notify, progress)
     settings = vars(sampling) if file.risks else {}
     verification = verify(after, file, timeout=timeout, **settings, notify=notify, progress=progress)
 
@@ -128,7 +130,28 @@ def shield(
         after = replace(after, provenance=_provenance(before.provenance, file.digest))
     if output is not None:
         after.save(output)
-    return Shielding(policy=after, verification=verification, **figures)
+    return Shielding(policy=after, verification=verification, synthesis=synthesis, **figures)
+
+
+def _shielded(
+    policy: Policy, file: RuleFile, seconds: float, notify: Callable[[str], object], progress: Progress
+) -> tuple[Policy, str | None]:
+    """The policy with its shield, and a line about the part for the claims. Rules can do without that."""
+    why = None
+    if file.claims:
+        from dpic_verify.closed_loop.shields.synthesis import for_claims
+
+        progress("finding the safe actions", 0.0)
+        shielded, line = for_claims(policy, file, seconds)
+        if shielded:
+            return shielded, line
+        why = line
+    if not file.rules:
+        raise DpicError(f"{file.path}: {why}")
+    ruled = build_shield(policy, file, seconds).apply(policy)
+    if why:
+        notify(f"the shield enforces only the rules: {why}")
+    return ruled, None
 
 
 def _played(

@@ -22,9 +22,10 @@ from dpic_verify.closed_loop.premises import caveats
 from dpic_verify.closed_loop.replay import trajectory_of
 from dpic_verify.closed_loop.results import ClaimResult
 from dpic_verify.closed_loop.sets.reachability import load_kernels
+from dpic_verify.closed_loop.shields.problem import is_enforced, problem_of, trees_of
 
 _TIGHTENING_WORK = 2.0
-_LEAST_SHARE = 0.1  # of the time limit, for showing that a proof is not vacuous
+_LEAST_SHARE = 0.1  # of the time limit, for what follows a shield's proof, and for ruling out vacuity
 
 
 def decide_claims(claims: Claims, seconds: float, progress: Progress = quiet) -> tuple[ClaimResult, ...]:
@@ -36,11 +37,28 @@ def decide_claims(claims: Claims, seconds: float, progress: Progress = quiet) ->
     if claims.claims and not claims.system.flow:
         load_kernels()
     results = []
+    by_shield, left = _by_shield(claims, seconds, progress)
     for number, claim in enumerate(claims.claims):
-        result = _unless_vacuous(claims, claim, seconds, partial(report, number))
+        own = left if is_enforced(claim) else seconds
+        result = by_shield.get(claim) or _unless_vacuous(claims, claim, own, partial(report, number))
         details = (*result.details, *caveats(claims.system))
         results.append(replace(result, line=claim.line, changes=claims.system.changes, details=details))
     return tuple(results)
+
+
+def _by_shield(claims: Claims, seconds: float, progress: Progress) -> tuple[dict[Claim, ClaimResult], float]:
+    """The claims that a tree of allowed actions proves, and the time that it leaves for them otherwise."""
+    problem = problem_of(claims)
+    if problem is None or claims.system.is_empty or not any(map(trees_of, claims.policy.shield)):
+        return {}, seconds
+    from dpic_verify.closed_loop.shields import games, proving
+
+    games.load_kernels(problem)
+    progress("checking the shield", 0.0)
+    end, found = time.monotonic() + seconds, {}
+    with time_limit((1 - _LEAST_SHARE) * seconds):
+        found = proving.verdicts(problem, list(filter(is_enforced, claims.claims)))
+    return found, max(round(end - time.monotonic()), _LEAST_SHARE * seconds)
 
 
 def _unless_vacuous(claims: Claims, claim: Claim, seconds: float, progress: Progress) -> ClaimResult:

@@ -29,7 +29,7 @@ from dpic_verify.closed_loop.flow.periods import (
 from dpic_verify.closed_loop.flow.plants import Programs
 
 _NEVER = 1 << 62
-_SECONDS_OF_WORK, _SECONDS_A_CALL = 4e-9, 1e-4
+SECONDS_OF_WORK, _SECONDS_A_CALL = 4e-9, 1e-4
 CUTS_A_CASE = 8  # at one decision, on average. Beyond that, the leaves that a set reaches are joined
 
 
@@ -106,13 +106,13 @@ class Follower:
         """
         size = programs.n_variables
         self._programs, self._goal, self._most_cases = programs, goal, precision.cases
-        self._generators = np.zeros((size, precision.generators + 4 * size + 2))
-        decide, watch, flow = [registers_for(program, *self._generators.shape) for program in programs[:3]]
-        integrator = integrator_for(len(programs.moving), *self._generators.shape)
-        self._room = periods.Room(decide, watch, flow, integrator, np.zeros(len(decide.forms), np.int64))
+        self.generators = np.zeros((size, precision.generators + 4 * size + 2))
+        decide, watch, flow = [registers_for(program, *self.generators.shape) for program in programs[:3]]
+        integrator = integrator_for(len(programs.moving), *self.generators.shape)
+        self.room = periods.Room(decide, watch, flow, integrator, np.zeros(len(decide.forms), np.int64))
         track = np.empty((goal.last + 1, 4, programs.n_states))
         track[:, ::2], track[:, 1::2] = np.inf, -np.inf
-        self._task = periods.Task(
+        self.task = periods.Task(
             claim.always,
             claim.first,
             -1 if claim.within is None else claim.within,
@@ -135,22 +135,22 @@ class Follower:
         or a merge puts its result last.
         """
         queue = [boxed(box, self._programs.n_variables, self._goal.step)]
-        attempt, cuts, logs = Attempt(self._task.track, queue[0]), 0, len(self._task.log) > 0
-        attempt.work = 2 * _SECONDS_A_CALL + _SECONDS_OF_WORK * attempt.track.size  # of making room
+        attempt, cuts, logs = Attempt(self.task.track, queue[0]), 0, len(self.task.log) > 0
+        attempt.work = 2 * _SECONDS_A_CALL + SECONDS_OF_WORK * attempt.track.size  # of making room
         while queue:
             attempt.case = case = queue.pop(0)
             step, arrived = int(case.cursor[STEP]), case.cursor[ARRIVED]
-            alone = not (queue or logs) and (self._task.always or arrived)
+            alone = not (queue or logs) and (self.task.always or arrived)
             may_cut = self._most_cases > 1 and cuts < CUTS_A_CASE * self._most_cases
             status = self._run(attempt, self._goal.last + 1 if alone else step + 1, may_cut, work)
             attempt.step = int(case.cursor[STEP])
             attempt.arrival = max(attempt.arrival, step if case.cursor[ARRIVED] > arrived else 0)
             if status == periods.STRADDLES:
-                queue[:0] = cut(case, attempt.culprit, self._room.decide.forms[-1])
+                queue[:0] = cut(case, attempt.culprit, self.room.decide.forms[-1])
                 cuts += 1
             elif status == periods.GOING and attempt.step <= self._goal.last:
                 queue.append(case)
-                attempt.logs += [self._task.log[: case.cursor[LOGGED]].copy()] * logs
+                attempt.logs += [self.task.log[: case.cursor[LOGGED]].copy()] * logs
             elif status != periods.DONE:
                 attempt.status, attempt.step = status, min(attempt.step, self._goal.last)
                 attempt.track = attempt.track[: attempt.step + 1].copy()  # provers keep thousands of these
@@ -162,24 +162,24 @@ class Follower:
 
     def _run(self, attempt: Attempt, until: int, cuts: bool, work: float) -> int:
         """Run the kernel on the attempt's case, which changes in place."""
-        case, outcomes = attempt.case, self._room.decide.outcomes
+        case, outcomes = attempt.case, self.room.decide.outcomes
         cursor, step = case.cursor, case.cursor[STEP]
         case.head, cursor[WORK], cursor[LOGGED], cursor[JOINS] = case.head.copy(), 0, 0, 0
-        self._generators[:, : cursor[COUNT]] = case.generators
+        self.generators[:, : cursor[COUNT]] = case.generators
         outcomes.fill(UNTESTED)
         for test, outcome in case.outcomes.items():
             outcomes[test] = outcome
         task, budget = (
-            self._task._replace(cuts=cuts),
-            int(min((work - attempt.work) / _SECONDS_OF_WORK, _NEVER)),
+            self.task._replace(cuts=cuts),
+            int(min((work - attempt.work) / SECONDS_OF_WORK, _NEVER)),
         )
         status: int = periods.follow(
-            self._programs, task, self._room, case.head, self._generators, cursor, until, budget
+            self._programs, task, self.room, case.head, self.generators, cursor, until, budget
         )
         check_time()
-        attempt.work += _SECONDS_A_CALL + _SECONDS_OF_WORK * int(cursor[WORK])
+        attempt.work += _SECONDS_A_CALL + SECONDS_OF_WORK * int(cursor[WORK])
         attempt.straddles |= bool(cursor[JOINS])
-        case.generators = self._generators[:, : cursor[COUNT]].copy()
+        case.generators = self.generators[:, : cursor[COUNT]].copy()
         case.outcomes = case.outcomes if cursor[STEP] == step else {}
         return status
 
@@ -202,7 +202,12 @@ def load_kernels() -> None:
     cache = periods.follow._cache
     if hasattr(cache, "_load_overload") and hasattr(cache, "_guard_against_spurious_io_errors"):
         cache.load_overload = cache._guard_against_spurious_io_errors()(cache._load_overload)
+    idle_follower()[1].attempt(np.zeros((2, 1)), 0.0)
+
+
+def idle_follower() -> tuple[Programs, Follower]:
+    """For a system with no equations, which gives a kernel its types."""
     tape, none = Tape(1), np.zeros(0, np.int64)
     program = tape.program([tape.false] * 3)
     programs = Programs(program, program, program, none, none, np.zeros((2, 0)), 1, 0, 1, 1.0)
-    Follower(programs, Claim("", True, TRUE, 0), Goal(0, 0), Precision()).attempt(np.zeros((2, 1)), 0.0)
+    return programs, Follower(programs, Claim("", True, TRUE, 0), Goal(0, 0), Precision())

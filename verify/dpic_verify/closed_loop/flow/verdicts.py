@@ -91,10 +91,17 @@ def _load_simulation() -> None:
 
 
 def _proved(search: Search) -> ClaimResult:
-    plant, provers = search.plant, search.proof
-    claim, system = plant.claim, plant.system
+    claim, provers = search.plant.claim, search.proof
     steps = claim.within if claim.always else provers[0].arrival
-    period = plant.programs.period
+    pieces = sum(len(prover.proved) for prover in provers)
+    method = f"{_METHOD}, in {pieces} piece{'s' * (pieces > 1)}"
+    method += ", with a box to which every episode returns" * (len(provers) > 1)
+    reach = Flowpipe(steps or 0, method, True, boxes=partial(_boxes, search))
+    return replace(proved(search.plant, steps, method), reach=reach, certify=partial(_certify, search))
+
+
+def proved(plant: Plant, steps: int | None, method: str) -> ClaimResult:
+    claim, system, period = plant.claim, plant.system, plant.programs.period
     if not claim.always:
         what = (
             f"holds at some step from {claim.first} to {steps}" if claim.first else f"holds by step {steps}"
@@ -114,14 +121,9 @@ def _proved(search: Search) -> ClaimResult:
     details = [what, *premises(system)]
     if idle := [name for index, name in enumerate(system.states) if index not in plant.followed]:
         details.append(f"it does not depend on {', '.join(idle)}, whose equations were not followed")
-    pieces = sum(len(prover.proved) for prover in provers)
-    method = f"{_METHOD}, in {pieces} piece{'s' * (pieces > 1)}"
-    method += ", with a box to which every episode returns" * (len(provers) > 1)
     trusts = tuple(_trusts(plant))
     details += [f"by {method}", f"trusts {'; '.join(trusts)}"]
-    reach = Flowpipe(steps or 0, method, True, boxes=partial(_boxes, search))
-    proved = {"steps": steps, "trusts": trusts, "reach": reach, "certify": partial(_certify, search)}
-    return ClaimResult(name=claim.name, verdict="proved", details=tuple(details), **proved)  # type: ignore[arg-type]
+    return ClaimResult(name=claim.name, verdict="proved", details=tuple(details), steps=steps, trusts=trusts)
 
 
 def _certify(search: Search) -> Proof | None:

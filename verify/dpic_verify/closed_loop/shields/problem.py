@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dpic.expressions import expression as ex
 from dpic.policy.policy import Policy
 from dpic.policy.shield import Clamp, Guard
 from dpic.spec.claims import Claim, Claims
 from dpic.spec.systems import System
+
+PREFIX = "shield_"  # of the features that hold a tree of allowed actions
 
 
 @dataclass(frozen=True)
@@ -37,12 +39,30 @@ class NoShield:
     certain: bool = False
 
 
+def is_enforced(claim: Claim) -> bool:
+    """Whether a shield can enforce it. One that has no clock cannot tell when `from` or `within` has come."""
+    return claim.always and not claim.first
+
+
 def problem_of(claims: Claims) -> Problem | None:
     """The conjunction of each `always` that counts from step 0. Without one, only `fails` is avoided."""
-    kept = [claim for claim in claims.claims if claim.always and not claim.first]
+    kept = list(filter(is_enforced, claims.claims))
     if not kept and (claims.system.fails == ex.FALSE or not claims.claims):
         return None
     conditions = tuple(claim.condition for claim in kept)
     name = " and ".join(claim.name for claim in kept) or "no episode fails"
     condition = conditions[0] if len(kept) == 1 else ex.AllOf(conditions)
     return Problem(claims.policy, claims.system, Claim(name, True, condition, None))
+
+
+def trees_of(part: Guard | Clamp) -> list[ex.Feature]:
+    """The trees of allowed actions that a part of a shield reads."""
+    limits = [limit.value for limit in part.limits] if isinstance(part, Clamp) else []
+    return [own for own in ex.features_in([part.when, *limits]) if own.name.startswith(PREFIX)]
+
+
+def without_trees(policy: Policy, name: str | None = None) -> Policy:
+    """The policy without the parts of its shield that read such a tree, or that have this name."""
+    guards = tuple(part for part in policy.guards if part.rule != name and not trees_of(part))
+    clamps = tuple(part for part in policy.clamps if part.rule != name and not trees_of(part))
+    return replace(policy, guards=guards, clamps=clamps)
