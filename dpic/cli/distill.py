@@ -26,9 +26,9 @@ _FELL_SHORT = 1
 )
 @click.option(
     "--splits",
-    type=click.Choice(["axis", "linear"], case_sensitive=False),
-    default="axis",
-    help="Test one input, or a weighted sum of a few.",
+    type=click.Choice(["auto", "axis", "linear"], case_sensitive=False),
+    default="auto",
+    help="Test one input, or a weighted sum; auto takes sums where they do better.",
 )
 @click.option(
     "--leaf-model",
@@ -43,6 +43,7 @@ _FELL_SHORT = 1
     multiple=True,
     help="A value of the inputs that the tree may use. May be repeated.",
 )
+@click.option("--max-terms", metavar="N", type=int, help="The most inputs in one sum.")
 @click.option(
     "--steps",
     metavar="N",
@@ -97,6 +98,7 @@ def command(teacher: str | None, as_json: bool, **options: Any) -> int:
             {
                 "output": options["output"],
                 "leaves": policy.n_leaves,
+                "parameters": policy.n_parameters,
                 "digest": policy.digest,
                 "features": features,
                 **record,
@@ -104,7 +106,15 @@ def command(teacher: str | None, as_json: bool, **options: Any) -> int:
         )
     else:
         named = [("features", ", ".join(features))] if features else []
-        print_rows([("wrote", options["output"]), ("leaves", policy.n_leaves), *named, *_rows(record)])
+        print_rows(
+            [
+                ("wrote", options["output"]),
+                ("leaves", policy.n_leaves),
+                ("parameters", policy.n_parameters),
+                *named,
+                *_rows(record),
+            ]
+        )
     if record.get("interrupted"):
         say(f"dpic: {stop_message('interrupted', options['output'])}")
         return INTERRUPTED

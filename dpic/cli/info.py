@@ -44,6 +44,7 @@ def _rows(result: Info) -> Iterator[tuple[str, object]]:
     if result.trees > 1:
         yield "trees", result.trees
     yield "leaves", result.leaves
+    yield "parameters", result.parameters
     linear = f" ({result.linear_splits} linear)" if result.linear_splits else ""
     yield "splits", f"{result.splits}{linear}"
     yield "depth", result.depth

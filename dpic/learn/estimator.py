@@ -42,7 +42,7 @@ class DpicTree(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         "cost_entropy" and "cost_harmonic" at what each action costs.
     value : a state's value, from which costs are measured: "max" of Q, or "soft", its log-sum-exp.
     alpha : added to the cost of every action but the best, in the units of Q.
-    splits : "axis" tests one input, "linear" a weighted sum of up to four.
+    splits : "axis" tests one input, "linear" a weighted sum of those that pay.
     refine : also re-optimise each node with the rest fixed, in a few cycles. Slower, for a lower cost.
     heads : the number of actions in each head, where Q holds several heads side by side.
     min_samples_leaf : the fewest samples that a new split may leave on either side.

@@ -31,6 +31,7 @@ class Settings:
     leaf_model: str = "linear"
     method: str | None = None
     seed: int = 0
+    max_terms: int | None = None
 
 
 def labelled(log: Log, teacher: Teacher, progress: Progress) -> Log:
@@ -89,6 +90,8 @@ def learn(
         )
     policy = replace(columns.raw, body=columns.body(body))
     shown = asdict(settings) | {"method": settings.method or "default"} | chosen
+    if settings.max_terms is None:
+        del shown["max_terms"]
     if log.heads:
         del shown["leaf_model"]
     record = {"settings": shown, "rows": len(training)}
@@ -127,13 +130,15 @@ def _scores(log: Log) -> np.ndarray:
 def _goal(log: Log, settings: Settings) -> Goal:
     if log.heads:
         sizes = tuple(map(len, log.heads))
-        return Costs(costs.advantage_costs(_scores(log), sizes), sizes, log.weight)
+        return Costs(costs.advantage_costs(_scores(log), sizes), sizes, log.weight, settings.max_terms)
     assert log.actions is not None
     low, high = np.array([(output.low, output.high) for output in log.outputs]).T
     # With nothing else to go by, each output's error counts in units of its own spread.
     spread = log.actions.var(axis=0, dtype=np.float64)
     curvature = 1 / np.where(spread > 1e-30, spread, 1) if log.curvature is None else log.curvature
-    return Targets(log.actions, low, high, curvature, settings.leaf_model == "linear", log.weight)
+    return Targets(
+        log.actions, low, high, curvature, settings.leaf_model == "linear", log.weight, settings.max_terms
+    )
 
 
 def _parted(rows: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -18,6 +18,7 @@ from dpic.learn.features import ranges
 from dpic.learn.features.adapters import ColumnEvaluator, ColumnVerifier
 from dpic.learn.features.columns import Columns
 from dpic.learn.fit.goals import Body
+from dpic.learn.oblique.stages import oblique_stages, suits
 from dpic.learn.search.budget import BudgetedEvaluator
 from dpic.learn.search.cegis import Verifier, search_until_proved
 from dpic.learn.search.dagger import Dagger, fit
@@ -70,7 +71,9 @@ class Learner:
     workers: Workers = field(default_factory=Workers)  # for fits; the evaluator has its own for episodes
     verifier: Verifier | None = None
     checkpoint: Callable[[Outcome], object] = lambda _: None
-    stages: Callable[[Dagger, float, BudgetedEvaluator], list[Stage]] = default_stages
+    stages: Callable[[Dagger, float, BudgetedEvaluator], list[Stage]] | None = (
+        None  # by default, as suit the task
+    )
     claims: Claims | None = None
     features: tuple[Feature, ...] = ()  # the user's; a run adds the ranges of arrays that pay
 
@@ -198,7 +201,7 @@ class Learner:
     def _imitations(self, teacher: Expert, shown: Episodes, evaluator: BudgetedEvaluator) -> Iterator[Body]:
         """DAgger's best tree at each of some doubling sizes. Linear leaves can do without any split."""
         plan, settings = evaluator.plan, evaluator.settings
-        label = partial(Dataset.labelled, teacher, plan.linear_leaves)
+        label = partial(Dataset.labelled, teacher, plan.linear_leaves, max_terms=plan.max_terms)
         data = label(shown)
         for leaves in [1] * plan.linear_leaves + _doubling(min(plan.max_leaves, 16)):
             evaluator.plan, dagger = replace(plan, max_leaves=leaves), Dagger(label, data, self.workers)
@@ -216,10 +219,13 @@ class Learner:
         checkpoint: Callable[[Body], None],
     ) -> Outcome:
         plan, settings = evaluator.plan, evaluator.settings
-        label = partial(Dataset.labelled, teacher, plan.linear_leaves)
+        label = partial(Dataset.labelled, teacher, plan.linear_leaves, max_terms=plan.max_terms)
         data, top_return = [label(shown)], shown.returns.max()
         domain = domains.labelled(teacher, label, shown, evaluator)
-        checkpoint(clone := plan.start or fit(plan, (data[0].beside(domain), None)))
+        is_oblique = not (self.stages or self.verifier) and suits(teacher, evaluator)
+        stages_of = self.stages or (oblique_stages if is_oblique else default_stages)
+        first = replace(plan, max_leaves=1) if is_oblique and plan.linear_leaves else plan  # soon replaced
+        checkpoint(clone := plan.start or fit(first, (data[0].beside(domain), None)))
         review(clone, evaluator)
         if plan.start:
             data += map(label, evaluator.compare([plan.start], len(shown.returns), settings.states))
@@ -232,7 +238,7 @@ class Learner:
             known = {start: math.inf} if start else {}
             dagger = Dagger(label, Dataset.joined(data), self.workers, known, low_reward, domain=domain)
             evaluator.penalty.reviewed.clear()  # an earlier search's trees may break a claim
-            stages = self.stages(dagger, max(steps, 1), evaluator)
+            stages = stages_of(dagger, max(steps, 1), evaluator)
             tree, reached = run_stages(stages, start or clone, steps, evaluator, top_return, checkpoint)
             return domains.completed(tree, dagger.data, domain, evaluator) if domain else tree, reached
 

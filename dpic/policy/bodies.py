@@ -138,6 +138,20 @@ def with_trees(body: Body, changed: Callable[[Tree], Tree]) -> Body:
     return replace(body, tree=changed(body.tree))
 
 
+def count_parameters(body: Body) -> int:
+    """Each threshold, each term of a sum, and each action, constant or score that a leaf gives by itself."""
+    if isinstance(body, Ensemble):
+        trees, count = [m.tree for m in body.members], sum(m.score.size for m in body.members)
+    elif isinstance(body, DiscreteTree):
+        trees, count = [body.tree], body.action.size
+    else:
+        trees, count = [body.tree], sum(len(s.parts) if s else 1 for row in body.formula for s in row)
+    for tree in trees:
+        widths = [len(total.parts) if len(total.parts) > 1 else 0 for total in tree.sums]
+        count += tree.n_splits + sum(widths[~term] for term in tree.term[tree.term < 0].tolist())
+    return count
+
+
 def leaf_codes(body: DiscreteTree | ContinuousTree) -> tuple[list[int], list[Any]]:
     """A code for each leaf, and for each code its action, or its constants and formulas."""
     if isinstance(body, DiscreteTree):

@@ -17,6 +17,7 @@ from dpic.base.matching import RENAME, match_names
 from dpic.base.signature import ActionValue
 from dpic.base.storage import PathLike
 from dpic.policy import batch, evaluate, writing
+from dpic.policy.bodies import count_parameters
 from dpic.policy.function import Function
 
 
@@ -41,6 +42,11 @@ class Policy(Function):
     def digest(self) -> str:
         """SHA-256, in hexadecimal, of all but the provenance."""
         return writing.digest(self)
+
+    @property
+    def n_parameters(self) -> int:
+        """The thresholds, the terms of the sums, and the leaves' own actions, constants or scores."""
+        return count_parameters(self.body)
 
     def match_inputs(
         self, offered: Sequence[str], source: str, *, remedy: str = RENAME, origin: str | None = None

@@ -40,8 +40,9 @@ def distill(
     env: EnvSource | None = None,
     *,
     max_leaves: int | None = None,
-    splits: str = "axis",
+    splits: str = "auto",
     leaf_model: str = "linear",
+    max_terms: int | None = None,
     features: Sequence[str] = (),
     method: str | None = None,
     steps: int | None = None,
@@ -72,8 +73,9 @@ def distill(
     and the margins of the claims in `rules`. It learns under the shield of that file's rules, and seeks
     only among trees that keep its risks, which are then tested on fresh seeds.
 
-    A tree has at most `max_leaves`: 16, or 64 for a target. `splits` are "axis" or "linear", and
-    `leaf_model` is "linear" or "constant", for continuous actions. `method` is one of the paper's in place
+    A tree has at most `max_leaves`: 16, or 64 for a target. `splits` are "axis", "linear" or "auto", which
+    is linear where that does better. A sum reads at most `max_terms` inputs. `leaf_model` is "linear" or
+    "constant", for continuous actions. `method` is one of the paper's in place
     of the default. `steps` is the budget, by default set by the environment's speed. `sweep` learns at 2, 4,
     8... leaves and records each return. The same `seed` gives the same tree. `input_names` and `action_names`
     replace the source's own. `action_masks` says whether to take masks from the environment.
@@ -96,6 +98,9 @@ def distill(
     if max_leaves is None:
         max_leaves = DEFAULT_LEAVES if target_return is None else DEFAULT_LEAVES_FOR_A_TARGET
     _check_settings(max_leaves, splits, leaf_model, method, steps, target_return, sweep, seed)
+    if max_terms is not None and max_terms < 1:
+        raise DpicError(f"a sum has at least 1 term, not {max_terms}")
+    chooses_splits, splits = splits == "auto", splits.replace("auto", "axis")
     if isinstance(features, str) or not all(isinstance(text, str) for text in features):
         raise DpicError("features must be a list of texts, such as ['ttc = gap / closing']")
     if teacher is None and (env is None or method is not None):
@@ -125,6 +130,7 @@ def distill(
             log_options=log_options,
             max_leaves=max_leaves,
             splits=splits,
+            max_terms=max_terms,
             linear_leaves=leaf_model == "linear",
             method=method,
             seed=seed,
@@ -150,6 +156,7 @@ def distill(
             )
             linear_leaves = leaf_model == "linear" and not task.heads
             plan = Plan(max_leaves, steps or 0, splits, linear_leaves, seed, method, target_return)
+            plan = replace(plan, max_terms=max_terms, chooses_splits=chooses_splits and not method)
             policy = distill_online(
                 expert.task if expert else renamed,
                 expert,
@@ -226,8 +233,8 @@ def _check_settings(
 ) -> None:
     if not 1 <= max_leaves <= MAX_LEAVES:
         raise DpicError(f"a tree has from 1 to {MAX_LEAVES} leaves, not {max_leaves}")
-    if splits not in ("axis", "linear"):
-        raise DpicError(f"splits are 'axis' or 'linear', not {splits!r}")
+    if splits not in ("auto", "axis", "linear"):
+        raise DpicError(f"splits are 'auto', 'axis' or 'linear', not {splits!r}")
     if leaf_model not in ("constant", "linear"):
         raise DpicError(f"the leaf model is 'constant' or 'linear', not {leaf_model!r}")
     if method is not None and method not in paper.METHODS:

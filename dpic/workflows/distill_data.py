@@ -53,6 +53,7 @@ def distill_data(
     log_options: LogOptions | None = None,
     splits: str = "axis",
     linear_leaves: bool = True,
+    max_terms: int | None = None,
     method: str | None = None,
     seed: int = 0,
     features: Sequence[str] = (),
@@ -79,7 +80,9 @@ def distill_data(
     log = replace(log, origin=log.origin | {"source_names": list(columns.own_names or columns.names)})
     for remark in _remarks(log, teacher is not None):
         notify(remark)
-    settings = offline.Settings(max_leaves, splits, "linear" if linear_leaves else "constant", method, seed)
+    settings = offline.Settings(
+        max_leaves, splits, "linear" if linear_leaves else "constant", method, seed, max_terms
+    )
     if file is not None and file.claims:  # a mistake in them shows before the work
         read_claims(file, replace(template_policy(log), provenance=log.origin))
         notify("a log has no episodes, so the claims play no part in learning, and are decided afterwards")

@@ -14,7 +14,7 @@ import numpy as np
 from dpic.base.errors import DpicError
 from dpic.base.progress import Progress
 from dpic.base.storage import PathLike
-from dpic.expressions.expression import Feature
+from dpic.expressions.expression import Feature, Number
 from dpic.expressions.features import read_features
 from dpic.learn import domains, runs
 from dpic.learn.features.columns import Columns
@@ -92,6 +92,11 @@ def distill_online(
     template = replace(template_policy(replace(task, heads=task.policy_heads)), provenance=origin)
     if start:
         earlier, origin = resumed(start, task, template), {**origin, "resumed_from": start.digest}
+        widest = max((sum(not isinstance(p, Number) for p in s.parts) for s in earlier.sums), default=0)
+        if plan.max_terms and widest > plan.max_terms:
+            raise DpicError(
+                f"the resumed tree has a sum of {widest} terms; raise --max-terms, or give it as the teacher"
+            )
         template = replace(earlier, body=template.body)
         plan = replace(plan, start=cast(Body, earlier.body))
     columns = shielded_columns(template, features, file, features_of(plan.start) if plan.start else ())
@@ -326,7 +331,8 @@ def _origin(
     settings = {
         "method": plan.method or "default",
         "max_leaves": plan.max_leaves,
-        "splits": plan.splits,
+        "splits": "auto" if plan.chooses_splits else plan.splits,
+        "max_terms": plan.max_terms,
         "leaf_model": None if task.heads else "linear" if plan.linear_leaves else "constant",
         "steps": plan.steps or None,
         "time": seconds,

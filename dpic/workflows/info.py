@@ -24,6 +24,7 @@ class Info:
     outputs: tuple[Output, ...]
     trees: int
     leaves: int
+    parameters: int
     splits: int
     linear_splits: int
     depth: int
@@ -49,6 +50,7 @@ def info(policy: object) -> Info:
         outputs=found.outputs,
         trees=len(found.trees),
         leaves=found.n_leaves,
+        parameters=found.n_parameters,
         splits=sum(tree.n_splits for tree in found.trees),
         linear_splits=sum(
             _is_weighted(tree.sums[~k]) for tree in found.trees for k in tree.term[tree.term < 0]

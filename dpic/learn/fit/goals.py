@@ -77,6 +77,7 @@ class Costs(_Weighted):
     table: np.ndarray
     heads: tuple[int, ...]
     weight: np.ndarray | None = None
+    max_terms: int | None = None  # in one sum of the tree
 
     def __post_init__(self) -> None:
         object.__setattr__(
@@ -139,6 +140,7 @@ class Targets(_Weighted):
     curvature: np.ndarray | None = None
     linear: bool = False
     weight: np.ndarray | None = None
+    max_terms: int | None = None  # in one sum of the tree
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "actions", narrowed(self.actions, "float32"))
@@ -188,7 +190,11 @@ class Targets(_Weighted):
             target, stake = self.actions[:, output][rows], self.stakes[:, output][rows].astype(np.float64)
             mean = float((stake * target).sum() / (stake.sum() or 1))
             constant = min(max(float(np.float32(round(mean, self._decimals[output]))), low), high)
-            formula = linear_leaves.formula(obs, rows, target, stake, low, high) if self.linear else None
+            formula = (
+                linear_leaves.formula(obs, rows, target, stake, low, high, self.max_terms)
+                if self.linear
+                else None
+            )
             value.append((constant, formula))
         return tuple(value)
 

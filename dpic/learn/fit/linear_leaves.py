@@ -1,4 +1,4 @@
-"""The leaves of a model tree, each a clipped weighted sum of a few inputs, and where to split for them.
+"""The leaves of a model tree, each a clipped weighted sum of inputs, and where to split for them.
 
 A leaf is fitted by weighted least squares with forward selection of inputs.
 """
@@ -9,7 +9,7 @@ import numpy as np
 
 from dpic.expressions.expression import Input, Number, Sum
 from dpic.learn.fit.draft import Split
-from dpic.learn.fit.regression import MAX_TERMS, RIDGE, Design, short
+from dpic.learn.fit.regression import RIDGE, USUAL_TERMS, Design, short
 
 _WORTH_A_TERM = 0.97  # a term must leave at most this share of the error
 _SAMPLES_A_TERM = 10
@@ -17,14 +17,20 @@ _SLICES = 12
 
 
 def formula(
-    obs: np.ndarray, rows: np.ndarray, target: np.ndarray, stake: np.ndarray, low: float, high: float
+    obs: np.ndarray,
+    rows: np.ndarray,
+    target: np.ndarray,
+    stake: np.ndarray,
+    low: float,
+    high: float,
+    most: int | None = None,
 ) -> Sum | None:
     """The sum that best gives `target` once clipped, or None where a constant does about as well."""
     if not stake.any():
         return None
     design = Design.draw(obs, rows, stake)
     target = target[design.picks].astype(np.float64)
-    support, coefficients = _select(design, target, low, high)
+    support, coefficients = _select(design, target, low, high, most or obs.shape[1])
     if len(support) == 1:
         return None
     columns = support[1:]
@@ -46,7 +52,9 @@ def _error(design: Design, fitted: np.ndarray, target: np.ndarray, low: float, h
     return float(design.weight @ (fitted.clip(low, high) - target) ** 2)
 
 
-def _select(design: Design, target: np.ndarray, low: float, high: float) -> tuple[list[int], np.ndarray]:
+def _select(
+    design: Design, target: np.ndarray, low: float, high: float, most: int
+) -> tuple[list[int], np.ndarray]:
     """Add columns to the ones while each is worth it. Gives them and their coefficients."""
     margin = 0.05 * np.ptp(target)
     near_low, near_high = target < low + margin, target > high - margin
@@ -55,7 +63,7 @@ def _select(design: Design, target: np.ndarray, low: float, high: float) -> tupl
     fitted = np.full(len(target), coefficients[0])
     error = _error(design, fitted, target, low, high)
     negligible = 1e-9 * error
-    for _ in range(min(MAX_TERMS, len(target) // _SAMPLES_A_TERM) if margin else 0):
+    for _ in range(min(most, len(target) // _SAMPLES_A_TERM) if margin else 0):
         column = design.best_addition(support, target - fitted, weight)
         if column is None:
             break
@@ -105,7 +113,7 @@ def promising_splits(
 def _regressors(design: Design, target: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """A row for each sample: the most useful columns and then the target, times the root of its weight."""
     support = [0]
-    while len(support) <= 2 * MAX_TERMS and (column := design.best_addition(support, target, weight)):
+    while len(support) <= 2 * USUAL_TERMS and (column := design.best_addition(support, target, weight)):
         support.append(column)
     return np.asarray((np.vstack([design.columns[support], target - target.mean()]) * np.sqrt(weight)).T)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from dpic.expressions.expression import Input, Sum
 from dpic.learn.fit.draft import Term
-from dpic.learn.fit.regression import MAX_TERMS, Design, short
+from dpic.learn.fit.regression import USUAL_TERMS, Design, short
 
 _TERM_PRICE = 0.03
 _DIGIT_PRICE = 0.02
@@ -21,8 +21,10 @@ def charged(error: float, term: Term) -> float:
     return error * (1 + _TERM_PRICE * (len(term.parts) - 1 if isinstance(term, Sum) else 0))
 
 
-def separating_sum(obs: np.ndarray, rows: np.ndarray, preference: np.ndarray) -> Sum | None:
-    """A sum along which the rows with a positive preference part from those with a negative one.
+def separating_sum(
+    obs: np.ndarray, rows: np.ndarray, preference: np.ndarray, most: int | None = None
+) -> Sum | None:
+    """A sum of at `most` so many inputs, which parts the rows of positive preference from the others.
 
     A row on the wrong side costs the size of its preference. Logistic fits propose; that cost decides.
     """
@@ -37,13 +39,15 @@ def separating_sum(obs: np.ndarray, rows: np.ndarray, preference: np.ndarray) ->
         error = _least_error((weights * design.scale[columns]) @ design.columns[columns], signed) + 1e-4
         return error * (1 + _TERM_PRICE * (len(columns) - 1))
 
-    fits = [
-        (support[1:], coefficients[1:] / design.scale[support[1:]])
-        for support, coefficients in _logistic_path(design, side)
-    ]
-    if not fits:
+    least, columns, weights = np.inf, list[int](), np.empty(0)
+    for support, coefficients in _logistic_path(design, side, most or obs.shape[1]):
+        if len(support) - 1 > max(USUAL_TERMS, len(columns) + 1):
+            break
+        fit = support[1:], coefficients[1:] / design.scale[support[1:]]
+        if (own := price(*fit)) < least:
+            least, (columns, weights) = own, fit
+    if not columns:
         return None
-    columns, weights = min(fits, key=lambda fit: price(*fit))
     weights /= weights[np.abs(weights * design.scale[columns]).argmax()]
     rounded = {digits: np.array([short(weight, digits) for weight in weights]) for digits in (1, 2, 3)}
     digits = min(rounded, key=lambda digits: price(columns, rounded[digits]) * (1 + _DIGIT_PRICE * digits))
@@ -51,10 +55,10 @@ def separating_sum(obs: np.ndarray, rows: np.ndarray, preference: np.ndarray) ->
     return Sum(tuple(rounded[digits][order]), tuple(map(Input, design.inputs[columns][order])))
 
 
-def _logistic_path(design: Design, side: np.ndarray) -> Iterator[tuple[list[int], np.ndarray]]:
+def _logistic_path(design: Design, side: np.ndarray, most: int) -> Iterator[tuple[list[int], np.ndarray]]:
     """Columns and their coefficients, for two inputs, then three, and so on."""
     support, score = [0], np.zeros(len(side))
-    for _ in range(MAX_TERMS):
+    for _ in range(most):
         column = design.best_addition(support, *_newton_step(score, side, design.weight))
         if column is None:
             return

@@ -11,7 +11,7 @@ from dpic.base.floats import FLOAT32_MAX
 from dpic.base.kernels import compiled
 from dpic.learn.fit.criteria import kernel
 
-MAX_TERMS = 4
+USUAL_TERMS = 4  # so many inputs are tried in any sum; each further one must pay as it comes
 RIDGE = 1e-7  # of the total weight, on a Gram matrix's diagonal
 _SAMPLES = 2048
 # The golden ratio's multiples spread evenly over 0 to 1, yet fall in step with no episode length.

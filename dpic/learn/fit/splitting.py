@@ -72,6 +72,9 @@ class Problem:
     def best_leaf(self, rows: np.ndarray) -> Hashable:
         return self.goal.best_leaf(self.numeric, rows)
 
+    def separating_sum(self, rows: np.ndarray, preference: np.ndarray) -> Sum | None:
+        return separating_sum(self.numeric, rows, preference, self.goal.max_terms)
+
     def _search(self, stats: Statistics) -> SetSearch:
         return SetSearch(AxisSearch(self.obs, self.codes, stats), self.categories)
 
@@ -99,7 +102,7 @@ class Problem:
         split = candidate.split()
         for _ in range(_TURNS):
             left, right = (stats.slope(column_sums(stats.table, s)) for s in split.divide(self.obs, rows))
-            term = separating_sum(self.numeric, rows, stats.table[rows] @ (right - left).astype(np.float32))
+            term = self.separating_sum(rows, stats.table[rows] @ (right - left).astype(np.float32))
             found = term and cut_along(term, self.obs, stats, rows)
             if not found or found[0] <= _WORTH_A_TURN * gain:
                 break
@@ -149,7 +152,7 @@ class Problem:
         stats.table[rows, 0], stats.table[rows, 1] = (-saving).clip(min=0), saving.clip(min=0)
         candidate = self._search(stats).candidates([rows])[0]
         options = [split, candidate.split()] if candidate.gain > 0 else [split]
-        term = separating_sum(self.numeric, rows, saving) if self.splits == "linear" else None
+        term = self.separating_sum(rows, saving) if self.splits == "linear" else None
         for line in dict.fromkeys((term, split.term)):
             if (
                 isinstance(line, Sum)

@@ -20,13 +20,17 @@ class Dataset:
     goal: Goal
 
     @classmethod
-    def labelled(cls, teacher: Expert, linear_leaves: bool, episodes: Episodes) -> Self:
+    def labelled(
+        cls, teacher: Expert, linear_leaves: bool, episodes: Episodes, max_terms: int | None = None
+    ) -> Self:
         """The recorded states of some episodes, with the teacher's advantages or continuous actions."""
         if teacher.heads:
             table = costs.advantage_costs(teacher.scores(episodes), teacher.heads)
-            return cls(episodes.observations, Costs(table, teacher.heads))
+            return cls(episodes.observations, Costs(table, teacher.heads, max_terms=max_terms))
         actions = teacher.actions(episodes)
-        goal = Targets(actions, *teacher.bounds, teacher.curvature(episodes, actions), linear_leaves)
+        goal = Targets(
+            actions, *teacher.bounds, teacher.curvature(episodes, actions), linear_leaves, max_terms=max_terms
+        )
         return cls(episodes.observations, goal)
 
     @classmethod

@@ -12,7 +12,6 @@ from dpic.learn.fit import draft, editing, fitting
 from dpic.learn.fit.categories import category_of, listed_in, on_set
 from dpic.learn.fit.draft import Node, Split, Term
 from dpic.learn.fit.goals import Body, Costs, Targets
-from dpic.learn.fit.linear_splits import separating_sum
 from dpic.learn.fit.splitting import Problem
 from dpic.learn.search.dataset import Dataset
 from dpic.learn.search.settings import Plan
@@ -159,7 +158,7 @@ class Mutator:
         )
         if guided and self.plan.splits == "linear" and rng.random() < 0.3:
             few = rng.permutation(len(rows))[:300]
-            terms = [separating_sum(self.problem.numeric, rows[few], saving[few]) or terms[0]]
+            terms = [self.problem.separating_sum(rows[few], saving[few]) or terms[0]]
         best, most = None, -np.inf
         for term in terms:
             values = draft.term_values(term, self.obs, rows)

@@ -11,17 +11,18 @@ import numpy as np
 from dpic.learn.fit.goals import Body
 from dpic.learn.search.budget import BudgetedEvaluator
 from dpic.learn.search.feasibility import is_feasible
-from dpic.policy.bodies import ContinuousTree
+from dpic.policy.bodies import ContinuousTree, count_parameters
 
 
-def race(trees: Sequence[Body], steps: float, evaluator: BudgetedEvaluator) -> Body:
-    """The best tree. Each round has an equal part of the steps, and drops the worse half."""
+def race(trees: Sequence[Body], steps: float, evaluator: BudgetedEvaluator, price: float = 0.0) -> Body:
+    """The best tree, less a `price` a parameter. Rounds have equal steps, and each drops the worse half."""
     alive, returns = list(trees), np.empty((len(trees), 0))
     rounds = (len(trees) - 1).bit_length()
     for remaining in reversed(range(rounds)):
         episodes = evaluator.episodes_in(steps / rounds / len(alive), most=evaluator.settings.race_episodes)
         returns = np.hstack([returns, [part.returns for part in evaluator.compare(alive, episodes)]])
-        order = np.argsort(size_penalties(alive) - returns.mean(axis=1), kind="stable")[: 1 << remaining]
+        costs = size_penalties(alive) + [price * count_parameters(tree) for tree in alive]
+        order = np.argsort(costs - returns.mean(axis=1), kind="stable")[: 1 << remaining]
         alive, returns = [alive[place] for place in order], returns[order]
     return alive[0]
 

@@ -78,6 +78,41 @@ class Settings:
     overtime_shares: tuple[float, float] = (0.05, 0.2)  # for a late stage; and with claims, for their proof
     repeat_share: float = 0.5  # past it, and behind its schedule, a stage is not repeated
 
+    # Trees of wide sums, in `learn.oblique`. Noise is a share of a split's margin or an output's spread.
+    most_oblique_leaves: int = 64  # a soft tree computes every leaf for every row
+    most_oblique_inputs: int = 400  # a step solves a system of this size for each sum
+    most_discrete_inputs: int = 32  # with more, a choice among actions is better served by a few of them
+    least_oblique_steps: int = 200_000  # with fewer, only several outputs repay the time of the soft fits
+    plain_rounds: int = 2  # of imitation with plain splits, where the kind of split is left open
+    soft_share: float = 0.08
+    soft_steps: int = 120_000  # at least, or half of the budget
+    soft_round_steps: int = 4000
+    soft_rounds: tuple[int, int] = (4, 30)
+    soft_updates: int = 1200  # in a round
+    soft_steepness: float = 3.0  # at the start of a later round: soft enough for a split to move
+    soft_alpha: float = 0.2  # as in `alphas`
+    soft_memory: float = (
+        0.85  # of the states, those kept each round: early trees stray where later ones do not
+    )
+    jitter: float = 0.2  # of the states' spread, for the further states that the teacher labels
+    climb_cycles: int = 6  # before the sums are shortened, and again after
+    climb_episodes: int = 60  # at least, in a cycle
+    check_share: float = 0.1  # of a cycle, for its match
+    batches: int = 250  # in the whole budget, unless each would have fewer steps than `least_batch`
+    least_batch: int = 6000
+    divergence: float = 0.04  # Kullback-Leibler, of the first step
+    output_noise: float = 0.25
+    split_noises: tuple[float, float] = (0.05, 0.15)  # with continuous and with discrete actions
+    last_noise: float = 0.5  # of the first
+    damping: float = 0.03
+    discount: float = 0.995
+    trace: float = 0.8  # the λ of the advantages: less trusts the critic more
+    critic_batches: int = 8  # the latest, which it is fitted to
+    steps_an_update: int = 24  # of the critic, which so takes about a tenth of the time of a robot's steps
+    critic_updates: int = 1000  # at most, for a batch
+    term_losses: tuple[float, ...] = (0.1, 0.5, 2.5, 12.0, 60.0)  # divergences, shared among a tree's terms
+    term_price: float = 0.02  # of the return, for all the terms that a tree of its shape could have
+
     # Under a risk.
     risk_aim: float = 0.5  # of its limit: a test needs ever more episodes as the rate nears the limit
     review_share: float = 0.02  # the most for measuring a tree's failure rate between two stages
@@ -154,6 +189,8 @@ class Plan:
     time: TimeLimit | None = None  # with one, `steps` are what `within` makes of it
     start: Body | None = None  # a tree to go on from
     whole: tuple[Whole | None, ...] = ()  # that of the policy's `Inputs`
+    max_terms: int | None = None  # the most inputs in one sum
+    chooses_splits: bool = False  # whether `splits` give way to wide sums, where those suit the task
 
     @property
     def has_weights(self) -> bool:

@@ -55,9 +55,13 @@ def default_stages(dagger: Dagger, steps: float, evaluator: BudgetedEvaluator) -
         part = (1 - share) * number / (cycles * (cycles + 1))
         tuning = Stage("searching on return", tune, part, optional=True)
         stages += tuning, replace(tuning, fallback=partial(mutate, dagger.label))
+    return stages + last_stages(dagger, evaluator)
+
+
+def last_stages(dagger: Dagger, evaluator: BudgetedEvaluator) -> list[Stage]:
+    plan, settings = evaluator.plan, evaluator.settings
     choice = Stage("choosing by the risks", best_reviewed, settings.sure_share)
     return [
-        *stages,
         Stage("pruning the tree", partial(prune, dagger.label), settings.pruning_share, always=True),
         *[choice] * bool(plan.limits),
         Stage("tidying the tree", dagger.tidy, settings.tidy_share),

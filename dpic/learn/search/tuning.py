@@ -10,10 +10,11 @@ from dataclasses import replace
 import numpy as np
 
 from dpic.learn.fit.goals import Body
-from dpic.learn.fit.regression import MAX_TERMS
+from dpic.learn.fit.regression import USUAL_TERMS
 from dpic.learn.search.budget import BudgetedEvaluator
 from dpic.learn.search.parameters import Parameters
 from dpic.learn.search.racing import beats
+from dpic.learn.search.settings import Plan
 from dpic.learn.search.variants import Layout, Variants
 
 
@@ -32,7 +33,7 @@ def tune(tree: Body, steps: float, evaluator: BudgetedEvaluator) -> Body:
     while done < 1:
         mean, sigma = _generation(layout, mean, sigma, steps / settings.generations, evaluator)
         done = (evaluator.spent - begin) / (steps * (1 - settings.match_share))
-        _sparsify(parameters, mean, sigma, float(np.interp(done, (0.35, 0.7), (0, 1))), settings.faint_weight)
+        _sparsify(parameters, mean, sigma, float(np.interp(done, (0.35, 0.7), (0, 1))), evaluator.plan)
         if done >= 0.7:
             late.append(mean)
     # The mean jitters about the optimum, so the average of the late means is usually nearer to it.
@@ -60,12 +61,17 @@ def _generation(
     return mean + settings.mean_rate * sigma * slope, sigma * np.exp(settings.sigma_rate * widening)
 
 
-def _sparsify(parameters: Parameters, mean: np.ndarray, sigma: np.ndarray, done: float, faint: float) -> None:
+def _sparsify(parameters: Parameters, mean: np.ndarray, sigma: np.ndarray, done: float, plan: Plan) -> None:
     """Fix each sum's least weights at zero as `done` goes from 0 to 1, so that the others can make up."""
     for affine, numbers in zip(parameters.affines, parameters.slices, strict=True):
         if affine.free_weights and done > 0:
             weights, spreads = mean[numbers][1:], sigma[numbers][1:]
             rank = np.argsort(np.argsort(-np.abs(weights), kind="stable"))
-            is_faint = (np.abs(weights) < faint * done) & ((rank > 0) | (affine.node < 0)) & (done < 1)
-            dropped = is_faint | (rank >= int(len(weights) + done * (MAX_TERMS - len(weights))))
+            is_faint = (
+                (np.abs(weights) < plan.settings.faint_weight * done)
+                & ((rank > 0) | (affine.node < 0))
+                & (done < 1)
+            )
+            most = plan.max_terms or max(USUAL_TERMS, int(np.count_nonzero(affine.start[1:])))
+            dropped = is_faint | (rank >= int(len(weights) + done * (most - len(weights))))
             weights[dropped], spreads[dropped] = 0, 0

@@ -1,5 +1,6 @@
 """Better numbers for a tree of a given structure, and then fewer and shorter ones."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -161,8 +162,7 @@ def _removals(parameters: Parameters) -> Iterator[tuple[slice, np.ndarray]]:
 
 def _parameters(tree: Body, objective: Objective, players: Sequence[Body]) -> Parameters:
     evaluator = objective.evaluator
-    plan = replace(
-        evaluator.plan, settings=replace(evaluator.settings, inputs_tried=evaluator.settings.inputs_evolved)
-    )
+    tried = min(evaluator.settings.inputs_evolved, evaluator.plan.max_terms or sys.maxsize)
+    plan = replace(evaluator.plan, settings=replace(evaluator.settings, inputs_tried=tried))
     policy = replace(evaluator.inner.template, body=tree)
     return Parameters(policy, objective.states(*players), plan, evaluator.rng)
