@@ -48,8 +48,7 @@ def asked(whole: Sequence[Whole | None], ask: Callable[[np.ndarray], Answers]) -
         return None
     obs = np.array(list(product(*starmap(range, ranges))), np.float32)
     try:
-        # Twice, so that a value is still known when one row is left out to see if a set only learns noise.
-        return ask(np.concatenate([obs, obs]))
+        return ask(obs)
     except DpicError:  # a function need not be defined in states that cannot occur
         return None
 
@@ -78,9 +77,10 @@ def completed(tree: Body, data: Dataset, domain: Dataset, evaluator: BudgetedEva
     met = set(map(tuple, np.unique(np.concatenate([data.obs, played.observations]), axis=0).tolist()))
     is_met, own = np.array([tuple(row) in met for row in domain.obs.tolist()]), actions(tree)
     dear = 2 * goal.table.sum() * costs.cloning_costs(own, goal.heads)
-    wanted = Costs(np.where(is_met[:, None], dear, goal.table), goal.heads)
-    other = fitting.refit(tree, domain.obs, wanted, plan.max_leaves, splits=plan.splits, whole=plan.whole)
-    is_better = fitting.mean_cost(other, domain.obs, wanted) < fitting.mean_cost(tree, domain.obs, wanted)
+    wanted = Dataset(domain.obs, Costs(np.where(is_met[:, None], dear, goal.table), goal.heads)).doubled()
+    obs, aim = wanted.obs, wanted.goal
+    other = fitting.refit(tree, obs, aim, plan.max_leaves, splits=plan.splits, whole=plan.whole)
+    is_better = fitting.mean_cost(other, obs, aim) < fitting.mean_cost(tree, obs, aim)
     if not (is_better and np.array_equal(actions(other)[is_met], own[is_met])):
         return tree
     data = data.sample(settings.tidy_rows, evaluator.rng).beside(domain)

@@ -58,20 +58,15 @@ def labelled(log: Log, teacher: Teacher, progress: Progress) -> Log:
     )
 
 
-def learn(
-    log: Log, settings: Settings, columns: Columns, progress: Progress, domain: Log | None = None
-) -> Policy:
-    """The tree, with its settings and its held-out figures as its provenance.
-
-    `domain` has the teacher's answer for every observation, which settles those that the log lacks.
-    """
+def learn(log: Log, settings: Settings, columns: Columns, progress: Progress) -> Policy:
+    """The tree, with its settings and its held-out figures as its provenance."""
     goal = _goal(log, settings)
     training, held_out = _parted(goal.all_rows(), settings.seed)
     chosen: dict[str, Any] = {}
     if settings.method is None:
         columns = with_paying_ranges(columns, log.obs, goal, settings.max_leaves, training)
         data, rows = Dataset(columns.rows(log.obs), goal), training
-        if domain and log.whole:
+        if domain := log.domain:
             every = Dataset(columns.rows(domain.obs), _goal(replace(domain, weight=None), settings))
             data = data.beside(every)
             rows = np.append(training, np.arange(len(log.obs), len(data.obs)))

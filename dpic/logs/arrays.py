@@ -45,6 +45,8 @@ def write_arrays(path: storage.PathLike, data: Log, score_name: str, **more: np.
         values = [np.array(head.values)[chosen] for head, chosen in zip(data.heads, actions.T, strict=True)]
         actions = values[0] if len(values) == 1 else np.column_stack(values)
     arrays = {"obs": data.obs, score_name: data.scores, "actions": actions, "curvature": data.curvature}
+    if data.domain:
+        arrays |= {"domain_obs": data.domain.obs, "domain_scores": data.domain.scores}
     kept: dict[str, Any] = {name: array for name, array in (arrays | more).items() if array is not None}
     with storage.replacing(path) as file:
         np.savez(file, dpic=json.dumps(about), input_names=data.input_names, **kept)
@@ -126,6 +128,8 @@ def read_arrays(arrays: Arrays, options: LogOptions, labelled: bool) -> Log:
     if arrays.find(_INPUTS, options.input_columns) == ["obs"]:
         whole = tuple(own and Whole(**own) for own in arrays.about.get("whole", ()))
         data = replace(data, whole=whole if len(whole) == len(data.input_names) else ())
+        if labelled and data.heads and data.whole and "domain_obs" in arrays.names:
+            data = replace(data, domain=_domain(data, arrays))
     for name in arrays.find(("sample_weight", "sample_weights")):
         weight = arrays.table(name, len(data.obs))
         data = replace(data, weight=log.checked_weights(weight, arrays.place(name))[:, 0])
@@ -133,6 +137,13 @@ def read_arrays(arrays: Arrays, options: LogOptions, labelled: bool) -> Log:
         return with_masks(_with_labels(data, arrays, options))
     sources = arrays.find(_ACTIONS[:-1], options.action_columns)
     return replace(data, logged=tuple(_action_columns(arrays, sources, len(data.obs)).values()))
+
+
+def _domain(data: Log, arrays: Arrays) -> Log:
+    obs = log.checked_inputs(arrays.table("domain_obs"), arrays.place("domain_obs"))
+    if obs.shape[1] != data.obs.shape[1]:
+        raise DpicError(f"{arrays.path}: 'domain_obs' and 'obs' differ in their numbers of columns")
+    return _with_scores(replace(data, obs=obs), arrays, ["domain_scores"], are_probabilities=False)
 
 
 def read_input_arrays(

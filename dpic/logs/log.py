@@ -39,6 +39,7 @@ class Log:
     masks: slice | None = None  # of the inputs
     curvature: np.ndarray | None = None
     weight: np.ndarray | None = None
+    domain: "Log | None" = None  # the teacher's answer for every observation, where there are few
     origin: dict[str, Any] = field(default_factory=dict)  # for a tree's provenance
     reading: str = ""  # which part of the file was taken for what
 

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 from dpic.base import storage
 from dpic.base.errors import DpicError
 from dpic.base.progress import Progress, quiet
+from dpic.learn import domains
 from dpic.learn.teaching import Expert
 from dpic.logs.arrays import write_arrays
 from dpic.logs.log import Log, check_size
@@ -80,6 +81,11 @@ def _play(expert: Expert, steps: int, seed: int, progress: Progress) -> Episodes
 def _advised(played: Episodes, expert: Expert) -> Log:
     task, teacher = expert.task, expert.teacher
     actions = expert.actions(played)
+
+    def scored(obs: np.ndarray) -> Log:
+        scores = expert.scores(replace(played, observations=obs)).astype(np.float32)
+        return Log(obs=obs, input_names=task.input_names, scores=scores)
+
     return Log(
         obs=played.observations,
         input_names=task.input_names,
@@ -89,6 +95,7 @@ def _advised(played: Episodes, expert: Expert) -> Log:
         scores=expert.scores(played).astype(np.float32) if teacher.has_scores else None,
         actions=actions - [head.values[0] for head in task.heads] if task.heads else actions,
         curvature=expert.curvature(played, actions) if task.outputs else None,
+        domain=domains.asked(task.whole, scored) if task.heads and not expert.sees_more else None,
         origin={
             "teacher": os.path.basename(teacher.name),
             "teacher_digest": teacher.digest,

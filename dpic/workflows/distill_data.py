@@ -71,9 +71,8 @@ def distill_data(
     progress("reading the log", 0.0)
     log = read_log(path, log_options, labelled=teacher is None)
     columns = _columns(log, path, input_names)
-    domain = None
     if teacher is not None:
-        log, domain = _taught(log, columns, teacher, teacher_options or TeacherOptions(), progress)
+        log = _taught(log, columns, teacher, teacher_options or TeacherOptions(), progress)
     log = log.named(input_names, action_names)
     inputs = domains.confirmed(Inputs(log.input_names, whole=log.whole), log.obs, "the log", notify)
     log = replace(log, whole=inputs.whole)
@@ -91,9 +90,7 @@ def distill_data(
         with Sampling().opened(template, file, notify) as (task, _):
             risk_tasks(task, template, file, notify)
         notify("a log has no episodes, so the risks play no part in learning, and are tested afterwards")
-    policy = offline.learn(
-        log, settings, shielded_columns(template_policy(log), features, file), progress, domain
-    )
+    policy = offline.learn(log, settings, shielded_columns(template_policy(log), features, file), progress)
     states = state_summary(log.obs[:: len(log.obs) // _SUMMARY_ROWS + 1])
     record = {**log.origin, "log": os.path.basename(path), **policy.provenance, **states}
     if file is not None and file.claims:
@@ -121,10 +118,7 @@ def _columns(log: Log, path: PathLike, input_names: Sequence[str] | None) -> Col
     return Columns(names, os.path.basename(path), own, is_log=True)
 
 
-def _taught(
-    log: Log, columns: Columns, source: Any, options: TeacherOptions, progress: Progress
-) -> tuple[Log, Log | None]:
-    """The log with the teacher's answers; and those for every observation, if there are few."""
+def _taught(log: Log, columns: Columns, source: Any, options: TeacherOptions, progress: Progress) -> Log:
     try:
         teacher = _teacher_of_actions(log, partial(_fitting_teacher, columns, source), options)
     except InputMisfit as error:
@@ -135,12 +129,13 @@ def _taught(
     if not any(log.whole) and any(teacher.whole):
         log = replace(log, whole=(*teacher.whole, *[None] * (len(log.input_names) - len(teacher.whole))))
     domain = domains.asked(log.whole, lambda obs: offline.labelled(replace(log, obs=obs), teacher, quiet))
+    log = replace(log, domain=domain)
     if teacher.own_heads:
         log = replace(log, heads=tuple(map(_by_value, log.heads, teacher.own_heads)))
     log = with_masks(log)
     are_text = log.logged and all(column.dtype.kind == "U" for column in log.logged)
     usual = logged.usual_actions(log) if are_text else None
-    return logged.with_logged_values(log, usual) if usual else log, domain
+    return logged.with_logged_values(log, usual) if usual else log
 
 
 def _by_value(logged: Head, own: Head) -> Head:

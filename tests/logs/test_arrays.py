@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dpic import DpicError, LogOptions
+from dpic.base.signature import Whole
 from dpic.logs import log as checks
 from dpic.logs.reading import read_log
 
@@ -105,7 +106,13 @@ def test_the_first_format_still_opens():
     log = read_log(SAMPLE)
     assert log.input_names == ("position", "velocity", "angle", "angular_velocity")
     assert (log.heads[0].labels, log.origin["environment"]) == (("left", "right"), "CartPole-v1")
-    assert log.scores.shape == (5, 2)
+    assert (log.scores.shape, log.whole, log.domain) == ((5, 2), (), None)
+
+
+def test_the_second_format_opens():
+    log = read_log(SAMPLE.with_name("format-2.npz"))
+    assert (log.input_names, log.whole) == (("cell",), (Whole(0, 15, is_category=True),))
+    assert log.domain.obs[:, 0].tolist() == list(range(16)) and log.domain.scores.shape == (16, 4)
 
 
 @given(st.data())

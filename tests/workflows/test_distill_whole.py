@@ -53,12 +53,13 @@ def test_a_tree_with_sets_is_resumed(skater):
     assert np.array_equal(resumed.predict(CELLS), BEST)
 
 
-def test_collected_data_carries_the_ranges(cli, tmp_path):
+def test_collected_data_carries_the_ranges_and_the_answers_for_unseen_cells(cli, tmp_path):
     np.save(tmp_path / "q.npy", Q)
     assert not cli(
         "collect", tmp_path / "q.npy", "--env", LAKE["env"], "--steps", 50, "-o", tmp_path / "d.npz"
     ).status
-    assert distill(tmp_path / "d.npz").inputs.whole == CELL
+    policy = distill(tmp_path / "d.npz")
+    assert policy.inputs.whole == CELL and np.array_equal(policy.predict(CELLS), BEST)
 
 
 def test_a_log_has_ranges_only_from_its_teacher(skater, tmp_path):

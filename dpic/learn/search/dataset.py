@@ -44,10 +44,15 @@ class Dataset:
         """With the rows of a whole domain, which count so little that they get only the spare leaves."""
         if domain is None:
             return self
+        domain = domain.doubled()
         own = np.ones(len(self.obs)) if self.goal.weight is None else self.goal.weight
         weight = np.append(own, np.full(len(domain.obs), _DOMAIN_WEIGHT * own.mean()))
         both = self.joined([replace(self, goal=replace(self.goal, weight=None)), domain])
         return replace(both, goal=replace(both.goal, weight=weight))
+
+    def doubled(self) -> Self:
+        """Each row twice. A fit leaves rows out in turn to tell noise, and would distrust a lone one."""
+        return self.joined([self, self])
 
     def sample(self, count: int, rng: np.random.Generator) -> Self:
         return self.take(np.sort(rng.choice(len(self.obs), min(count, len(self.obs)), replace=False)))
