@@ -1,5 +1,6 @@
 """`dpic distill`."""
 
+import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -124,7 +125,18 @@ def command(teacher: str | None, as_json: bool, **options: Any) -> int:
         say("the claims are not proved; dpic verify shows why")
     if unheld := record.get("risks_held") is False:
         say("not every risk held; dpic verify gives the failing seeds, and can test for longer")
+    if "advice" in record:
+        say(_shortfall(record, options["output"]))
     return _FELL_SHORT if missed or unproved or unheld else 0
+
+
+def _shortfall(record: Mapping[str, Any], output: str) -> str:
+    option, reason = record["advice"]["option"], record["advice"]["reason"]
+    if option.startswith(("--steps", "--time")) and not ("sizes" in record or "target_reached" in record):
+        option += f" --resume {shlex.quote(output)}"
+    returns = f"{record['mean_return']:.4g} against {record['teacher_return']:.4g}"
+    rules = ", though the teacher is not held to the rules" * ("rules_digest" in record["settings"])
+    return f"the tree is far below its teacher, {returns}{rules}; try {option}: {reason}"
 
 
 def _rows(record: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

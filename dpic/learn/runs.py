@@ -94,7 +94,7 @@ class Learner:
         def checkpoint(tree: Body, proved: bool = False) -> None:
             if plan.time and not found:
                 stack.enter_context(time_limit(plan.time.left))
-            evaluator.best, done = tree, evaluator.steps / evaluator.plan.steps
+            evaluator.best, done = tree, evaluator.spent / evaluator.plan.steps
             found.append((done, Outcome(columns.body(tree), evaluator.steps, proved=proved)))
             self.checkpoint(found[-1][1])
 

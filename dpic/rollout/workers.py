@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
@@ -32,14 +32,37 @@ class Workers:
 
     count: int = 1
     parallel: Callable[[list[Call]], list[Any]] | None = None
+    _waiting: list[tuple[Call, list[Any]]] = field(default_factory=list)  # each with a place for its result
 
     def map(self, work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
         if self.parallel is None or len(jobs) < 2:
             return _each(work, jobs)
         # Dealt like cards, so that a run of slow jobs is spread.
         hands = min(len(jobs), self.count * CHUNKS_A_WORKER)
-        done = self.parallel([partial(_each, work, jobs[hand::hands]) for hand in range(hands)])
+        done = self._run([partial(_each, work, jobs[hand::hands]) for hand in range(hands)])
         return [done[index % hands][index // hands] for index in range(len(jobs))]
+
+    def later(self, work: Callable[[Job], Result], jobs: Sequence[Job]) -> Callable[[], list[Result]]:
+        """What gives the results of `map`. The jobs lead the next batch, so that no worker waits for them."""
+        if self.parallel is None:
+            return partial(_each, work, jobs)
+        results: list[Result] = []
+        self._waiting.extend((partial(work, job), results) for job in jobs)
+
+        def finished() -> list[Result]:
+            if len(results) < len(jobs):
+                self._run([])
+            return results
+
+        return finished
+
+    def _run(self, calls: list[Call]) -> list[Any]:
+        assert self.parallel
+        waiting, self._waiting[:] = list(self._waiting), []
+        done = self.parallel([call for call, _ in waiting] + calls)
+        for (_, results), result in zip(waiting, done, strict=False):
+            results.append(result)
+        return done[len(waiting) :]
 
 
 def check_count(count: int | None) -> int | None:

@@ -6,17 +6,15 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, cast
-
-import numpy as np
 
 from dpic.base.errors import DpicError
 from dpic.base.progress import Progress
 from dpic.base.storage import PathLike
 from dpic.expressions.expression import Feature, Number
 from dpic.expressions.features import read_features
-from dpic.learn import domains, runs
+from dpic.learn import advice, domains, runs
 from dpic.learn.features.columns import Columns
 from dpic.learn.fit.goals import Body
 from dpic.learn.resuming import features_of, resumed
@@ -156,15 +154,9 @@ def distill_online(
             )
             searching, has_rivals = plan, sweep or plan.target is not None or start is not None
             if seconds:
-                # Each result is measured, which takes about as long as it did for the teacher.
-                results = plan.max_leaves.bit_length() if sweep or plan.target is not None else 2
-                kept_back = min(measuring * results, seconds / 4) + _RISKS_SHARE * seconds * bool(plan.limits)
-                rate = (
-                    runs.COMPILED_RATE
-                    if compiled
-                    else pool.count / runs.step_seconds(task, _idle(task, template))
-                )
-                searching = replace(plan, time=TimeLimit(end - kept_back, rate, plan.steps or math.inf))
+                step = 1 / runs.COMPILED_RATE if compiled else runs.step_seconds(task, _idle(task, template))
+                limit = TimeLimit(end, (1 if compiled else pool.count) / step, plan.steps or math.inf)
+                searching = replace(plan, time=_for_searching(limit, plan, sweep, seconds, measuring))
             if start:
                 latest.append(before := learner.resumed(searching))
             for outcome in _outcomes(
@@ -175,10 +167,11 @@ def distill_online(
             chosen = learner.choose(finished, searching)
             chosen = learner.unless_worse(chosen, before, searching) if before else chosen
             progress("measuring the tree", 1.0)
-            figures, states = _measured(
+            figures, played = _measured(
                 chosen, finished, evaluator, shown, plan, allowed, measuring if seconds else math.inf
             )
-            template = replace(template, inputs=domains.confirmed(template.inputs, states, task.name, notify))
+            inputs = domains.confirmed(template.inputs, played.observations, task.name, notify)
+            template = replace(template, inputs=inputs)
             if file and file.risks:
                 sampling = Sampling(task, workers=workers if task.system else pool.count, scheduler=scheduler)
                 now = time.monotonic()
@@ -187,6 +180,11 @@ def distill_online(
                 )
                 tested = replace(template, body=chosen.tree)
                 figures |= risk_record(tested, file, sampling, each, notify, progress)
+            if expert and shown:
+                result = advice.Result(chosen, plan, seconds, expert, evaluator, played, shown)
+                figures["far_below_teacher"] = is_far = advice.is_far_below(result)
+                if is_far and not (plan.target is not None and chosen.enough):
+                    figures["advice"] = asdict(advice.advice(result, end - time.monotonic()))
             return saved(chosen, figures)
         except BaseException as cause:
             if (policy := kept(cause)) is None:
@@ -201,6 +199,13 @@ def distill_online(
 
 def stop_message(cause: str, output: PathLike | None) -> str:
     return cause if output is None else f"{cause}; the best tree so far is in {output}"
+
+
+def _for_searching(limit: TimeLimit, plan: Plan, sweep: bool, seconds: float, measuring: float) -> TimeLimit:
+    """Less the time for what follows. Measuring a tree takes about as long as it did for the teacher."""
+    trees = plan.max_leaves.bit_length() if sweep or plan.target is not None else 2
+    kept_back = min(measuring * trees, seconds / 4) + _RISKS_SHARE * seconds * bool(plan.limits)
+    return replace(limit, end=limit.end - kept_back)
 
 
 def _with_time_left(progress: Progress, began: float, end: float) -> Progress:
@@ -294,8 +299,8 @@ def _measured(
     plan: Plan,
     steps: float,
     seconds: float,
-) -> tuple[dict[str, Any], np.ndarray]:
-    """The figures of the provenance, and the tree's states. The seeds have had no say in its choice.
+) -> tuple[dict[str, Any], Episodes]:
+    """The figures of the provenance, and the tree's episodes. The seeds have had no say in its choice.
 
     They are the teacher's, or without one as many as the `steps` and `seconds` allow.
     """
@@ -317,7 +322,7 @@ def _measured(
         trees = sorted((outcome.tree for outcome in outcomes), key=lambda body: body.tree.n_leaves)
         curve = zip(trees, evaluator.play([(body, seeds) for body in trees]), strict=True)
         record["sizes"] = [{"leaves": body.tree.n_leaves, **_figures(part)} for body, part in curve]
-    return record, played.observations
+    return record, played
 
 
 def _origin(

@@ -16,7 +16,7 @@ from tests.rollout import toys
 from tests.strategies import edge_rows, policies
 
 
-@given(policies())
+@given(policies() | policies(nonlinear=True))
 def test_the_fast_actor_gives_exactly_the_reference_actions(policy):
     act = actor(policy)
     for row in edge_rows(policy, 40):

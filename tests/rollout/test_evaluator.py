@@ -23,3 +23,12 @@ def test_a_batch_gives_each_job_its_own_episodes_however_it_is_cut(workers):
         assert len(one.observations) == 5 * len(one.returns)
         assert np.isin(one.observations, plain.observations).all()
         assert (one.teacher_observations == 10 * one.observations[:, :1]).all()
+
+
+def test_jobs_for_later_lead_the_next_batch_or_run_when_they_are_needed():
+    batches = []
+    pool = Workers(2, lambda calls: batches.append([call() for call in calls]) or batches[-1])
+    negated = pool.later(lambda job: -job, [1, 2, 3])
+    assert pool.map(str, [4, 5]) == ["4", "5"]
+    assert (negated(), pool.later(abs, [-6])()) == ([-1, -2, -3], [6])
+    assert batches == [[-1, -2, -3, ["4"], ["5"]], [6]]

@@ -104,3 +104,27 @@ def test_a_tree_that_cannot_be_resumed_is_refused(good):
     fewer = replace(good.heads[0], values=(1, 0, -1), labels=("on", "stay", "back"))
     with pytest.raises(dpic.DpicError, match="in their order"):
         distill(resume=replace(good, heads=(fewer,)))
+
+
+def test_the_last_line_names_an_option_that_then_helps(cli, tmp_path):
+    command = (
+        "distill",
+        "tests.rollout.toys:line_teacher",
+        "--env",
+        "tests.rollout.toys:Line",
+        "--workers",
+        1,
+    )
+    command += ("--steps", 3000, "--splits", "axis", "-o", tmp_path / "tree.pkl")
+    line = cli(*command, "--max-leaves", 1).err.splitlines()[-1]
+    option = re.fullmatch(r"the tree is far below its teacher, -\S+ against -\S+; try (.+?): .+", line)[1]
+    assert option == "--max-leaves 2"
+    before = dpic.load(tmp_path / "tree.pkl").provenance
+    assert (before["far_below_teacher"], before["advice"]["option"]) == (True, option)
+    cli(*command, *option.split())
+    assert dpic.load(tmp_path / "tree.pkl").provenance["mean_return"] > before["mean_return"] + 1
+
+
+def test_a_tree_at_its_teachers_level_gets_no_advice(good):
+    assert good.provenance["far_below_teacher"] is False
+    assert "advice" not in good.provenance

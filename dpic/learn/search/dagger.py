@@ -5,7 +5,7 @@ VIPER (Bastani, Pu and Solar-Lezama, 2018), the result is the best tree of any r
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -32,22 +32,23 @@ class Dagger:
     low_reward: float = -math.inf  # the teacher's rewards ahead are rarely lower
     before_falls: Dataset | None = None
     domain: Dataset | None = None  # every observation, where there are few
+    rounds: int = 0  # how many there will be, if that is known
+    _fitted: list[list[Body]] = field(default_factory=list)  # each round's trees
+    _next: Callable[[], list[Body]] | None = None
 
     def round(self, _: Body, steps: float, evaluator: BudgetedEvaluator) -> Body:
-        """Fit a tree for each α, play them, and add their states. Gives the best tree of any round."""
-        plan, settings, count = evaluator.plan, evaluator.settings, len(evaluator.settings.alphas)
-        rows = max(settings.rows_a_leaf * plan.max_leaves, settings.least_rows)
-        rows = min(rows, settings.most_cells // self.data.obs.shape[1])
-        size = min(rows, int(settings.fit_share * len(self.data.obs)) + 1)
-        samples = [
-            self._sample(size, share, evaluator.rng).regularised(alpha).beside(self.domain)
-            for alpha, share in zip(settings.alphas, settings.fall_shares, strict=True)
-        ]
-        is_warm = plan.max_leaves > settings.warm_start_leaves and len(self.returns) >= 3 * count
-        starts: Sequence[Body | None] = list(self.returns)[-count:] if is_warm else [None] * count
-        trees = self.workers.map(partial(fit, plan), list(zip(samples, starts, strict=True)))
-        episodes = evaluator.episodes_in(steps / count, most=settings.round_episodes)
-        played = evaluator.compare(trees, episodes, rows // count)
+        """Fit a tree for each α, play them, and add their states. Gives the best tree of any round.
+
+        After the first rounds, one round's states change the data little. So the next trees are fitted
+        without them, while these play.
+        """
+        settings = evaluator.settings
+        self._fitted.append(trees := (self._next or self._fits(evaluator))())
+        self._next = (
+            self._fits(evaluator) if settings.first_rounds <= len(self._fitted) < self.rounds else None
+        )
+        episodes = evaluator.episodes_in(steps / len(trees), most=settings.round_episodes)
+        played = evaluator.compare(trees, episodes, self._rows(evaluator.plan) // len(trees))
         self._add(Episodes.joined(played), evaluator)
         self.returns |= {tree: part.returns.mean() for tree, part in zip(trees, played, strict=True)}
         return self._best_first()[0]
@@ -65,6 +66,22 @@ class Dagger:
         data = Dataset.joined([self.data.sample(settings.tidy_rows, evaluator.rng), self.label(played)])
         data = data.beside(self.domain)
         return fitting.tidy(tree, data.obs, data.goal, whole=evaluator.plan.whole)
+
+    def _rows(self, plan: Plan) -> int:
+        """The most in one fit."""
+        rows = max(plan.settings.rows_a_leaf * plan.max_leaves, plan.settings.least_rows)
+        return int(min(rows, plan.settings.most_cells // self.data.obs.shape[1]))
+
+    def _fits(self, evaluator: BudgetedEvaluator) -> Callable[[], list[Body]]:
+        plan, settings = evaluator.plan, evaluator.settings
+        size = min(self._rows(plan), int(settings.fit_share * len(self.data.obs)) + 1)
+        samples = [
+            self._sample(size, share, evaluator.rng).regularised(alpha).beside(self.domain)
+            for alpha, share in zip(settings.alphas, settings.fall_shares, strict=True)
+        ]
+        is_warm = plan.max_leaves > settings.warm_start_leaves and len(self._fitted) >= settings.first_rounds
+        starts: Sequence[Body | None] = self._fitted[-1] if is_warm else [None] * len(samples)
+        return self.workers.later(partial(fit, plan), list(zip(samples, starts, strict=True)))
 
     def _add(self, played: Episodes, evaluator: BudgetedEvaluator) -> None:
         """Label the states. Those before a fall in reward are also drawn apart, by the depth of the fall.

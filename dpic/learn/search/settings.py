@@ -21,6 +21,7 @@ class Settings:
     selection_share: float = 0.3  # of imitation's steps, for the race among its trees
     rounds: int = 24  # each gives new structures for that race
     rounds_with_weights: int = 8  # such trees are slow to fit, and tuning does more for them
+    first_rounds: int = 3  # each waits for the states of the one before it, and fits its trees afresh
     round_episodes: int = 100  # enough to rank trees roughly; the race does the rest
     alphas: tuple[float, ...] = (0.0, 0.2, 2.0)  # from the advantage alone to little more than cloning
     # For each α, the share of its fit's rows that come from just before a fall in reward, such as a crash.
@@ -73,6 +74,15 @@ class Settings:
     resume_lead: float = 1.5
     resume_share: float = 0.1
     resume_episodes: int = 20  # at least, unless time is short
+
+    # For a tree that is far below its teacher, in `learn.advice`.
+    far_shares: tuple[float, float] = (0.1, 0.03)  # of the teacher's return, and of its lead on idling
+    full_share: float = 0.75  # of the leaves allowed: with fewer in use, more would not help
+    trial_rows: int = 6000
+    telling_saving: float = 0.25  # of the costs, by another form of tree
+    few_episodes: int = 1000  # the search on return does little with fewer
+    rising_share: float = 0.25  # of the gap, gained in the second half of the run
+    longer_factor: int = 4
 
     # Under a limit of time.
     overtime_shares: tuple[float, float] = (0.05, 0.2)  # for a late stage; and with claims, for their proof

@@ -47,7 +47,9 @@ def default_stages(dagger: Dagger, steps: float, evaluator: BudgetedEvaluator) -
     share = max(share, min(0.9, settings.imitation_episodes * evaluator.episode_steps / steps))
     in_rounds = (1 - settings.selection_share) * share
     rounds = settings.rounds_with_weights if plan.has_weights else settings.rounds
-    rounds = evaluator.episodes_in(in_rounds * steps / (2 * len(settings.alphas)), most=rounds)
+    rounds = dagger.rounds = evaluator.episodes_in(
+        in_rounds * steps / (2 * len(settings.alphas)), most=rounds
+    )
     stages = [Stage("imitating the teacher", dagger.round, in_rounds / rounds)] * rounds
     stages.append(Stage("imitating the teacher", dagger.select, share - in_rounds))
     cycles = max(math.isqrt(2 * evaluator.episodes_in((1 - share) * steps) // settings.cycle_episodes), 1)
