@@ -192,7 +192,7 @@ class Learner:
         checkpoint: Callable[[Body, bool], None],
     ) -> Outcome:
         imitations = self._imitations(self.teacher, shown, evaluator) if self.teacher and shown else iter(())
-        margins = self.claims and Margins(self.claims, evaluator.rng, columns)
+        margins = Margins(self.claims, evaluator.rng, columns) if self.claims else None
         found = synthesise(
             evaluator, imitations, margins, self.verifier, lambda each: checkpoint(each.tree, each.proved)
         )

@@ -22,6 +22,7 @@ from dpic.policy.policy import Policy
 from dpic.rollout.episodes import Episodes
 
 _DIGITS = 6
+_BLOCK = 4096  # rows, which stay in the cache while their features are computed
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,10 @@ class Columns:
         count = len(self.raw.inputs)
         table = np.empty((len(obs), count + len(self.features)), np.float32)
         table[:, :count] = narrowed(obs, "float32")
-        for place, feature in enumerate(self.features, count):
-            table[:, place] = narrowed(_rounded_up(arrays.value_of(feature, table)), "float32")
+        for start in range(0, len(table), _BLOCK):
+            block = table[start : start + _BLOCK]
+            values = np.column_stack([arrays.value_of(feature, block) for feature in self.features])
+            block[:, count:] = narrowed(_rounded_up(values), "float32")
         return table
 
     def episodes(self, played: Episodes) -> Episodes:

@@ -174,9 +174,10 @@ class _Trial:
         for backwards in (False, True, False):
             [best] = _search(found.running(obs, backwards), stats).candidates([np.arange(len(rows))])
             reach = _column(split := best.split())
-            found = replace(
-                found, **{"first": found.last - reach} if backwards else {"last": found.first + reach}
+            first, last = (
+                (found.last - reach, found.last) if backwards else (found.first, found.first + reach)
             )
+            found = replace(found, first=first, last=last)
         return best.gain, found, Split(Sum((1.0,), (found.feature,)), split.threshold)
 
     def _gain(self, split: Split, rows: np.ndarray) -> float:
