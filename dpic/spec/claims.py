@@ -28,6 +28,7 @@ class Claim:
     within: int | None
     line: int | None = None
     first: int = 0
+    text: str = ""  # the condition as it was written
 
     def horizon(self, most: int) -> int:
         """The steps that the claim is about, or `most` if they are more."""
@@ -41,6 +42,7 @@ class Claims:
     policy: Policy
     system: System
     claims: tuple[Claim, ...]
+    has_idle_assume: bool = False  # the file has `assume`, and no rule for it to limit
 
 
 def read_claims(file: RuleFile, policy: Policy) -> Claims:
@@ -58,7 +60,7 @@ def read_claims(file: RuleFile, policy: Policy) -> Claims:
             claim = _claim(table, name, line, parser)
             if claims.setdefault(name, claim) is not claim:
                 raise DpicError("two claims have this name")
-    return Claims(policy, system, tuple(claims.values()))
+    return Claims(policy, system, tuple(claims.values()), bool(file.assume and not file.rules))
 
 
 def _claim(table: Table, name: str, line: int | None, parser: EquationParser) -> Claim:
@@ -77,4 +79,5 @@ def _claim(table: Table, name: str, line: int | None, parser: EquationParser) ->
         raise DpicError(f"'from' must be a whole number of steps from 0 to {last}")
     key = "always" if always else "eventually"
     with place(key):
-        return Claim(name, always, parser.state_condition(table[key]), within, line, first)
+        condition = parser.state_condition(table[key])
+    return Claim(name, always, condition, within, line, first, " ".join(str(table[key]).split()))

@@ -157,24 +157,34 @@ def distill(
             linear_leaves = leaf_model == "linear" and not task.heads
             plan = Plan(max_leaves, steps or 0, splits, linear_leaves, seed, method, target_return)
             plan = replace(plan, max_terms=max_terms, chooses_splits=chooses_splits and not method)
-            policy = distill_online(
-                expert.task if expert else renamed,
-                expert,
-                plan,
-                sweep,
-                file,
-                workers,
-                scheduler,
-                notify,
-                progress,
-                output=output,
-                source_names=task.input_names,
-                seconds=seconds,
-                began=began,
-                start=start,
-                features=features,
-            )
-    if log is not None and output is not None:
+
+            def learn(file: RuleFile | None, start: Policy | None) -> Policy:
+                return distill_online(
+                    expert.task if expert else renamed,
+                    expert,
+                    plan,
+                    sweep,
+                    file,
+                    workers,
+                    scheduler,
+                    notify,
+                    progress,
+                    output=output,
+                    source_names=task.input_names,
+                    seconds=seconds,
+                    began=began,
+                    start=start,
+                    features=features,
+                )
+
+            if file and file.claims and not method:
+                from dpic.workflows.distill_claims import distill_for_claims
+
+                may_repeat = not (seconds or sweep) and target_return is None
+                policy = distill_for_claims(learn, file, start, may_repeat, notify, progress)
+            else:
+                policy = learn(file, start)
+    if output is not None and (log is not None or (file and file.claims)):
         policy.save(output)
     kept = {feature.name for feature in policy.features}
     if unused := [name for text in features if (name := text.partition("=")[0].strip()) not in kept]:

@@ -41,7 +41,7 @@ def decide_claims(claims: Claims, seconds: float, progress: Progress = quiet) ->
     for number, claim in enumerate(claims.claims):
         own = left if is_enforced(claim) else seconds
         result = by_shield.get(claim) or _unless_vacuous(claims, claim, own, partial(report, number))
-        details = (*result.details, *caveats(claims.system))
+        details = (*result.details, *caveats(claims))
         results.append(replace(result, line=claim.line, changes=claims.system.changes, details=details))
     return tuple(results)
 

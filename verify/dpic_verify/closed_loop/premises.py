@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from dpic.spec.claims import Claims
 from dpic.spec.systems import System
 
 
@@ -20,8 +21,11 @@ def premises(system: System) -> Iterator[str]:
             yield f"at each {when}, any {ranges(system.disturbances[part], system.bounds[:, part])}"
 
 
-def caveats(system: System) -> Iterator[str]:
-    """What every verdict on a system must say of it."""
+def caveats(claims: Claims) -> Iterator[str]:
+    """What every verdict on a file's claims must say."""
+    system = claims.system
+    if claims.has_idle_assume:
+        yield "`assume` had no effect: it limits rules, not claims; narrow `start` or add `ends` instead"
     if system.changes:
         yield f"with the model changed: {'; '.join(system.changes)}"
     if not system.reads_action:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from dpic.base.deadline import time_limit
 from dpic.base.errors import DpicError
-from dpic.expressions.expression import FALSE
+from dpic.expressions.expression import FALSE, AllOf
 from dpic.policy.policy import Policy
 from dpic.spec.claims import Claim, Claims
 from dpic.spec.rules import place
@@ -34,11 +35,25 @@ def _rechecked(claims: Claims, claim: Claim, proof: Proof | None, seconds: float
     system, proved, details = claims.system, False, [f"the check did not end in {seconds:g} s"]
     with time_limit(seconds), place(f"the proof of {claim.name!r}"):
         try:
-            details, proved = _checker(system, proof)(claims.policy, system, claim, proof or {}), True
+            checker, shown = _checker(system, proof), _strengthened(claims, claim, proof or {})
+            details, proved = checker(claims.policy, system, shown, proof or {}), True
         except NotShownError as error:
             details = [f"the certificate does not prove this: {error}"]
-    lines = *([_steps(claim, system), *premises(system)] if proved else ()), *details, *caveats(system)
+    said = [_steps(claim, system), f"the condition is {claim.text}"]
+    said += [f"no episode fails, which one does where {system.texts['fails']}"] * (system.fails != FALSE)
+    lines = *([*said, *premises(system)] if proved else ()), *details, *caveats(claims)
     return Result(name=claim.name, verdict="proved" if proved else "unknown", details=lines, line=claim.line)
+
+
+def _strengthened(claims: Claims, claim: Claim, proof: Proof) -> Claim:
+    """An induction may need other claims' conditions too, and then shows them all to hold from step 0 on."""
+    if not (names := proof.get("together_with")):
+        return claim
+    conditions = {other.name: other.condition for other in claims.claims}
+    if not (claim.always and isinstance(names, list) and all(str(name) in conditions for name in names)):
+        raise NotShownError("it rests on other claims, which these rules lack")
+    parts = claim.condition, *(conditions[str(name)] for name in names)
+    return replace(claim, condition=AllOf(parts), first=0)
 
 
 def _steps(claim: Claim, system: System) -> str:

@@ -13,6 +13,7 @@ from dpic.spec.claims import Claim
 from dpic.spec.rules import check_keys
 from dpic.spec.systems import System
 from dpic_verify.closed_loop.certificate.arithmetic import LIBRARY_ERROR
+from dpic_verify.closed_loop.certificate.cells import Cells
 from dpic_verify.closed_loop.certificate.container import NotShownError, Proof
 from dpic_verify.closed_loop.certificate.grids import Grid
 from dpic_verify.closed_loop.certificate.parts import Parts
@@ -23,12 +24,13 @@ _SHAPES: dict[str, tuple[type[Stages], tuple[str, ...]]] = {
     "boxes": (Grid, ("into", "back", "ellipsoids", "origin", "width", "sets")),
     "polyhedra": (Polyhedra, ("directions", "sets", "multipliers")),
     "parts": (Parts, ("halvings",)),
+    "cells": (Cells, ("nodes", "cuts")),
 }
 
 
 def check_steps(policy: Policy, system: System, claim: Claim, proof: Proof) -> list[str]:
     """The first obligation is the claim. An `eventually` has a second: that no episode fails."""
-    check_keys(proof, ("kind", "obligations"))
+    check_keys(proof, ("kind", "obligations", "together_with"))
     parts, claims, counts = proof.get("obligations"), [claim], []
     if not (isinstance(parts, list) and all(isinstance(part, dict) for part in parts)):
         raise DpicError("it holds no list of obligations")

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from dpic.policy.policy import Policy
 from dpic.spec.claims import Claim
 from dpic.tape.program import Integers
 from dpic_verify.closed_loop import wording
+from dpic_verify.closed_loop.certificate.cells import INSIDE, OUTSIDE
+from dpic_verify.closed_loop.certificate.container import Proof
 from dpic_verify.closed_loop.engines.falsification import falsify
 from dpic_verify.closed_loop.engines.findings import Reach
 from dpic_verify.closed_loop.loops import Loop
@@ -51,8 +54,28 @@ def verdicts(problem: Problem, claims: Sequence[Claim]) -> dict[Claim, ClaimResu
         from dpic_verify.closed_loop.flow.verdicts import proved
 
         return {claim: proved(plant_of(policy, system, claim), claim.within, method) for claim in claims}
-    proof = Reach(0, method, True)
-    return {claim: wording.proved({Loop(policy, system, claim): proof}, None) for claim in claims}
+    results = {}
+    for claim in claims:
+        result = wording.proved({Loop(policy, system, claim): Reach(0, method, True)}, None)
+        others = [other.name for other in claims if other is not claim]
+        results[claim] = replace(result, certify=partial(_certificate, invariant, system.states, others))
+    return results
+
+
+def _certificate(invariant: Invariant, variables: Sequence[str], others: list[str]) -> Proof:
+    """The cells as the checker reads them. A part of the tree that has none inside becomes one node."""
+    tree, levels = invariant.partition, [np.zeros(1, np.int64)]
+    while len(splits := levels[-1][~tree.is_cell[levels[-1]]]):
+        levels.append((tree.left[splits, None] + [0, 1]).ravel())
+    has_inside = invariant.inside.copy()
+    for level in reversed(levels[1:]):
+        has_inside[tree.parent[level[::2]]] = has_inside[level[::2]] | has_inside[level[1::2]]
+    order = np.concatenate([levels[0], *(level[has_inside[tree.parent[level]]] for level in levels[1:])])
+    nodes = np.where(has_inside, np.where(tree.is_cell, INSIDE, invariant.axes[tree.axis]), OUTSIDE)[order]
+    ignored = np.setdiff1d(range(len(variables)), invariant.axes).tolist()
+    part = {"shape": "cells", "variables": list(variables), "ignored": ignored, "last": 0}
+    part |= {"nodes": nodes.tolist(), "cuts": tree.cut[order[nodes >= 0]].tolist()}
+    return {"kind": "steps", "obligations": [part]} | ({"together_with": others} if others else {})
 
 
 def invariant_of(problem: Problem) -> Invariant | None:
