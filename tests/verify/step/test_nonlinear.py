@@ -229,6 +229,12 @@ def test_a_counterexample_shows_the_sign_of_zero_and_what_is_defined():
     assert result.details[1] == "where   ttc = -inf"
 
 
+def test_a_proof_warns_where_a_quotient_with_no_value_switches_the_rule_off():
+    (warning,) = judged(steering("left"), "b / a < 2", "steer == left", *ROAD).details
+    assert warning == "`when` is off where b / a is NaN, as at a = 0, b = 0, c = 0"
+    assert not judged(steering("left"), "a > 0 and b / a < 2", "steer == left", *ROAD).details
+
+
 LIMIT = "(b - 5) / 100 - a**2 / 1200"
 
 

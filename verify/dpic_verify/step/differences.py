@@ -48,8 +48,7 @@ def differences(
     for formula, box in _questions(solver, assumed):
         try:
             if point := solver.find_finite(formula, box, thorough=False):
-                around = _box_around(point, formula, box)
-                yield point, None if around is None else solver.subject.allowed(around)
+                yield point, _box_around(point, formula, box, solver.subject)
         except Undecided:
             doubtful.append((formula, box))
     for formula, box in doubtful:
@@ -57,9 +56,14 @@ def differences(
             yield point, None
 
 
-def _box_around(point: Point, formula: Formula, box: Box) -> Box | None:
+def _box_around(point: Point, formula: Formula, box: Box, subject: Subject) -> Box | None:
+    """It leaves out the whole inputs that may take any of their values."""
     plain = (cube.box for cube in islice(cubes(formula, box), _STEPS_TO_A_BOX) if cube and not cube.tests)
-    return next((each for each in plain if all(point[index] in span for index, span in each.items())), None)
+    for each in plain:
+        if all(point[index] in span for index, span in each.items()):
+            spans = subject.allowed(each) or {}
+            return {index: span for index, span in spans.items() if span != subject.whole.get(index)}
+    return None
 
 
 def _sharing(first: Policy, second: Policy) -> Policy:

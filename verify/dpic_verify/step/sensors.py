@@ -14,6 +14,21 @@ def dead_sensors(when: Formula, assume: Formula) -> list[int]:
     return sorted(blind - _at_nan(negation(assume))[1]) if blind else []
 
 
+def undefined_sides(condition: ex.Condition) -> list[ex.Value]:
+    """The values that a condition needs to compare, and that hold a quotient or a root."""
+    if isinstance(condition, ex.AllOf | ex.AnyOf):
+        return [side for part in condition.parts for side in undefined_sides(part)]
+    sides = (condition.left, condition.right) if isinstance(condition, ex.Compare) else ()
+    return [side for side in sides if any(isinstance(node, ex.Ratio | ex.Sqrt) for node in ex.walk(side))]
+
+
+def excusing(condition: ex.Condition) -> ex.Condition:
+    """The condition, with each comparison also true where one of its `undefined_sides` is NaN."""
+    if isinstance(condition, ex.AllOf | ex.AnyOf):
+        return type(condition)(tuple(map(excusing, condition.parts)))
+    return ex.AnyOf((condition, *map(ex.IsNan, undefined_sides(condition))))
+
+
 def _at_nan(formula: Formula) -> tuple[set[int], set[int]]:
     """The inputs whose NaN makes some needed part false, and those whose NaN makes the whole true."""
     if isinstance(formula, Within):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
@@ -10,6 +10,7 @@ from math import prod
 from typing import TypeVar
 
 from dpic.base.errors import DpicError
+from dpic.base.floats import FLOAT32_MAX
 from dpic.base.spans import Span
 from dpic.expressions import expression as ex
 from dpic.policy.policy import Policy
@@ -99,7 +100,19 @@ def _clamps(policy: Policy, rules: Sequence[Rule]) -> tuple[Shield, Unsatisfiabl
                     allowed[rule.name, when, index] = allowed.get((rule.name, when, index), span) & span
     unsatisfiable += [(name, when) for (name, when, _), span in allowed.items() if not span]
     clamps = tuple(Clamp(*key, span.low, span.high) for key, span in allowed.items() if span)
-    return Shield(clamps=(*clamps, *computed)), unsatisfiable
+    return Shield(clamps=(*clamps, *_paired(computed))), unsatisfiable
+
+
+def _paired(clamps: Iterable[Clamp]) -> list[Clamp]:
+    """One clamp for a lower limit and the upper one that follows it, where they act together."""
+    kept: list[Clamp] = []
+    for clamp in clamps:
+        both = replace(clamp, low=kept[-1].low) if kept and not isinstance(clamp.low, Limit) else clamp
+        if len(both.limits) == 2 and replace(both, high=FLOAT32_MAX) == kept[-1]:
+            kept[-1] = both
+        else:
+            kept.append(clamp)
+    return kept
 
 
 def _isolated(condition: ex.Condition) -> ex.Condition:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -12,13 +13,14 @@ from dpic.expressions import arrays
 from dpic.expressions import expression as ex
 from dpic.policy import evaluate
 from dpic.spec.rules import Rule
-from dpic_verify.logic.formulas import lowered
+from dpic_verify.logic.formulas import every, lowered
 from dpic_verify.logic.residues import separated
 from dpic_verify.results import Frequency, RuleResult, Verdict, Violation
 from dpic_verify.step.phrases import Phrases, counted, listed
 from dpic_verify.step.provers import Finding, Prover
-from dpic_verify.step.sensors import dead_sensors
-from dpic_verify.subject import Point, Undecided
+from dpic_verify.step.sensors import dead_sensors, excusing, undefined_sides
+from dpic_verify.step.solver import Solver
+from dpic_verify.subject import Clock, Point, Undecided
 
 
 class RuleChecker:
@@ -44,6 +46,8 @@ class RuleChecker:
             details.append(f"for whole numbers only: {self.phrases.whole(whole)}")
         if blind:
             details.append(f"NaN in {listed(blind)} can switch `when` off; isnan() would cover that")
+        if verdict == "proved" and (undefined := self._undefined(rule)):
+            details.append(undefined)
         if frequency:
             details.append(_frequency_line(frequency))
         return RuleResult(
@@ -93,6 +97,20 @@ class RuleChecker:
     def _dead_sensors(self, rule: Rule) -> tuple[str, ...]:
         when = lowered(separated(rule.when)[0], self.policy.inputs.precision)
         return tuple(map(self.phrases.name, dead_sensors(when, self.prover.assumed)))
+
+    def _undefined(self, rule: Rule) -> str | None:
+        """A warning if, at finite inputs, a quotient or a root that is NaN can switch `when` off."""
+        when, subject = separated(rule.when)[0], self.prover.subject
+        if not (risky := undefined_sides(when)):
+            return None
+        is_off = ex.AllOf((ex.Not(when), excusing(when)))
+        formula = every([self.prover.assumed, lowered(is_off, subject.precision)])
+        with suppress(Undecided):
+            if point := Solver(subject, Clock(1)).find(formula, subject.finite_box, thorough=False):
+                side = next(side for side in risky if ex.holds(ex.IsNan(side), point))
+                at = self.phrases.input(point, set(ex.inputs_read(side)))
+                return f"`when` is off where {self.phrases.printer.value(side)} is NaN, as at {at}"
+        return None
 
     @cached_property
     def _on_states(self) -> tuple[Any, Any]:
