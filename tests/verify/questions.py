@@ -34,7 +34,8 @@ def random_demand(rng, policy, entangled=False):
 
 def random_file(seed, policy, arithmetic=False, entangled=False, n_rules=3):
     """The tables of a rule file. Many a `when` is the policy's own, so that many rules hold."""
-    rng, printer = np.random.default_rng(seed), Printer(Names(policy.inputs, policy.heads, policy.outputs))
+    names = Names(policy.inputs, policy.heads, policy.outputs, features=policy.features)
+    rng, printer = np.random.default_rng(seed), Printer(names)
 
     def condition(depth):
         return random_condition(rng, policy.inputs, depth, arithmetic and rng.random() < 0.6)

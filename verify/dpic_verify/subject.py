@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +25,7 @@ Point = list[float]
 """A value of the inputs' precision for each input."""
 
 DEFAULT_SECONDS = 60.0
+_BRIEF_SHARE = 0.1
 
 
 class Undecided(Exception):
@@ -50,6 +51,16 @@ class Clock:
             yield
         finally:
             self._end = time.monotonic() + left
+
+    @contextmanager
+    def briefly(self) -> Iterator[None]:
+        """Allow a small share of the time, for an attempt that must not hold up the answer. It may fail."""
+        end, self._end = self._end, min(self._end, time.monotonic() + self.seconds * _BRIEF_SHARE)
+        try:
+            with suppress(Undecided):
+                yield
+        finally:
+            self._end = end
 
     def left(self) -> float:
         """The seconds that remain. Raises `Undecided` when none do."""

@@ -25,9 +25,11 @@ from dpic_verify.smt.floats import Floats
 from dpic_verify.smt.reals import Reals
 from dpic_verify.smt.z3_solver import solve
 from dpic_verify.subject import Clock, Subject, Undecided
+from tests.strategies import policies
 from tests.verify import physics
 from tests.verify.cases import judged, rules, steering, turning, voting
-from tests.verify.step.test_soundness import seeds, share
+from tests.verify.questions import random_file
+from tests.verify.step.test_soundness import check, seeds, share
 
 PARSER = Parser(Names(Inputs(tuple("abc"), "float64")))
 SMALL = (Whole(-2, 3), Whole(0, 4, is_category=True), Whole(-1, 1))
@@ -85,6 +87,14 @@ def test_no_theory_rules_out_a_real_run(seed):
     exact.input = lambda index: exact.number(point[index])
     Encoder(Subject(policy), exact).require(ex.Not(goal))
     assert solve(exact, Clock()) is None
+
+
+@pytest.mark.slow
+@given(policies(nonlinear=True, n_inputs=3), seeds)
+def test_no_engine_proves_what_some_float_breaks(policy, seed):
+    tables = random_file(seed, policy, arithmetic=True, entangled=True, n_rules=2)
+    verdicts = [check(policy, tables, False, engine=engine, timeout=0.3) for engine in ("boxes", "z3")]
+    assert all(one == other or "unknown" in (one, other) for one, other in zip(*verdicts, strict=True))
 
 
 def domain(rng, seed):
@@ -202,6 +212,8 @@ def test_differences_and_radii_are_those_among_whole_numbers(is_continuous, seed
         ("b < 3 * a", "a > 0 and b / a < 2", ROAD, "proved"),
         ("b < 3 * a", "b / a < 2", ROAD, "violated"),
         ("b / (a - c) < 3", "a > c and (b + 1) / (a - c) < 3", (*ROAD, "0 <= c <= 40"), "proved"),
+        ("b < 3 * (a - c)", "(b / (a - c) if a > c else inf) < 2", (), "proved"),
+        ("b < (a**2 - c**2) / 12 + 1.5 * a", "b < (a**2 - c**2) / 12 + 1.2 * a", ROAD, "proved"),
         ("a * b > 5", "a > 2 and b > 3", (), "proved"),
         ("sqrt(a**2 + b**2) < 5", "a**2 + b**2 < 24", (), "proved"),
         ("sqrt(a**2 + b**2) < 5", "a**2 + b**2 < 0", (), "vacuous"),
@@ -251,7 +263,7 @@ def test_a_computed_limit_is_proved_with_no_look_at_a_leaf(require, monkeypatch)
 
 def test_a_limit_that_cannot_be_met_is_refused_and_its_rule_is_not_proved():
     policy, require = turning(2.0), f"torque <= {LIMIT}"
-    with pytest.raises(DpicError, match=r"where it needs torque >= -2 and torque <= 2 and torque <= -[2-9]"):
+    with pytest.raises(DpicError, match=r"where it needs torque <= -[2-9].* a float32 from -2 to 2"):
         dpic.shield(policy, rules("True", require, "0 <= a <= 60", "0 <= b <= 200"))
     with pytest.raises(DpicError, match="no action obeys"):
         dpic.shield(policy, rules("True", "a / 3 <= torque <= a / 3", "0 <= a <= 1"))

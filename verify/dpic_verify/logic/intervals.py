@@ -118,7 +118,8 @@ def bounds_of(value: ex.Value, lookup: Lookup) -> Bounds:
         case ex.Power(part, exponent):
             base = bounds_of(part, lookup)
             low, high, nan = base if exponent % 2 else _absolute(base)
-            return _only_if(low <= high, *(reduce(np.multiply, [end] * exponent) for end in (low, high)), nan)
+            bottom, top = (reduce(np.multiply, [end] * exponent) for end in (low, high))
+            return _only_if(low <= high, bottom, top, nan)
         case ex.Sqrt(part):
             low, high, nan = bounds_of(part, lookup)
             return _only_if(high >= 0, np.sqrt(np.where(low < 0, -0.0, low)), np.sqrt(high), nan | (low < 0))

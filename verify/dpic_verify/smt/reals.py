@@ -53,11 +53,16 @@ class Reals(Script[Real]):
         self._rounded: dict[tuple[str, Precision], str] = {}
         self._floored: dict[str, str] = {}
         self._unknowns: dict[tuple[str, ...], str] = {}  # exact products, quotients and roots
+        self._float32_sums: dict[str, None] = {}
         self._poles, self._has_integers = 0, False
 
     @property
     def logic(self) -> str:  # type: ignore[override]
-        return f"QF_{'N' if self._unknowns else 'L'}{'I' * self._has_integers}RA"
+        return f"QF_{'N' if self.is_nonlinear else 'L'}{'I' * self._has_integers}RA"
+
+    @property
+    def is_nonlinear(self) -> bool:
+        return bool(self._unknowns)
 
     @property
     def is_exact(self) -> bool:
@@ -136,6 +141,8 @@ class Reals(Script[Real]):
         terms = sorted((left, right), key=lambda term: term.value)  # so that a + b is b + a
         up, down = (any_of(self._is(term, end) for term in terms) for end in (math.inf, -math.inf))
         exact = self._unless_infinite(up, down, f"(+ {terms[0].value} {terms[1].value})")
+        if left.is_float32 and right.is_float32:
+            self._float32_sums[exact] = None
         nan = any_of([left.nan, right.nan, "false" if up == "false" else all_of([up, down])])
         return self._round(
             Real(exact, nan, left.bound + right.bound, left.gain + right.gain), "float64", False
@@ -229,7 +236,12 @@ class Reals(Script[Real]):
         )
 
     def finish(self) -> None:
-        """Rounding never reverses an order. That settles `a + 2 <= a + 2.5` however large `a` is."""
+        # No float32, nor sum of two, is so near zero that a product of it could underflow.
+        inputs = [term.value for term in self.computed_with.values() if term.is_float32]
+        for term in [*inputs, *self._float32_sums] if self.is_nonlinear else ():
+            least = self._constant(2.0**-149)
+            self.require(f"(or (= {term} 0.0) (>= {term} {least}) (<= {term} (- {least})))")
+        # Rounding never reverses an order. That settles `a + 2 <= a + 2.5` however large `a` is.
         for precision in PRECISIONS if len(self._rounded) <= _MOST_TO_ORDER else ():
             alike = [(exact, name) for (exact, own), name in self._rounded.items() if own == precision]
             for (exact, name), (other, other_name) in permutations(alike, 2):

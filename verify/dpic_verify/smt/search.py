@@ -40,11 +40,16 @@ def search(
     coarse = Coarse(subject.precision, box)
     if (corner := solved(coarse)) is None:
         return None
+    is_loose = bool(coarse.sums)
+    if is_loose and coarse.is_nonlinear:  # then a search with margins may never end, so the proof goes first
+        if (corner := solved(Reals(subject.precision, box))) is None:
+            return None
+        is_loose = False
     for size in _SIZES if coarse.computed_with else ():
         with suppress(Undecided):
             if (point := solved(Margins(subject.precision, box, size))) and check(point):
                 return point
-    if coarse.sums and not check(corner) and (corner := solved(Reals(subject.precision, box))) is None:
+    if is_loose and not check(corner) and (corner := solved(Reals(subject.precision, box))) is None:
         return None
     if check(corner):
         return corner

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import lru_cache, reduce
 from itertools import dropwhile
 from typing import Any
@@ -78,9 +79,9 @@ class Table:
                         pending.append((child, (path, term, span)))
         return leaves
 
-    def above(self, row: int) -> list[_Path]:
+    def above(self, row: int) -> Sequence[_Path]:
         """The paths to the nodes above a row's leaf, from the first split on a sum down."""
-        paths, path = [], self._paths[row]
+        paths, path = list[tuple[Any, int, Any]](), self._paths[row]
         while path:
             paths.append(path)
             path = path[0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
+from dataclasses import astuple
 from functools import cache
 
 from dpic.base.floats import FLOAT32_MAX
@@ -61,20 +62,22 @@ class Phrases(Wording):
         return listed([f"{self.printer.value(each)} = {_double(ex.value_of(each, point))}" for each in found])
 
     def limits(self, point: Sequence[float], rules: Collection[str]) -> list[str]:
-        """What some rules' clamps ask at an input, after the bounds of the outputs that they limit."""
+        """What some rules' clamps ask at an input, and then the bounds of the outputs that they limit."""
         acting = [
             clamp for clamp in self.policy.clamps if clamp.rule in rules and ex.holds(clamp.when, point)
         ]
-        outputs = {clamp.output: self.policy.outputs[clamp.output] for clamp in acting}
-        ends = [(index, own.low, own.high) for index, own in outputs.items()]
         texts = []
-        for index, *pair in ends + [(clamp.output, clamp.low, clamp.high) for clamp in acting]:
-            for end, sign in zip(pair, "><", strict=True):
+        for clamp in acting:
+            name = self.actions[clamp.output]
+            for end, sign in ((clamp.low, ">"), (clamp.high, "<")):
                 if isinstance(end, Limit):
                     value = _double(ex.value_of(end.value, point))
-                    texts.append(f"{self.actions[index]} {sign}{'=' * (not end.strict)} {value}")
+                    texts.append(f"{name} {sign}{'=' * (not end.strict)} {value}")
                 elif abs(end) < FLOAT32_MAX:
-                    texts.append(f"{self.actions[index]} {sign}= {decimal(end, 'float32')}")
+                    texts.append(f"{name} {sign}= {decimal(end, 'float32')}")
+        for index in dict.fromkeys(clamp.output for clamp in acting):
+            low, high = (decimal(end, "float32") for end in astuple(self.policy.outputs[index])[1:])
+            texts.append(f"{self.actions[index]} to be a float32 from {low} to {high}")
         return texts
 
     def whole(self, ranges: Box) -> str:

@@ -65,11 +65,11 @@ class Prover:
         return Finding(point) if point else None
 
     def find(self, condition: ex.Condition, *, count: bool = False) -> Finding | None:
-        """As `search` over all inputs; but the point has been replayed, and is finite if one can be."""
+        """As `search` over all inputs; but the point has been replayed, and is finite if one is soon found."""
         self.clock.left()
         found = self.search(condition, {}, count=count)
         if found and not all(map(math.isfinite, found.point)):
-            with suppress(Undecided):
+            with self.clock.briefly():
                 found = replace(found, point=(self.search(condition, self.subject.finite_box) or found).point)
         if found and not self.replays(condition, found.point):
             raise Undecided(f"the input {found.point} does not replay, which is a fault in dpic")
@@ -170,6 +170,8 @@ class BoxProver(Prover):
                     point = self._search_region(self.table.region(row), formula, box, near, thorough=False)
                 except Undecided:
                     doubtful.append((row, formula, box))
+                    if first:
+                        return Finding(first, self._count(met))
                     continue
                 if not point and self.solver.hard_searches > hard_searches:
                     self._rule_out_subtree(row, formula, box, subtrees)

@@ -57,7 +57,7 @@ class Solver:
                 self.hard_searches += 1
                 if read <= {AtLeaf} and any(map(self._is_curved, atoms)):
                     return self._find_curved(formula, allowed, near, thorough)
-                return self._ask_z3(formula, allowed, self.clock, thorough)
+                return self._ask_z3(formula, allowed, thorough)
         return None
 
     def _cubes(self, formula: Formula, box: Box) -> Iterator[Cube | None]:
@@ -96,13 +96,13 @@ class Solver:
 
         with suppress(Undecided):
             return pave(_BOXES[0])
-        with suppress(Undecided):
-            return self._ask_z3(formula, box, Clock(min(self.clock.left(), self.clock.seconds / 12)), False)
+        with self.clock.briefly():
+            return self._ask_z3(formula, box, False)
         if not thorough:
             return pave(_BOXES[1])
         with suppress(Undecided):
             return pave(_BOXES[2])
-        return self._ask_z3(formula, box, self.clock, True)
+        return self._ask_z3(formula, box, True)
 
     def excludes(self, formula: Formula) -> bool:
         """Whether the formula is shown to hold nowhere, without Z3's floating-point theory."""
@@ -111,10 +111,10 @@ class Solver:
         return False
 
     def find_finite(self, formula: Formula, box: Box, *, thorough: bool = True) -> Point | None:
-        """As `find`, with a finite point if there is one."""
+        """As `find`, with a finite point if one is soon found."""
         point = self.find(formula, box, thorough=thorough)
         if point and not all(map(math.isfinite, point)) and (both := meet(box, self.subject.finite_box)):
-            with suppress(Undecided):
+            with self.clock.briefly():
                 return self.find(formula, both, thorough=thorough) or point
         return point
 
@@ -149,7 +149,7 @@ class Solver:
 
             return Ensembles(self.subject, self.clock)
 
-    def _ask_z3(self, formula: Formula, box: Box, clock: Clock, thorough: bool) -> Point | None:
+    def _ask_z3(self, formula: Formula, box: Box, thorough: bool) -> Point | None:
         from dpic_verify.smt.search import search
 
         def check(point: Point) -> bool:
@@ -158,4 +158,4 @@ class Solver:
 
         needed, rest = box_and_rest(formula)  # the narrower the box, the smaller the rounding errors
         both = meet(box, needed)
-        return None if both is None else search(self.subject, rest, both, clock, check, thorough)
+        return None if both is None else search(self.subject, rest, both, self.clock, check, thorough)

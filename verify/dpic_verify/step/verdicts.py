@@ -72,7 +72,9 @@ class RuleChecker:
                 return "vacuous", None, "`when` never holds, so the rule says nothing"
             return "vacuous", None, "the assumptions contradict each other"
         except Undecided as error:
-            return "unknown", None, str(error)
+            is_curved = any(isinstance(node, ex.Nonlinear) for node in ex.walk(rule.violation))
+            hint = "; a margin, or bounds in `assume`, may help"
+            return "unknown", None, str(error).removesuffix(hint) + hint if is_curved else str(error)
 
     def _violation(self, point: Point, decision: tuple[Any, ...]) -> Violation:
         path, leaf = self.phrases.path(point)
