@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -88,6 +88,10 @@ class AtLeaf(ex.Action):
     formula: ex.Sum | None
     low: float
     high: float
+    sign: float = field(init=False)  # of the constant: the two zeros are equal, but divide differently
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sign", math.copysign(1, self.constant))
 
 
 class Subject:

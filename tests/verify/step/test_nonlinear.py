@@ -247,6 +247,11 @@ def test_a_proof_warns_where_a_quotient_with_no_value_switches_the_rule_off():
     assert not judged(steering("left"), "a > 0 and b / a < 2", "steer == left", *ROAD).details
 
 
+@pytest.mark.parametrize("zeros", [(0.0, -0.0), (-0.0, 0.0)])
+def test_leaves_that_differ_only_in_the_sign_of_zero_are_told_apart(zeros):
+    assert judged(turning(("a <= 0", *zeros)), "True", "1 / torque > 0").verdict == "violated"
+
+
 LIMIT = "(b - 5) / 100 - a**2 / 1200"
 
 

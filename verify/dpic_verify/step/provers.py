@@ -65,7 +65,7 @@ class Prover:
         return Finding(point) if point else None
 
     def find(self, condition: ex.Condition, *, count: bool = False) -> Finding | None:
-        """As `search` over all inputs; but the point has been replayed, and is finite if one is soon found."""
+        """As `search` over all inputs; but the point has been replayed, and is finite if that is easy."""
         self.clock.left()
         found = self.search(condition, {}, count=count)
         if found and not all(map(math.isfinite, found.point)):
