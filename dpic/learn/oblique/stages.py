@@ -19,7 +19,7 @@ from dpic.learn.oblique.model import Model, Units
 from dpic.learn.oblique.terms import shortened
 from dpic.learn.search.budget import BudgetedEvaluator
 from dpic.learn.search.dagger import Dagger
-from dpic.learn.search.racing import race
+from dpic.learn.search.racing import beats, race
 from dpic.learn.search.stages import Stage, default_stages, last_stages
 from dpic.learn.teaching import Expert
 from dpic.policy.bodies import count_parameters
@@ -82,7 +82,7 @@ class _Climb:
     def __init__(self, units: Units) -> None:
         self._units = units
         self._ascent: Ascent | None = None
-        self._winners: list[Body] = []
+        self._trees: list[Body] = []
 
     def cycle(self, tree: Body, steps: float, evaluator: BudgetedEvaluator) -> Body:
         settings, begin = evaluator.settings, evaluator.spent
@@ -97,8 +97,9 @@ class _Climb:
             return tree
         # The weights jitter about the path, so the average of the late ones is usually nearer to it.
         new = replace(ascent.model, weights=np.mean(weights[len(weights) // 2 :], axis=0)).body(ascent.rows)
-        self._winners.append(race([tree, new], settings.check_share * steps, evaluator))
-        return self._winners[-1]
+        self._trees.append(new)
+        # A match has few episodes, and the later tree is the better bet.
+        return tree if beats(tree, new, settings.check_share * steps, evaluator) else new
 
     def shorten(self, tree: Body, steps: float, evaluator: BudgetedEvaluator) -> Body:
         settings, model = evaluator.settings, Model.of(tree, self._units)
@@ -117,12 +118,12 @@ class _Climb:
         best = race(rivals, min(steps, 2 * settings.pruning_share * evaluator.plan.steps), evaluator, price)
         if self._ascent:
             self._ascent.restart(Model.of(best, self._units))
-        self._winners = [best]
+        self._trees = [best]
         return best
 
     def choose(self, tree: Body, steps: float, evaluator: BudgetedEvaluator) -> Body:
-        """A race among the last winners, since each match had few episodes."""
-        rivals = list(dict.fromkeys([tree, *reversed(self._winners)]))[:4]
+        """A race among the last trees, since each match had few episodes."""
+        rivals = list(dict.fromkeys([tree, *reversed(self._trees)]))[:4]
         rivals = rivals[: evaluator.episodes_in(steps / 2)]
         return race(rivals, min(steps, evaluator.settings.pruning_share * evaluator.plan.steps), evaluator)
 
