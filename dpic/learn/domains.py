@@ -17,7 +17,9 @@ from dpic.learn.features.adapters import ColumnEvaluator
 from dpic.learn.fit import costs, fitting
 from dpic.learn.fit.goals import Body, Costs
 from dpic.learn.search.budget import BudgetedEvaluator
+from dpic.learn.search.dagger import Dagger
 from dpic.learn.search.dataset import Dataset, Label
+from dpic.learn.search.racing import surely_beats
 from dpic.learn.teaching import Expert
 from dpic.policy import batch
 from dpic.rollout.episodes import Episodes
@@ -58,6 +60,17 @@ def labelled(teacher: Expert, label: Label, shown: Episodes, evaluator: Budgeted
     whole = () if teacher.sees_more else teacher.task.whole
     rows = evaluator.inner.columns.rows if isinstance(evaluator.inner, ColumnEvaluator) else np.asarray
     return asked(whole, lambda obs: label(replace(shown, observations=rows(obs))))
+
+
+def unless_no_better(tree: Body, dagger: Dagger, steps: float, evaluator: BudgetedEvaluator) -> Body:
+    """The smallest exact copy of the teacher, if imitation found one and the tree does not surely beat it.
+
+    Where returns are noisy and the teacher is optimal, a search on them can only drift away from it.
+    """
+    met = dagger.data.take(np.unique(dagger.data.obs, axis=0, return_index=True)[1])
+    copies = [each for each in dagger.returns if fitting.mean_cost(each, met.obs, met.goal) == 0]
+    copy = min(copies, key=lambda each: each.tree.n_leaves, default=tree)
+    return tree if copy is tree or surely_beats(tree, copy, steps, evaluator) else copy
 
 
 def completed(tree: Body, data: Dataset, domain: Dataset, evaluator: BudgetedEvaluator) -> Body:

@@ -238,8 +238,13 @@ class Learner:
             known = {start: math.inf} if start else {}
             dagger = Dagger(label, Dataset.joined(data), self.workers, known, low_reward, domain=domain)
             evaluator.penalty.reviewed.clear()  # an earlier search's trees may break a claim
-            stages = stages_of(dagger, max(steps, 1), evaluator)
-            tree, reached = run_stages(stages, start or clone, steps, evaluator, top_return, checkpoint)
+            kept = settings.resume_share * steps * bool(domain and not plan.limits)
+            stages = stages_of(dagger, max(steps - kept, 1), evaluator)
+            tree, reached = run_stages(
+                stages, start or clone, steps - kept, evaluator, top_return, checkpoint
+            )
+            if kept and not reached:
+                tree = domains.unless_no_better(tree, dagger, min(kept, evaluator.left), evaluator)
             return domains.completed(tree, dagger.data, domain, evaluator) if domain else tree, reached
 
         if self.verifier is None:

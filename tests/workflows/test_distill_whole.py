@@ -6,6 +6,7 @@ import pytest
 from gymnasium import spaces
 
 import dpic
+from benchmarks.finite import optimal_q
 from dpic.base.errors import DpicError
 from dpic.base.signature import Whole
 from dpic.learn.search.parameters import Parameters
@@ -46,6 +47,22 @@ def test_each_space_gives_its_ranges():
 def test_cells_that_no_episode_visits_get_the_teacher_s_action(skater):
     assert (skater.inputs.whole, skater.n_leaves) == (CELL, 4)
     assert np.array_equal(skater.predict(CELLS), BEST)
+
+
+@pytest.mark.slow
+def test_noise_does_not_lead_the_search_away_from_an_optimal_teacher():
+    q = optimal_q("Blackjack-v1")
+    hands = np.array(list(np.ndindex(32, 11, 2)))
+    chosen = distill(q, "Blackjack-v1", steps=50_000, workers=1).predict(hands)
+    assert np.allclose(q[(*hands.T, chosen)], q.max(axis=-1).ravel())
+
+
+@pytest.mark.slow
+def test_the_search_improves_on_a_poor_table():
+    q = optimal_q("FrozenLake-v1")
+    q[4] = q[4, ::-1]
+    policy = distill(q, "FrozenLake-v1", steps=500_000, workers=1)
+    assert dpic.eval(policy, "FrozenLake-v1", against=q, episodes=500).difference.mean_return > 0.3
 
 
 def test_a_tree_with_sets_is_resumed(skater):
