@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dpic.base.deadline import check_time
 from dpic.expressions import expression as ex
@@ -135,25 +136,37 @@ class Pieces:
 
     def preimage(self, cube: Floats) -> list[Floats]:
         """Cubes over the state and the outputs that cover all from which a step may lead into a cube."""
-        rows = cube[:, 1:] @ self.following
-        rows[:, 0] += cube[:, 0]
-        found, split = [], 1 + self.n_states + self.n_outputs
-        for each in self._cubes(rows, (False,) * len(rows), rows.shape[1], exact=False):
-            pushed = each[:, None, split : self._first_kink] * self._pushes
-            found.append(np.column_stack([each[:, 0] + pushed.max(axis=1).sum(axis=1), each[:, 1:split]]))
-        return found
+        rows = self._stepped(cube)
+        return list(map(self._pushed, self._cubes(rows, (False,) * len(rows), rows.shape[1], exact=False)))
+
+    def earlier(self, cube: Floats) -> Floats:
+        """The preimage if every kink took its main branch."""
+        rows = self._stepped(cube)
+        for kink in reversed(self._in_step):
+            rows = _replaced(rows, self._first_kink + kink, self._kinks[kink][1][0])
+        return self._pushed(rows)
 
     @cached_property
-    def modes(self) -> list[Floats]:
-        """Jacobians by the state and the outputs: on the main branches, and with each one changed."""
-        others = [(kink, branch) for kink in self._in_step for branch in self._kinks[kink][1][1:]]
-        modes = []
-        for changed in [{}, *(dict([other]) for other in others)]:
-            rows = self.following
-            for kink in reversed(self._in_step):
-                rows = _replaced(rows, self._first_kink + kink, changed.get(kink, self._kinks[kink][1][0]))
-            modes.append(rows[:, 1 : 1 + self.n_states + self.n_outputs])
-        return modes
+    def exogenous(self) -> NDArray[np.bool_]:
+        """For each state variable, whether no output ever bears on it."""
+        n, width = self.n_states, self.following.shape[1]
+        reads = np.eye(width, dtype=bool)
+        reads[1 : 1 + n] |= self.following != 0
+        for column, (_, branches) in enumerate(self._kinks, self._first_kink):
+            reads[column] |= np.vstack([rows for branch in branches for rows in branch[:2]]).any(axis=0)
+        reads = np.linalg.matrix_power(reads, width)
+        return np.logical_not(reads[1 : 1 + n, 1 + n : 1 + n + self.n_outputs].any(axis=1))
+
+    def _stepped(self, cube: Floats) -> Floats:
+        rows: Floats = cube[:, 1:] @ self.following
+        rows[:, 0] += cube[:, 0]
+        return rows
+
+    def _pushed(self, rows: Floats) -> Floats:
+        """Each row at its worst disturbance."""
+        split = 1 + self.n_states + self.n_outputs
+        pushes = rows[:, None, split : self._first_kink] * self._pushes
+        return np.column_stack([rows[:, 0] + pushes.max(axis=1).sum(axis=1), rows[:, 1:split]])
 
     def image(self, box: Floats, outputs: Floats) -> Floats:
         """A (low, high) box around the next states, with room for rounding wherever no clip binds."""
