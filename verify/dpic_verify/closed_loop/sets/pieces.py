@@ -6,7 +6,7 @@ Nothing here covers rounding, so it only makes candidates for a proof.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dpic.base.deadline import check_time
+from dpic.base.signature import Output
 from dpic.expressions import expression as ex
 from dpic.expressions import operators as op
 from dpic.spec.systems import System
@@ -21,7 +22,7 @@ from dpic.tape.lowering import written
 from dpic.tape.program import CHOOSE, Floats, Program, Tape, is_piecewise_linear
 
 _FAR = 10.0  # times the size of the starts and of the claim: where a variable that nothing bounds is cut off
-_PADDING = 1e-11  # of a variable's size: more than the rounding in a step
+_PADDING = 1e-10  # of a variable's size: more than the rounding in a step
 _MOST_SWEEPS = 5000
 
 
@@ -33,44 +34,88 @@ class Branch(NamedTuple):
     closed: tuple[bool, ...] = ()
 
 
+def pieces_of(
+    system: System, condition: ex.Condition, outputs: Sequence[Output], watched: Iterable[int] = ()
+) -> Pieces | None:
+    """The part of a system that bears on a condition and on some inputs. None if it is not piecewise linear."""
+    n, m = len(system.states), len(outputs)
+    count = n + m + len(system.disturbances) - len(system.noisy)
+    tape, inputs, decision = Tape(count), [*range(n), *range(n + m, count)], range(n, n + m)
+    for definition in system.definitions:
+        inputs.append(written(tape, definition, inputs, decision))
+    terms = [ex.AnyOf((ex.Not(condition), system.fails))], system.step, system.observations
+    broken, following, observed = ([written(tape, t, inputs, decision) for t in group] for group in terms)
+
+    def read_by(registers: Iterable[int]) -> set[int]:
+        return tape.needed(list(registers))[0].intersection(range(n))
+
+    kept = read_by([*broken, *(observed[index] for index in watched)])
+    while more := read_by(following[variable] for variable in kept) - kept:
+        kept |= more
+    seen = [
+        value if read_by([value]) <= kept and is_piecewise_linear(tape.program([value])) else tape.false
+        for value in observed
+    ]
+    program = tape.program([*broken, *(following[variable] for variable in sorted(kept)), *seen])
+    is_finite = np.isfinite(np.delete(program.constants, [*range(count), *program.ops[:, 1]])).all()
+    if system.flow or not (kept and is_finite and is_piecewise_linear(program)):
+        return None
+    return Pieces(system, sorted(kept), program, outputs)
+
+
 class Pieces:
     """Rows are over the state, the outputs, the disturbances, and then each kink: a min, max, abs or `if`.
 
-    `following` is the next state, `observed` the policy's inputs without their noise, and `unsafe` the cubes
-    of states that break the condition. `ranges` is the (low, high) of the outputs as the policy gives them.
+    The state is the system's variables `kept`, and `following` is the next one. `observed` has the policy's
+    inputs without their noise, or zeros for one that is not linear. `ranges` is the outputs' (low, high).
     """
 
-    def __init__(self, system: System, program: Program, ranges: Floats) -> None:
-        self.system, self.ranges = system, ranges
-        self.n_states, self.n_outputs = n, m = len(system.states), ranges.shape[1]
+    def __init__(self, system: System, kept: list[int], program: Program, outputs: Sequence[Output]) -> None:
+        self.kept, self.start = kept, system.start[:, kept]
+        self.n_states, self.n_outputs = n, m = len(kept), len(outputs)
         self._pushes = system.bounds[:, : len(system.disturbances) - len(system.noisy)]
-        self._first_kink = first = 1 + n + m + self._pushes.shape[1]
-        self._kinks: list[tuple[int, list[Branch]]] = []
-        rows = self._rows(program)[program.results]
-        self.following, self.observed = rows[1 : 1 + n], rows[1 + n :]
+        self._first_kink = 1 + n + m + self._pushes.shape[1]
+        self._kinks: list[tuple[int, list[Branch]]] = []  # each with 1 for a max, -1 for a min, else 0
+        others = range(len(system.states), len(system.states) + m + self._pushes.shape[1])
+        rows = self._rows(program, [*kept, *others])[program.results]
+        self._broken, self.following, observed = np.split(rows, [1, 1 + n])
+        self.observed = observed[:, : 1 + n] * ~observed[:, 1 + n :].any(axis=1, keepdims=True)
         self._in_step = self._read_by(self.following)
-        self.unsafe = [cube[:, : 1 + n] for cube in self._cubes(rows[:1], (False,), first + len(self._kinks))]
+        self.ranges = np.array([self._range(1 + n + k, each) for k, each in enumerate(outputs)]).T
 
-    @staticmethod
-    def of(system: System, condition: ex.Condition, ranges: Floats) -> Pieces | None:
-        """None unless the system moves in piecewise-linear steps."""
-        n, m = len(system.states), ranges.shape[1]
-        count = n + m + len(system.disturbances) - len(system.noisy)
-        tape, inputs, decision = Tape(count), [*range(n), *range(n + m, count)], range(n, n + m)
-        for definition in system.definitions:
-            inputs.append(written(tape, definition, inputs, decision))
-        terms = ex.AnyOf((ex.Not(condition), system.fails)), *system.step, *system.observations
-        program = tape.program([written(tape, term, inputs, decision) for term in terms])
-        is_finite = np.isfinite(np.delete(program.constants, [*range(count), *program.ops[:, 1]])).all()
-        fits = not system.flow and is_finite and is_piecewise_linear(program)
-        return Pieces(system, program, ranges) if fits else None
+    def _range(self, column: int, output: Output) -> list[float]:
+        """An output's bounds, or those to which the system clips it."""
+        ends = [output.low, output.high]
+        for kink, (sign, branches) in enumerate(self._kinks, self._first_kink):
+            value, limit = branches[0].value, branches[-1].value
+            if sign and np.array_equal(value, np.eye(len(value))[column]) and not limit[1:].any():
+                ends, column = [sign * max(sign * end, sign * limit[0]) for end in ends], kink
+        return ends
 
-    def _rows(self, program: Program) -> Floats:
+    @cached_property
+    def unsafe(self) -> list[Floats]:
+        """The cubes of states that break the condition."""
+        cubes = self._cubes(self._broken, (False,), self._broken.shape[1])
+        return [cube[:, : 1 + self.n_states] for cube in cubes]
+
+    @cached_property
+    def estimate(self) -> Floats | None:
+        """The state as rows over the policy's inputs, or None if those do not give all of it."""
+        slopes, used = self.observed[:, 1:], list[int]()
+        for index in np.argsort(np.count_nonzero(slopes, axis=1), kind="stable").tolist():
+            used += [index] * int(np.linalg.matrix_rank(slopes[[*used, index]]) > len(used))
+        if len(used) < self.n_states:
+            return None
+        inverse = np.zeros(slopes.T.shape)
+        inverse[:, used] = np.linalg.inv(slopes[used])
+        return np.column_stack([-inverse @ self.observed[:, 0], inverse])
+
+    def _rows(self, program: Program, variables: list[int]) -> Floats:
         """A row for each register."""
         operations, first = program.ops[:, 0], self._first_kink
         is_kink = np.isin(operations, (op.MINIMUM, op.MAXIMUM, op.ABSOLUTE)) | (operations >= CHOOSE)
         rows = np.zeros((len(program.constants), first + is_kink.sum()))
-        rows[:, 0], rows[: first - 1, 1:first] = np.nan_to_num(program.constants), np.eye(first - 1)
+        rows[:, 0], rows[variables, 1:first] = np.nan_to_num(program.constants), np.eye(first - 1)
 
         def paths(node: int, tests: Floats, closed: tuple[bool, ...]) -> Iterator[Branch]:
             check_time()
@@ -201,13 +246,13 @@ class Pieces:
         """A box well beyond the starts, the claim and the clips."""
         rows = [*self.unsafe, *(branch.value[None] for _, each in self._kinks for branch in each)]
         sizes = (abs(row[0]) / (np.abs(row[1:]).max() or 1.0) for cube in rows for row in cube)
-        size = max(np.abs(self.system.start).max(), np.abs(self.ranges).max(initial=0), *sizes, 0.0) or 1.0
+        size = max(np.abs(self.start).max(), np.abs(self.ranges).max(initial=0), *sizes, 0.0) or 1.0
         return _FAR * size * np.array([[-1.0], [1.0]]) * np.ones(self.n_states)
 
     @cached_property
     def domain(self) -> Floats:
         """A box that holds the starts, and that no action leaves except through a side of `far`."""
-        return self.settled(self.far, self.ranges, self.system.start)
+        return self.settled(self.far, self.ranges, self.start)
 
 
 def _replaced(rows: Floats, column: int, branch: Branch) -> Floats:
