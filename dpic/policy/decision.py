@@ -101,7 +101,7 @@ def clamped(ops: Arithmetic[Value, Truth], policy: Function, index: int, value: 
     output = policy.outputs[index]
     low, high = ops.number(output.low), ops.number(output.high)
     own = ops.to_float32(ops.minimum(ops.maximum(value, low), high))
-    clamps = [clamp for clamp in policy.clamps if clamp.output == index]
+    clamps = [clamp for clamp in policy.clamps if clamp.output == index and not clamp.is_idle]
     for clamp in clamps:
         applies = ops.condition(clamp.when)
         low = ops.select(applies, ops.maximum(low, _end(ops, output, clamp.low, False)), low)

@@ -74,6 +74,11 @@ class Clamp:
             object.__setattr__(self, name, bound)
 
     @property
+    def is_idle(self) -> bool:
+        """Whether it bounds nothing. Its condition then only tells the verifier which states to avoid."""
+        return (self.low, self.high) == (-FLOAT32_MAX, FLOAT32_MAX)
+
+    @property
     def limits(self) -> list[Limit]:
         """The bounds that depend on the inputs."""
         return [end for end in (self.low, self.high) if isinstance(end, Limit)]

@@ -1,7 +1,7 @@
 """A claim proved by induction on the invariant set that a shield names, whatever the tree under it does.
 
 A clamp that bounds nothing names a set: the states at whose inputs its condition fails. That is only a
-candidate. Z3 must show that it holds the starts, meets the claim, and is never left by a step.
+candidate. It must be shown to hold the starts, to meet the claim, and never to be left by a step.
 """
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ from typing import cast
 
 import numpy as np
 
-from dpic.base.deadline import check_time, seconds_left
 from dpic.expressions import expression as ex
 from dpic.expressions import operators as op
 from dpic.policy.decision import Arithmetic, clamped
@@ -21,9 +20,10 @@ from dpic.tape.lowering import TapeArithmetic, written
 from dpic.tape.program import Floats, Program, Tape
 from dpic_verify.closed_loop.engines.findings import Engine, Reach
 from dpic_verify.closed_loop.loops import Loop
+from dpic_verify.closed_loop.sets.formulas import Refutation, Runs
 from dpic_verify.closed_loop.sets.pieces import Pieces, pieces_of
 
-_SHORTEST_CHECK, _WORK_OF_A_COUNT = 4_000_000, 8e-8  # in Z3's own count of its work, which repeats
+_WORK_OF_A_CASE, _WORK_OF_A_BOX = 1.5e-4, 0.05
 _MOST_OUTPUTS = 4  # for which each corner of their range is tried as a way to come to rest
 
 
@@ -31,12 +31,13 @@ def check_shield(loop: Loop) -> Engine:
     """It ends at once if the shield names no set, or if the loop is not piecewise linear."""
     policy, claim = loop.policy, loop.claim
     for outside in (clamp.when for clamp in policy.clamps if clamp.is_idle and claim.always):
-        pieces = pieces_of(loop.system, claim.condition, policy.outputs, ex.inputs_in(outside))
+        pieces = pieces_of(loop.system, claim.condition, policy.outputs, ex.inputs_in([outside]))
         if pieces is None or (box := _box(pieces, outside)) is None:
             continue
+        loop.work += _WORK_OF_A_BOX
         for rest in _rests(pieces, box):
             if (yield from _is_inductive(loop, _programs(loop, outside, pieces.kept, box, rest), pieces, box)):
-                yield Reach(1, "Z3, by induction on the shield's invariant set, for any tree under it", True)
+                yield Reach(1, "induction on the shield's invariant set, for any tree under it", True)
                 return
 
 
@@ -75,8 +76,8 @@ def _programs(
     policy, system, n = loop.policy, loop.system, loop.n_states
     tape, named = Tape(loop.n_variables + len(policy.outputs)), range(n, loop.n_variables - len(system.noisy))
 
-    def inputs(state: Sequence[int], decision: Sequence[int]) -> list[int]:
-        registers = [*state, *named]
+    def inputs(state: Sequence[int], pushes: Sequence[int], decision: Sequence[int]) -> list[int]:
+        registers = [*state, *pushes]
         for definition in system.definitions:
             registers.append(written(tape, definition, registers, decision))
         return registers
@@ -86,51 +87,43 @@ def _programs(
         values = [state[variable] for variable in kept]
         return tape.all_of([tape.less(*pair, strict=False) for pair in zip(lows + values, values + highs, strict=True)])
 
-    def observed(state: Sequence[int]) -> list[int]:
-        return [written(tape, term, inputs(state, undecided)) for term in system.observations]
-
     def in_set(state: Sequence[int]) -> int:
-        holds = written(tape, ex.AllOf((loop.claim.condition, ex.Not(system.fails))), inputs(state, undecided))
-        ways = [written(tape, ex.Not(outside), observed(state)), tape.false if rest is None else within(state, rest)]
-        return tape.all_of([within(state, box), holds, tape.any_of(ways)])
+        """This must depend on the state alone, so the disturbances are held at 0."""
+        known = inputs(state, [tape.false] * len(named), undecided)
+        holds = written(tape, ex.AllOf((loop.claim.condition, ex.Not(system.fails))), known)
+        inside = written(tape, ex.Not(outside), [written(tape, term, known) for term in system.observations])
+        at_rest = tape.false if rest is None else within(state, rest)
+        return tape.all_of([within(state, box), holds, tape.any_of([inside, at_rest])])
 
     undecided = [tape.number(math.nan)] * len(policy.outputs)
-    obs = observed(range(n))
+    before = inputs(range(n), named, undecided)
+    obs = [written(tape, term, before) for term in system.observations]
     for noise, index in enumerate(system.noisy, named.stop):
         obs[index] = tape.apply(op.ADD, obs[index], noise)
     if policy.inputs.precision == "float32":
         obs = [tape.apply(op.FLOAT32, value) for value in obs]
     ops = cast("Arithmetic[int, int]", TapeArithmetic(tape, obs))
     decision = [clamped(ops, policy, index, loop.n_variables + index) for index in range(len(policy.outputs))]
-    following = [written(tape, term, inputs(range(n), decision), decision) for term in system.step]
+    acting = inputs(range(n), named, decision)
+    following = [written(tape, term, acting, decision) for term in system.step]
     return tape.program([now := in_set(range(n))]), tape.program([now, in_set(following)])
 
 
 def _is_inductive(
     loop: Loop, programs: tuple[Program, Program], pieces: Pieces, box: Floats
 ) -> Generator[None, None, bool]:
-    import z3
-
-    from dpic_verify.closed_loop.engines.lumped import truths
-
     states = np.outer([-math.inf, math.inf], np.ones(loop.n_states))
     states[:, pieces.kept] = box
     others = loop.system.bounds, np.array([(output.low, output.high) for output in loop.policy.outputs]).T
     for program, sources in zip(programs, (loop.system.start, states), strict=True):
-        if (formula := truths(program, np.hstack([sources, *others]))) is None:
+        try:
+            runs = Runs(program, np.hstack([sources, *others]))
+        except (OverflowError, RecursionError):
             return False
-        _, facts, (*given, goal) = formula
-        for tries in itertools.count():
-            solver = z3.SimpleSolver()
-            solver.set("arith.solver", 2)
-            solver.set(ctrl_c=False, rlimit=min(_SHORTEST_CHECK << 2 * tries, 2**32 - 1))
-            solver.set(timeout=math.ceil(min(1000 * seconds_left(), 2**31)) + 1)
-            answer = solver.check(z3.simplify(z3.And(*facts, *given, z3.Not(goal))))
-            loop.work += _WORK_OF_A_COUNT * (_SHORTEST_CHECK << 2 * tries) * (answer == z3.unknown)
-            check_time()
-            yield
-            if answer == z3.sat:
+        *given, (_, leaves) = runs.results
+        for is_excluded in Refutation(runs).search([holds for holds, _ in given], leaves):
+            loop.work += _WORK_OF_A_CASE
+            if not is_excluded:
                 return False
-            if answer == z3.unsat:
-                break
+            yield None
     return True

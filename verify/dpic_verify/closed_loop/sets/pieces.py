@@ -22,7 +22,7 @@ from dpic.tape.lowering import written
 from dpic.tape.program import CHOOSE, Floats, Program, Tape, is_piecewise_linear
 
 _FAR = 10.0  # times the size of the starts and of the claim: where a variable that nothing bounds is cut off
-_PADDING = 1e-10  # of a variable's size: more than the rounding in a step
+_PADDING = 1e-8  # of a variable's size: more than the rounding in a step
 _MOST_SWEEPS = 5000
 
 

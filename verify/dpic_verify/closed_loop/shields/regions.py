@@ -12,7 +12,7 @@ from dpic.base.deadline import check_time
 from dpic.tape.program import Floats
 from dpic_verify.closed_loop.sets.simplex import maximum, tableau_for
 
-_THIN = 1e-9  # of the box: a cube no thicker than this counts as empty
+_THIN = 1e-7  # of the box: a cube no thicker than this counts as empty
 
 
 class Region:
