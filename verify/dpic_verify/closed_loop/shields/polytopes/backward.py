@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from dpic.tape.program import Floats
 from dpic_verify.closed_loop.sets.pieces import Pieces
-from dpic_verify.closed_loop.shields.regions import Region, essential, widened
+from dpic_verify.closed_loop.shields.polytopes.regions import Region, essential, widened
 
 _MARGIN = 1e-3  # of its distance from the starts: how much further each cut goes, so that the iteration ends
 _STRIDES = 1, 2, 3, 4, 6, 8, 11, 16, 23, 32, 45, 64, 90, 128

@@ -18,9 +18,9 @@ from dpic.tape.program import Floats
 from dpic_verify.closed_loop.engines.barriers import check_shield
 from dpic_verify.closed_loop.loops import Loop
 from dpic_verify.closed_loop.sets.pieces import pieces_of
-from dpic_verify.closed_loop.shields.backward import Demand, Game, raised
+from dpic_verify.closed_loop.shields.polytopes.backward import Demand, Game, raised
 from dpic_verify.closed_loop.shields.problem import NoShield, Problem, Solution
-from dpic_verify.closed_loop.shields.regions import essential
+from dpic_verify.closed_loop.shields.polytopes.regions import essential
 
 _TOLERANCES = 0.4 * 0.6 ** np.arange(12)
 _BUDGETS = 32, 128  # of faces. The first fits in 8 KB on a Cortex-M4; the second is for plants that need more
