@@ -21,6 +21,7 @@ from dpic_verify.closed_loop.loops import Loop, obligations
 from dpic_verify.closed_loop.premises import caveats
 from dpic_verify.closed_loop.replay import trajectory_of
 from dpic_verify.closed_loop.results import ClaimResult
+from dpic_verify.closed_loop.sets.formulas import load_formulas
 from dpic_verify.closed_loop.sets.reachability import load_kernels
 from dpic_verify.closed_loop.shields.problem import is_enforced, problem_of, trees_of
 
@@ -36,6 +37,8 @@ def decide_claims(claims: Claims, seconds: float, progress: Progress = quiet) ->
 
     if claims.claims and not claims.system.flow:
         load_kernels()
+    if any(clamp.is_idle for clamp in claims.policy.clamps):
+        load_formulas()
     results = []
     by_shield, left = _by_shield(claims, seconds, progress)
     for number, claim in enumerate(claims.claims):

@@ -36,7 +36,9 @@ def check_shield(loop: Loop) -> Engine:
             continue
         loop.work += _WORK_OF_A_BOX
         for rest in _rests(pieces, box):
-            if (yield from _is_inductive(loop, _programs(loop, outside, pieces.kept, box, rest), pieces, box)):
+            if (
+                yield from _is_inductive(loop, _programs(loop, outside, pieces.kept, box, rest), pieces, box)
+            ):
                 yield Reach(1, "induction on the shield's invariant set, for any tree under it", True)
                 return
 
@@ -48,9 +50,9 @@ def _box(pieces: Pieces, outside: ex.Condition) -> Floats | None:
     ends = np.full((2, len(pieces.observed)), math.nan)
     for part in outside.parts if isinstance(outside, ex.AnyOf) else ():
         match part:
-            case ex.Compare("<", ex.Input(index), ex.Number(end)):
+            case ex.Compare("<", ex.Sum((1,), (ex.Input(index),)), ex.Number(end)):
                 ends[0, index] = np.fmin(ends[0, index], end)
-            case ex.Compare("<", ex.Number(end), ex.Input(index)):
+            case ex.Compare("<", ex.Number(end), ex.Sum((1,), (ex.Input(index),))):
                 ends[1, index] = np.fmax(ends[1, index], end)
     slopes = pieces.estimate[:, 1:]
     box = pieces.estimate[:, 0] + np.sort(np.where(slopes, slopes * ends[:, None], 0), axis=0).sum(axis=2)
@@ -60,7 +62,7 @@ def _box(pieces: Pieces, outside: ex.Condition) -> Floats | None:
 def _rests(pieces: Pieces, box: Floats) -> Iterator[Floats | None]:
     """None, and then each box in which outputs held at their bounds leave a variable on a clip.
 
-    A car that stops on the edge of the set has no margin, so rounding may put it just outside. There it stays.
+    A car that stops on the edge of the set has no margin, so rounding may leave it just outside.
     """
     yield None
     for corner in itertools.product(*pieces.ranges.T) if pieces.n_outputs <= _MOST_OUTPUTS else ():
@@ -85,7 +87,9 @@ def _programs(
     def within(state: Sequence[int], bounds: Floats) -> int:
         lows, highs = ([tape.number(end) for end in side] for side in bounds)
         values = [state[variable] for variable in kept]
-        return tape.all_of([tape.less(*pair, strict=False) for pair in zip(lows + values, values + highs, strict=True)])
+        return tape.all_of(
+            [tape.less(*pair, strict=False) for pair in zip(lows + values, values + highs, strict=True)]
+        )
 
     def in_set(state: Sequence[int]) -> int:
         """This must depend on the state alone, so the disturbances are held at 0."""

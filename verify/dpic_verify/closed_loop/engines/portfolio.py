@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from dpic.base.deadline import check_time
 from dpic.tape.program import Floats, is_piecewise_linear
+from dpic_verify.closed_loop.engines.barriers import check_shield
 from dpic_verify.closed_loop.engines.coordinates import derived_layouts, plain_layout
 from dpic_verify.closed_loop.engines.falsification import falsify
 from dpic_verify.closed_loop.engines.findings import NOTHING_YET, Engine, Failure, Reach
@@ -21,6 +22,7 @@ _LEADER_SHARE = 4.0  # the engine that has followed an `always` furthest gets th
 _HEAD_START = 1.0
 _HANDICAP = 0.1  # the work that each other engine gets before one that most claims do not need
 _DISTURBED_SHARE = 16.0  # for polyhedra on a piecewise-linear loop with disturbances, where cells do poorly
+_SHIELD_SHARE = 64.0  # for the invariant set that a shield names, which is the likeliest proof by far
 _Z3_MOST_NODES = 10_000  # Z3 cannot be stopped while it reads a formula, and gets nowhere on larger ones
 
 
@@ -116,6 +118,8 @@ def _provers(loop: Loop, with_sets: bool = False) -> list[_Entry]:
         )
     if claim.within is not None:
         entries.append(_Entry(bisect_starts(loop)))
+    if not with_sets and any(clamp.is_idle for clamp in loop.policy.clamps):
+        entries.append(_Entry(check_shield(loop), -_HEAD_START, _SHIELD_SHARE))
     if not with_sets and is_linear and len(loop.step.nodes) <= _Z3_MOST_NODES:
         entries.append(_Entry(_solve(loop, plain.span), _HANDICAP))
     return entries

@@ -130,12 +130,14 @@ class Runs:
             raise OverflowError
         form[CENTRE:] = 0.0
         form[CENTRE] = 0.5 * (low + high)
-        form[[SPREAD, SLOPES + self._n_variables]] = 0.5 * (high - low) + ROUNDING * max(-low, high) + UNDERFLOW
+        form[[SPREAD, SLOPES + self._n_variables]] = (
+            0.5 * (high - low) + ROUNDING * max(-low, high) + UNDERFLOW
+        )
         self._n_variables += 1
 
     def _tie(self, register: int) -> int:
         """Make a register's form exact, if it is that of a kink."""
-        operation, a, b = self._origins.get(register, (op.ADD, 0, 0))
+        operation, a, _ = self._origins.get(register, (op.ADD, 0, 0))
         is_kink = operation in (op.MINIMUM, op.MAXIMUM, op.ABSOLUTE, op.FLOOR32) or operation >= CHOOSE
         if not is_kink or register in self._tied:
             return register
@@ -254,16 +256,23 @@ class Refutation:
                 return
 
     def _cause(
-        self, choice: Formula, depth: int, objective: Floats, held: dict[int, int], open_: list[tuple[Join, int]]
+        self,
+        choice: Formula,
+        depth: int,
+        objective: Floats,
+        held: dict[int, int],
+        open_: list[tuple[Join, int]],
     ) -> Generator[bool, None, int | None]:
-        """Why no run meets a choice, the inequalities `held` and the `open_` disjunctions. None if one may."""
+        """Why no run meets a choice, the inequalities `held` and the `open_` disjunctions, or None."""
         yield True
         inequalities, disjunctions = _parted(choice)
         held = dict.fromkeys(inequalities, 1 << depth) | held
         open_ = open_ + [(each, 1 << depth) for each in disjunctions]
         rows, tableau = self._rows[list(held)], tableau_for(len(held), len(objective))
         if maximum(rows, objective, -math.inf, tableau) == -math.inf:
-            return sum({cause for cause, weight in zip(held.values(), tableau.multipliers, strict=True) if weight})
+            return sum(
+                {cause for cause, weight in zip(held.values(), tableau.multipliers, strict=True) if weight}
+            )
         if (cause := self._disorder(held)) is not None:
             return cause
         excesses = ((self._rows[:, 1:] @ tableau.vertex - self._rows[:, 0]) / self._lengths).tolist()
@@ -307,4 +316,12 @@ class Refutation:
 def _parted(formula: Formula) -> tuple[list[int], list[Join]]:
     """The inequalities and the disjunctions that make up a conjunction."""
     parts = formula.parts if isinstance(formula, Join) and formula.is_all else (formula,)
-    return [part for part in parts if isinstance(part, int)], [part for part in parts if isinstance(part, Join)]
+    return [part for part in parts if isinstance(part, int)], [
+        part for part in parts if isinstance(part, Join)
+    ]
+
+
+def load_formulas() -> None:
+    """Compile the kernels that this module calls, or read them from the cache."""
+    _compute(np.zeros((1, SLOPES + 1)), op.ADD, 0, 0, 0)
+    maximum(np.zeros((1, 2)), np.ones(1), -math.inf, tableau_for(1, 1))

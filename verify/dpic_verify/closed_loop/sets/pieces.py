@@ -37,7 +37,7 @@ class Branch(NamedTuple):
 def pieces_of(
     system: System, condition: ex.Condition, outputs: Sequence[Output], watched: Iterable[int] = ()
 ) -> Pieces | None:
-    """The part of a system that bears on a condition and on some inputs. None if it is not piecewise linear."""
+    """The part of a system that bears on a condition and some inputs. None unless it is piecewise linear."""
     n, m = len(system.states), len(outputs)
     count = n + m + len(system.disturbances) - len(system.noisy)
     tape, inputs, decision = Tape(count), [*range(n), *range(n + m, count)], range(n, n + m)
@@ -156,7 +156,9 @@ class Pieces:
                 is_read |= np.vstack([branch.value, branch.tests])[:, self._first_kink :].any(axis=0)
         return np.flatnonzero(is_read).tolist()
 
-    def _cubes(self, cube: Floats, closed: tuple[bool, ...], end: int, exact: bool = True) -> Iterator[Floats]:
+    def _cubes(
+        self, cube: Floats, closed: tuple[bool, ...], end: int, exact: bool = True
+    ) -> Iterator[Floats]:
         """Cubes without kinks that cover a cube whose kinks are before column `end`.
 
         A row that must be positive on both branches of a kink becomes two rows, or unless the answer is to be

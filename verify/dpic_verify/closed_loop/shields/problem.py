@@ -61,6 +61,12 @@ def trees_of(part: Guard | Clamp) -> list[ex.Feature]:
     return [own for own in ex.features_in([part.when, *limits]) if own.name.startswith(PREFIX)]
 
 
+def synthesised(policy: Policy) -> list[str]:
+    """The names of the parts of a shield that come from claims: they read such a tree, or name a set."""
+    parts = (part for part in policy.shield if trees_of(part) or (isinstance(part, Clamp) and part.is_idle))
+    return list(dict.fromkeys(part.rule for part in parts))
+
+
 def without_trees(policy: Policy, name: str | None = None) -> Policy:
     """The policy without the parts of its shield that read such a tree, or that have this name."""
     guards = tuple(part for part in policy.guards if part.rule != name and not trees_of(part))

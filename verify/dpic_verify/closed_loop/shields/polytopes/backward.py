@@ -9,21 +9,19 @@ from __future__ import annotations
 
 import heapq
 import itertools
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dpic.tape.program import Floats
 from dpic_verify.closed_loop.sets.pieces import Pieces
-from dpic_verify.closed_loop.shields.polytopes.regions import Region, essential, widened
+from dpic_verify.closed_loop.shields.polytopes.regions import Region, essential, raised, widened
 
 _MARGIN = 1e-3  # of its distance from the starts: how much further each cut goes, so that the iteration ends
 _STRIDES = 1, 2, 3, 4, 6, 8, 11, 16, 23, 32, 45, 64, 90, 128
-_CUTS_A_FACE = 4  # cuts that later ones cover are dropped, but too many of them show that there is no end
+_SPARE_CUTS = 64  # beyond the budget of faces, since cuts that later ones cover are dropped
 _ROUNDING = 2.0**-20  # of the size of a limit's terms: covers float32 inputs, weights and outputs
 _LEAST_SHARE = 0.5  # an output with less than this share of the greatest effect counts as a disturbance
 
@@ -66,6 +64,7 @@ class Game:
         self.pieces, self.estimate, self.noise, self.tolerance = pieces, estimate, noise, tolerance
         self.box = self.hull = pieces.domain
         self.cuts: list[Cut] = []
+        self.lost: Floats | None = None  # the corner of the starts that is deepest in a cut
         self._pending: list[_Obligation] = []
         self._order = itertools.count()
 
@@ -78,32 +77,42 @@ class Game:
         return sum(len(cut.cube) for cut in self.cuts)
 
     def solve(self, most_faces: int) -> bool:
-        """Cut until the set is invariant. False if it loses a start or gets too many faces."""
-        pieces, starts, unsafe = self.pieces, Region(self.pieces.start), list(widened(self.box, self.pieces.unsafe))
-        if any(map(starts.meets, unsafe)):
+        """Cut until the set is invariant. False if it gets too many faces, or has `lost` a start."""
+        pieces, unsafe = self.pieces, list(widened(self.box, self.pieces.unsafe))
+        if any(map(self._loses_start, unsafe)):
             return False
         self.hull = Region(self.box, unsafe).hull()
         for side, axis in zip(*np.nonzero(self.box == pieces.far), strict=True):
-            self._add((2 * side - 1) * np.append(-self.box[side, axis], np.eye(pieces.n_states)[axis])[None], 2)
+            row = np.append(-self.box[side, axis], np.eye(pieces.n_states)[axis])
+            self._add((2 * side - 1) * row[None], lateness=2)
         for cube in unsafe:
             self._add(cube)
         region, made = self._pruned(), 0
         while self._pending:
             duty = heapq.heappop(self._pending)
             if all(cut.is_live for cut in duty.cuts) and region.meets(states := self._states(duty)):
-                if starts.meets(cube := self._cover(duty, states, region)):
+                if self._loses_start(cube := self._cover(duty, states, region)):
                     return False
                 self._add(cube)
                 region, made = self._pruned(), made + 1
-                if max(self.n_faces, made / _CUTS_A_FACE) > most_faces:
+                if max(self.n_faces, made - _SPARE_CUTS) > most_faces:
                     return False
+        return True
+
+    def _loses_start(self, cube: Floats) -> bool:
+        start = self.pieces.start
+        if not Region(start).meets(cube):
+            return False
+        self.lost = np.where(cube[:, 1:].sum(axis=0) > 0, start[1], start[0])
         return True
 
     def slack(self, rows: Floats, noisy: bool = True) -> Floats:
         """How far each row may be from what the shield computes for it."""
         sizes = np.abs(self.pieces.observed) @ np.append(1, np.abs(self.hull).max(axis=0)) + self.noise
         slopes = np.abs(rows[:, 1:] @ self.estimate[:, 1:])
-        result: Floats = slopes @ (noisy * self.noise + _ROUNDING * sizes) + _ROUNDING * (np.abs(rows[:, 0]) + 1)
+        result: Floats = slopes @ (noisy * self.noise + _ROUNDING * sizes) + _ROUNDING * (
+            np.abs(rows[:, 0]) + 1
+        )
         return result
 
     def _add(self, cube: Floats, lateness: int = 0) -> None:
@@ -145,8 +154,8 @@ class Game:
         """A cube ever more steps earlier, where the outputs do their best or else follow a rival's limit.
 
         Looking ahead may take an exogenous variable out of its range, as when a lead car brakes past a stop.
-        Then a face is added that has it at its worst throughout. The other faces give up as much again as they
-        overran, so that they only count where the end of the range is out of reach.
+        Then a face is added that has it at its worst throughout. The other faces give up as much again as
+        they overran, so that they only count where the end of the range is out of reach.
         """
 
         def stepped(free: Floats, worst: Floats) -> tuple[Floats, Floats]:
@@ -180,6 +189,8 @@ class Game:
 
         def fitted(cube: Floats) -> tuple[float, Floats]:
             shift = max(region.greatest(-row[1:], states) - row[0] for row in cube)
+            if len(duty.cuts) == len(cube) == 1:  # no action can save the states of an exact preimage
+                shift = max(shift, 0.0)
             distance = abs((cube @ centre).min()) or 1.0
             return shift / distance, raised(cube, shift + _MARGIN * distance)
 
@@ -193,7 +204,8 @@ class Game:
                     break
                 best, stride = cube, stride + 1
             options.append((stride, best))
-        return max(options, key=lambda option: option[0])[1]
+        cube = max(options, key=lambda option: option[0])[1]
+        return cube / (np.abs(cube[:, 1:]).max() or 1.0)
 
     def _pruned(self) -> Region:
         """Drop the cuts that the others cover."""
@@ -203,7 +215,3 @@ class Game:
         self.cuts = [cut for cut in self.cuts if cut.is_live]
         self.hull = (region := self.region).hull()
         return region
-
-
-def raised(rows: Floats, amounts: Floats | float) -> Floats:
-    return np.column_stack([rows[:, 0] + amounts, rows[:, 1:]])

@@ -6,6 +6,7 @@ clamps, and is given out only if `engines.barriers` proves the claim under them.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -18,43 +19,48 @@ from dpic.tape.program import Floats
 from dpic_verify.closed_loop.engines.barriers import check_shield
 from dpic_verify.closed_loop.loops import Loop
 from dpic_verify.closed_loop.sets.pieces import pieces_of
-from dpic_verify.closed_loop.shields.polytopes.backward import Demand, Game, raised
+from dpic_verify.closed_loop.shields.polytopes.backward import Demand, Game
+from dpic_verify.closed_loop.shields.polytopes.regions import essential, raised
 from dpic_verify.closed_loop.shields.problem import NoShield, Problem, Solution
-from dpic_verify.closed_loop.shields.polytopes.regions import essential
+from dpic_verify.closed_loop.wording import values
 
 _TOLERANCES = 0.4 * 0.6 ** np.arange(12)
-_BUDGETS = 32, 128  # of faces. The first fits in 8 KB on a Cortex-M4; the second is for plants that need more
+_BUDGET = 32  # faces, which fit in 8 KB on a Cortex-M4
+_MOST_FACES = 96  # for a plant that has no shield within the budget
 _SAMPLES = 50_000
 _WORTH_A_FACE = 1e-3  # the share of its volume by which each further face must enlarge the set
 _ROOM = 0.01  # of the set's width, in the bounds on the inputs
 
 
-def synthesise(problem: Problem) -> Solution | NoShield:
+def synthesise(problem: Problem) -> Solution | NoShield | None:
+    """None unless the outputs are continuous, the steps piecewise linear, and the state can be observed."""
     policy, system = problem.policy, problem.system
-    if not policy.outputs:
-        return NoShield("polytopes need continuous outputs")
-    if (pieces := pieces_of(system, problem.claim.condition, policy.outputs)) is None:
-        return NoShield("polytopes need steps and a claim that are piecewise linear")
-    if (estimate := pieces.estimate) is None:
-        return NoShield("polytopes need inputs from which the state follows linearly")
-    noise = np.zeros(len(system.observations))
-    noise[list(system.noisy)] = np.abs(system.bounds).max(axis=0)[len(system.disturbances) - len(system.noisy) :]
-    for budget in _BUDGETS:
-        games = (Game(pieces, estimate, noise, tolerance) for tolerance in _TOLERANCES)
-        for game in _best_first(list(_solved(games, budget))):
-            clamps = tuple(_clamps(game, policy, problem.claim.name))
-            loop = Loop(replace(policy, clamps=policy.clamps + clamps), system, problem.claim)
-            if any(check_shield(loop)):
-                return Solution(f"an invariant set with {game.n_faces} faces", clamps=clamps)
-    return NoShield(f"no invariant set with at most {_BUDGETS[-1]} faces was found that holds all the starts")
-
-
-def _solved(games: Iterator[Game], budget: int) -> Iterator[Game]:
-    for game in games:
-        if game.solve(budget):
-            yield game
-        elif game.n_faces > budget:
-            return
+    pieces = pieces_of(system, problem.claim.condition, policy.outputs) if policy.outputs else None
+    if pieces is None or pieces.estimate is None:
+        return None
+    noise, sizes = np.zeros(len(system.observations)), np.abs(system.bounds).max(axis=0, initial=0)
+    noise[list(system.noisy)] = sizes[len(sizes) - len(system.noisy) :]
+    games, lost = list[Game](), None
+    for tolerance in _TOLERANCES:
+        game = Game(pieces, pieces.estimate, noise, tolerance)
+        if game.solve(_BUDGET if games else _MOST_FACES):
+            games.append(game)
+        elif game.lost is None:  # finer tolerances only need more faces
+            break
+        else:
+            lost = game.lost
+    for game in _best_first(games):
+        clamps = tuple(_clamps(game, policy, problem.claim.name))
+        if any(check_shield(Loop(replace(policy, clamps=policy.clamps + clamps), system, problem.claim))):
+            return Solution(f"limits that keep the state within {game.n_faces} linear faces", clamps=clamps)
+    if games:
+        return NoShield(
+            "an invariant set was found, but its proof failed" + " under the rules" * bool(policy.shield)
+        )
+    if lost is None:
+        return NoShield(f"no invariant set with at most {_MOST_FACES} faces was found")
+    start = values([system.states[variable] for variable in pieces.kept], lost)
+    return NoShield(f"no bounded invariant set was found that holds the start {start}")
 
 
 def _best_first(games: Sequence[Game]) -> list[Game]:
@@ -63,13 +69,15 @@ def _best_first(games: Sequence[Game]) -> list[Game]:
         return []
     ends = np.vstack([game.hull for game in games])
     points = np.random.default_rng(0).uniform(ends.min(axis=0), ends.max(axis=0), (_SAMPLES, ends.shape[1]))
-    return sorted(games, key=lambda game: game.region.holds(points).mean() * (_WORTH_A_FACE * game.n_faces - 1))
+    return sorted(
+        games, key=lambda game: game.region.holds(points).mean() * (_WORTH_A_FACE * game.n_faces - 1)
+    )
 
 
 def _clamps(game: Game, policy: Policy, name: str) -> Iterator[Clamp]:
     """The limits, and then a clamp that bounds nothing: its condition tells the verifier what they avoid."""
     taken = {*policy.inputs.names, *policy.action_names, *(feature.name for feature in policy.features)}
-    names = (name for number in range(1, 1 << 30) if (name := f"limit_{number}") not in taken)
+    names = (own for own in map("limit_{}".format, itertools.count(1)) if own not in taken)
     groups: dict[tuple[ex.Condition, int, int], list[ex.Value]] = {}
     for demand in _essential_demands(game):
         low, high = game.pieces.ranges[:, demand.output]
@@ -90,14 +98,20 @@ def _clamps(game: Game, policy: Policy, name: str) -> Iterator[Clamp]:
 
 def _essential_demands(game: Game) -> list[Demand]:
     """Those that the others do not imply within the set."""
-    demands, n, m = [each for cut in game.cuts for each in cut.demands if each.sign], game.pieces.n_states, game.pieces.n_outputs
+    demands, n, m = (
+        [each for cut in game.cuts for each in cut.demands if each.sign],
+        game.pieces.n_states,
+        game.pieces.n_outputs,
+    )
     box = np.hstack([game.box, np.outer([-1.0, 1.0], np.ones(m))])
 
     def padded(cube: Floats) -> Floats:
         return np.pad(cube, [(0, 0), (0, m)])
 
     forbidden = [
-        np.vstack([padded(each.limits) + each.sign * np.eye(1 + n + m)[1 + n + each.output], padded(each.tests)])
+        np.vstack(
+            [padded(each.limits) + each.sign * np.eye(1 + n + m)[1 + n + each.output], padded(each.tests)]
+        )
         for each in demands
     ]
     return [demands[place] for place in essential(box, forbidden, [padded(cut.cube) for cut in game.cuts])]
@@ -109,8 +123,9 @@ def _beyond_hull(game: Game) -> Iterator[ex.Condition]:
         row = game.pieces.observed[index]
         low, high = row[0] + np.sort(row[1:] * game.hull, axis=0).sum(axis=1)
         room = _ROOM * (high - low or abs(high) or 1.0)
-        yield ex.Compare("<", ex.Input(index), ex.Number(float(f"{low - room:.6g}")))
-        yield ex.Compare("<", ex.Number(float(f"{high + room:.6g}")), ex.Input(index))
+        value = ex.Sum((1,), (ex.Input(index),))  # in rule text, a bare input would round the bound
+        yield ex.Compare("<", value, ex.Number(float(f"{low - room:.6g}")))
+        yield ex.Compare("<", ex.Number(float(f"{high + room:.6g}")), value)
 
 
 def _on_inputs(game: Game, rows: Floats) -> Floats:
@@ -118,7 +133,9 @@ def _on_inputs(game: Game, rows: Floats) -> Floats:
 
 
 def _inside(cube: Floats) -> ex.Condition:
-    tests = tuple(ex.Compare("<", _linear(np.append(0, -row[1:]), np.float64), ex.Number(row[0])) for row in cube)
+    tests = tuple(
+        ex.Compare("<", _linear(np.append(0, -row[1:]), np.float64), ex.Number(row[0])) for row in cube
+    )
     return tests[0] if len(tests) == 1 else ex.AllOf(tests)
 
 

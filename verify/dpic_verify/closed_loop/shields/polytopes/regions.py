@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,14 +16,14 @@ _THIN = 1e-7  # of the box: a cube no thicker than this counts as empty
 
 
 class Region:
-    """The points of a (low, high) box that are in none of the cubes."""
+    """The points of a (low, high) box that are in none of the cubes. Those that touch overlap by `seam`."""
 
-    def __init__(self, box: Floats, cubes: Sequence[Floats] = ()) -> None:
+    def __init__(self, box: Floats, cubes: Sequence[Floats] = (), seam: float = 0.0) -> None:
         self.box, self.cubes, n = box, cubes, box.shape[1]
         self._frame = np.diag([1.0, *(box[1] - box[0]) / 2])  # from variables that run from -1 to 1
         self._frame[1:, 0] = box.mean(axis=0)
         self._faces = self._scaled(np.vstack([np.zeros((0, 1 + n)), *(c for c in cubes if len(c) == 1)]))
-        self._notches = [self._scaled(cube) for cube in cubes if len(cube) != 1]
+        self._notches = [raised(self._scaled(cube), seam) for cube in cubes if len(cube) != 1]
 
     def _scaled(self, cube: Floats) -> Floats:
         rows = cube @ self._frame
@@ -32,9 +32,8 @@ class Region:
         return result
 
     def greatest(self, direction: Floats, cube: Floats, enough: float = math.inf) -> float:
-        """The greatest `direction · point` in the region and a cube, or -inf. It stops once it has `enough`."""
-        inside = -self._scaled(cube)
-        inside[:, 0] += _THIN
+        """The greatest `direction · point` in the region and a cube, or -inf. It stops at `enough`."""
+        inside = raised(-self._scaled(cube), _THIN)
         objective, best = direction @ self._frame[1:], -math.inf
         slopes, pending = objective[1:].copy(), [np.vstack([self._faces, inside])]
         while pending and best + objective[0] < enough:
@@ -64,14 +63,15 @@ class Region:
         return np.array([[side * self.greatest(side * axis, anywhere) for axis in axes] for side in (-1, 1)])
 
     def holds(self, points: Floats) -> NDArray[np.bool_]:
-        return ~inside_any(self.cubes, points)
+        is_cut = np.zeros(len(points), np.bool_)
+        for cube in self.cubes:
+            is_cut |= (cube[:, 1:] @ points.T > -cube[:, :1]).all(axis=0)
+        return ~is_cut
 
 
-def inside_any(cubes: Iterable[Floats], points: Floats) -> NDArray[np.bool_]:
-    found = np.zeros(len(points), np.bool_)
-    for cube in cubes:
-        found |= (cube[:, 1:] @ points.T > -cube[:, :1]).all(axis=0)
-    return found
+def raised(rows: Floats, amounts: Floats | float) -> Floats:
+    """Rows with more added to their constants."""
+    return np.column_stack([rows[:, 0] + amounts, rows[:, 1:]])
 
 
 def essential(box: Floats, cubes: Sequence[Floats], others: Sequence[Floats] = ()) -> list[int]:
@@ -85,8 +85,7 @@ def essential(box: Floats, cubes: Sequence[Floats], others: Sequence[Floats] = (
 
 def widened(box: Floats, cubes: Sequence[Floats]) -> Iterator[Floats]:
     """The cubes, each without the faces that only part it from the others."""
-    region = Region(box, cubes)
-    region._notches = [notch + np.eye(1, notch.shape[1]) * _THIN / 2 for notch in region._notches]  # close the seams
+    region = Region(box, cubes, seam=_THIN / 2)
     for cube in cubes:
         for place in reversed(range(len(cube))):
             cube = cube if region.meets(wider := np.delete(cube, place, axis=0)) else wider
