@@ -17,6 +17,22 @@ _LONGEST_PLAIN_SUM = 250  # Python's own parser recurses on the length of `a + b
 _INDICES = re.compile(r"(?<=[\w\]])\[(0|[1-9][0-9]{0,8})(,(0|[1-9][0-9]{0,8}))*\](?=\Z|[.\[])")
 _ELEMENT = re.compile(r"(\w+)\[(\d+)\]")
 _MIRRORED = {"<": ">", "<=": ">="}
+_NAN = ex.Sqrt(ex.Conditional(ex.TRUE, ex.Number(-1), ex.Number(-1)))  # the parser refuses `sqrt(-1)`
+
+
+def _is_constant(value: ex.Expression) -> bool:
+    is_opaque = isinstance(value, ex.Input | ex.Action | ex.Feature | ex.Conditional)
+    return not is_opaque and all(map(_is_constant, ex.children(value)))
+
+
+def _folded(value: ex.Value) -> ex.Value:
+    """Arithmetic on constants, which a shield has where its rule had the action, as its result.
+
+    The parser would do it by rules of its own, and round the result beside an input.
+    """
+    if not _is_constant(value):
+        return value
+    return _NAN if math.isnan(number := ex.value_of(value, ())) else ex.Number(number)
 
 
 class Printer:
@@ -67,7 +83,7 @@ class Printer:
 
     def _beside(self, value: ex.Value, other: ex.Value) -> str:
         precision = self.names.inputs.precision
-        match value, other:
+        match _folded(value), _folded(other):
             case ex.Number(number), ex.Input() if nearest(number, precision) == number:
                 return self._number(shortest(number, precision))
             case ex.Input(), ex.Number(number) if nearest(number, precision) != number:
@@ -77,7 +93,7 @@ class Printer:
         return self._operand(value) if isinstance(value, ex.Conditional) else self.value(value)
 
     def value(self, value: ex.Value) -> str:
-        match value:
+        match value := _folded(value):
             case ex.Number(number):
                 return self._number(repr(number))
             case ex.Input() | ex.Action():
@@ -146,7 +162,7 @@ class Printer:
 
     def _product(self, weight: float, part: ex.Value, alone: bool, is_first: bool) -> str:
         if isinstance(part, ex.Number):
-            return self._number(repr(weight * part.value))
+            return self.value(ex.Sum((weight,), (part,)))
         if weight == 1 and isinstance(part, ex.Quotient):
             return self.value(part)
         if abs(weight) == 1 and isinstance(part, ex.Quotient | ex.Product | ex.Ratio) and not is_first:

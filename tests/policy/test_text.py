@@ -126,6 +126,26 @@ def test_features_sets_and_limits_come_back_as_the_same_function(policy):
     assert {feature.name for feature in back.features} == {feature.name for feature in policy.features}
 
 
+@pytest.mark.parametrize("test", ["a <= 1", "a >= 1", "a == 1", "a != 1"])
+def test_a_leaf_may_hold_a_comparison(test):
+    policy = read(f"inputs: a\noutput u: from 0 to 9\nu = 2 if {test} else 3", "text")
+    assert policy.act([1]) == ((3,) if test == "a != 1" else (2,))
+    assert read(generate(policy), "text") == policy
+
+
+@pytest.mark.parametrize(
+    "limit", ["0.1 * gear", "0.1 * gear**3", "0.3 / gear", "max(0.1, sqrt(gear - 2))", "gear / gear / 10"]
+)
+def test_a_shield_for_arithmetic_on_the_action_comes_back_as_the_same_function(limit):
+    policy = read("inputs: speed\naction gear: 0, 1, 2, 3\ngear = 1", "text")
+    rules = {
+        "assume": "speed <= 0.5",
+        "rule": [{"require": f"not (speed > {limit}) or speed > 0.7 or gear == 2"}],
+    }
+    shielded = dpic.shield(policy, rules).policy
+    assert dpic.diff(shielded, read(generate(shielded), "text")).verdict == "equal"
+
+
 def test_a_feature_whose_name_is_taken_is_written_under_another():
     policy = read("inputs: a, b\naction: no, yes\nfeature c: a * b\nif c > 1: yes\nelse: no", "text")
     renamed = dataclasses.replace(policy, inputs=Inputs(("c", "b")))

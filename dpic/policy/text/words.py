@@ -34,7 +34,7 @@ _WITH_COLON = (*HEADINGS, "feature", "tree", "part", "rule", "leaf")
 
 # An open quote runs to the end of its line, so that no part of a line is scanned twice.
 QUOTED = r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?"""
-_MARKS = re.compile(rf"{QUOTED}|[-+]?=|[][(),;:#@]")
+_MARKS = re.compile(rf"{QUOTED}|[-+<>!=]?=|[][(),;:#@]")
 _KEYWORD = re.compile(r"(else\s+if|go\s*to\s+part|[a-z]+)(?=[\s:(]|$)(?!\s*[-+]?=)", re.IGNORECASE)
 _TYPOGRAPHY = {"≤": "<=", "≥": ">=", "≠": "!=", "−": "-", "×": "*", "\xa0": " ", "&&": " and ", "||": " or "}
 _TYPOGRAPHY |= {"“": '"', "”": '"', "‘": "'", "’": "'"}
