@@ -17,6 +17,7 @@ from dpic.base.spans import Span
 from dpic.expressions import expression as ex
 from dpic.expressions.names import Names
 from dpic.expressions.parser import Parser
+from dpic.policy.text.reader import read
 from dpic_verify.logic.canonical import canonical
 from dpic_verify.logic.intervals import bounds_of
 from dpic_verify.smt.coarse import Coarse
@@ -295,9 +296,16 @@ def test_what_lies_between_whole_numbers_is_no_counterexample(engine, is_ensembl
         "for whole numbers only: a from 0 to 15",
         (),
     )
+    assert result.details[-1].startswith("that leaves out 1 whose values")
     assert "(set-logic QF_LIRA)" in (tmp_path / "proof.smt2").read_text()
     assert judged(policy, "a < 10.5", "steer != right", engine=engine).counterexample.input[0] == 10
     assert judged(policy, "2 * a + b == 3 and b == 0", "steer == left", engine=engine).verdict == "vacuous"
     assert dpic.robustness(policy, [7, 0, 0]).results[0].nearest_input == (10, 0, 0)
     with pytest.raises(DpicError, match="needs whole numbers: a from 0 to 15"):
         dpic.robustness(policy, [7.25, 0, 0])
+
+
+def test_a_counterexample_tells_a_definition_from_a_feature_of_its_name():
+    policy = read("inputs: a, b\naction: no, yes\nfeature c: a / b\nif c < 2: yes\nelse: no", "text")
+    file = rules("c < 2", "action == yes", "a == 4 and b == 2") | {"define": {"c": "a / b / 2"}}
+    assert "where   the rules' c = 1, c = 2" in dpic.verify(policy, file).results[0].details

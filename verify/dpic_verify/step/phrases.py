@@ -59,7 +59,12 @@ class Phrases(Wording):
         read += (part.when for part in policy.shield if ex.holds(part.when, point))
         read += (end.value for clamp in policy.clamps if ex.holds(clamp.when, point) for end in clamp.limits)
         found = ex.features_in(read)
-        return listed([f"{self.printer.value(each)} = {_double(ex.value_of(each, point))}" for each in found])
+        return listed([f"{self._feature(each)} = {_double(ex.value_of(each, point))}" for each in found])
+
+    def _feature(self, feature: ex.Feature) -> str:
+        """A rule file may define a name that the policy has for something else."""
+        own = self.printer.names.features
+        return own.get(feature) or "the rules' " * (feature.name in own.values()) + feature.name
 
     def limits(self, point: Sequence[float], rules: Collection[str]) -> list[str]:
         """What some rules' clamps ask at an input, and then the bounds of the outputs that they limit."""

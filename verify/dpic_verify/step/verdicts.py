@@ -50,6 +50,10 @@ class RuleChecker:
             details.append(undefined)
         if frequency:
             details.append(_frequency_line(frequency))
+            if odd := np.count_nonzero(~self._allowed):
+                details.append(
+                    f"that leaves out {odd:,} whose values the policy's whole numbers do not cover"
+                )
         return RuleResult(
             name=rule.name,
             verdict=verdict,
@@ -115,9 +119,14 @@ class RuleChecker:
         return None
 
     @cached_property
+    def _allowed(self) -> Any:
+        assert self.states is not None
+        return self.prover.subject.allows_each(self.states)
+
+    @cached_property
     def _on_states(self) -> tuple[Any, Any]:
         assert self.states is not None
-        assumed = arrays.holds(self.prover.assume, self.states) & self.prover.subject.allows_each(self.states)
+        assumed = arrays.holds(self.prover.assume, self.states) & self._allowed
         return assumed, self.policy.decisions(self.states)
 
     def _frequency(self, rule: Rule) -> tuple[Frequency | None, Point | None]:
