@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import math
 
 import numpy as np
 
-from dpic.tape.program import Floats, Integers
+from dpic.base.deadline import seconds_left
+from dpic.tape.program import Integers
 from dpic_verify.closed_loop.shields.games import Game, solved
 from dpic_verify.closed_loop.shields.images import Mask
 from dpic_verify.closed_loop.shields.options import Options
@@ -19,32 +21,39 @@ from dpic_verify.closed_loop.wording import values
 
 MOST_SPLITS = 320  # some 6 KB of code
 _WORK_OF_SHARPENING = 0.5
+_SECONDS_A_WORK, _MOST_WORK = 6.0, 100.0  # a round that begins must end in time, and so must the fits
 _FITS = 6
 
 
 def synthesise(problem: Problem) -> Solution | NoShield:
-    if isinstance(found := solved(problem), NoShield):
+    work = min(seconds_left() / _SECONDS_A_WORK, _MOST_WORK)
+    if isinstance(found := solved(problem, work), NoShield):
         return found
     game, options = found
     if not game.is_won or game.plant.may_start_broken:
-        return _defeat(game, options)
-    plant = game.plant
-    cells, safe, usable = _sharpened(game, options)
-    inputs, shown, unseen = _observed(plant, game.partition.boxes[cells])
+        return _defeat(game, options, work)
+    plant, (nodes, safe) = game.plant, _judged_nodes(game, options)
+    inputs, unseen = _observed(plant)
     blind = f"the policy does not observe {' or '.join(unseen)}" if unseen else ""
-    weights, kept = game.masses[cells], np.ones(len(cells), np.bool_)
     for _ in range(_FITS if inputs else 0):
-        table = _table(shown[kept], weights[kept], safe[kept], usable[kept], options)
+        table = _table(game, options, inputs, nodes, safe)
         tree = _fitted(table, inputs, options, problem)
         unsuited = [leaf.cells[~table.suits(leaf.label)[table.kinds[leaf.cells]]] for leaf in tree.leaves()]
-        if not len(lost := np.concatenate(unsuited)):
+        if not len(lost := nodes[np.concatenate(unsuited)]):
             guards, clamps = parts_of(tree, inputs, options, problem)
-            summary = _summary(game, splits_in([*guards, *clamps]))
+            free = sum(leaf.weights.sum() for leaf in tree.leaves() if leaf.label.all())
+            summary = (
+                f"{splits_in([*guards, *clamps])} splits; all actions stay free in {free:.0%} of its set"
+            )
             return Solution(summary + f"; {blind}, so it assumes the worst" * bool(blind), guards, clamps)
-        game.safe[cells[kept][lost]] = False
-        kept = game.safe[cells]
-        safe[kept] = _safe_options(game, options, cells[kept], safe[kept], shrinks=True)
-        kept = game.safe[cells]
+        # Where the tree cannot tell nodes apart, they are taken as single cells, or else given up.
+        cells = np.flatnonzero(game.partition.is_cell & game.safe & game.hopeful)
+        if len(cells) == len(nodes):
+            game.safe[lost] = False
+            safe = _safe_options(game, options, nodes, safe, shrinks=True)[game.safe[nodes]]
+            nodes = nodes[game.safe[nodes]]
+        else:
+            nodes, safe = cells, _judged(game, options, cells)
         if not game.is_won:
             break
     if blind:
@@ -73,44 +82,60 @@ def _safe_options(game: Game, options: Options, cells: Integers, tried: Mask, sh
     return good | ~possible
 
 
-def _sharpened(game: Game, options: Options) -> tuple[Integers, Mask, Mask]:
-    """The safe cells, with their safe and their usable pieces. Large ones are cut if not all are safe."""
+def _judged(game: Game, options: Options, nodes: Integers) -> Mask:
+    """The safe pieces of each node. A range is tried only if the levels at its corners are safe."""
+    is_level = (options.places % 2 == 0).all(axis=1)
+    safe = _safe_options(game, options, nodes, np.tile(is_level, (len(nodes), 1)))
+    if is_level.all():
+        return safe
+    is_corner = (np.abs(options.places[:, None] - options.places) <= 1).all(axis=2) & is_level
+    tried = ((~safe).astype(np.float32) @ is_corner.T == 0) & ~is_level
+    return safe | _safe_options(game, options, nodes, tried)
 
-    def judged(cells: Integers) -> Mask:
-        is_level = (options.places % 2 == 0).all(axis=1)
-        safe = _safe_options(game, options, cells, np.tile(is_level, (len(cells), 1)))
-        if is_level.all():
-            return safe
-        # A range is tried only if the levels at its corners are safe.
-        is_corner = (np.abs(options.places[:, None] - options.places) <= 1).all(axis=2) & is_level
-        tried = ((~safe).astype(np.float32) @ is_corner.T == 0) & ~is_level
-        return safe | _safe_options(game, options, cells, tried)
 
-    cells = np.flatnonzero(game.partition.is_cell & game.safe & game.hopeful)
-    safe, size = judged(cells), 1.0
-    most = game.plant.work + _WORK_OF_SHARPENING
-    while size > game.size and game.plant.work < most:
-        if len(fresh := game.divide(cells[~safe.all(axis=1)], size)):
-            kept = game.partition.is_cell[cells]
-            cells, safe = np.concatenate([cells[kept], fresh]), np.vstack([safe[kept], judged(fresh)])
-        else:
+def _judged_nodes(game: Game, options: Options) -> tuple[Integers, Mask]:
+    """Nodes that make up the safe set, and their safe pieces.
+
+    One is taken apart if it has none that the rules allow. So are the largest of those that lack some.
+    """
+    plant, size, done = game.plant, 1.0, []
+    nodes, safe = np.zeros(0, np.int64), np.zeros((0, len(options.pieces)), np.bool_)
+    fresh, most = game.partition.merged(game.safe & game.hopeful), math.inf
+    while len(fresh) or (size > game.size and plant.work < most):
+        if len(fresh):
+            own = _judged(game, options, fresh)
+            usable = game.rules.applied(game.partition.boxes[fresh], options.pieces)[2]
+            is_stuck = ~(own & usable).any(axis=1) & ~game.partition.is_cell[fresh]
+            is_free = own.all(axis=1) & ~is_stuck
+            done.append(fresh[is_free])
+            is_open = ~(is_stuck | is_free)
+            nodes, safe = np.append(nodes, fresh[is_open]), np.vstack([safe, own[is_open]])
+            fresh = game.partition.under(fresh[is_stuck])
+            continue
+        most = min(most, plant.work + _WORK_OF_SHARPENING)
+        if not len(fresh := game.parts(nodes, size)):
             size *= 2**-0.5
-    return cells, safe, game.rules.applied(game.partition.boxes[cells], options.pieces)[2]
+        kept = ~np.isin(nodes, game.partition.parent[fresh])
+        nodes, safe = nodes[kept], safe[kept]
+    free = np.concatenate(done)
+    return np.append(nodes, free), np.vstack([safe, np.ones((len(free), safe.shape[1]), np.bool_)])
 
 
-def _observed(plant: OpenLoop, boxes: Floats) -> tuple[list[int], Floats, list[str]]:
-    """The inputs that tell of the cells' variables alone, their boxes, and the variables that none reads."""
+def _observed(plant: OpenLoop) -> tuple[list[int], list[str]]:
+    """The inputs that tell of the cells' variables alone, and the variables that none of those reads."""
     tape, obs = plant.sensed()
     states, axes = set(range(len(plant.system.states))), set(plant.axes.tolist())
     reads = [tape.needed([value])[0] & states for value in obs]
     inputs = [index for index, own in enumerate(reads) if own and own <= axes]
-    shown = plant.bounds(tape, [obs[index] for index in inputs], boxes)
     unseen = sorted(axes.difference(*(reads[index] for index in inputs)))
+    return inputs, [plant.system.states[axis] for axis in unseen]
+
+
+def _table(game: Game, options: Options, inputs: list[int], nodes: Integers, safe: Mask) -> Table:
+    boxes, (tape, obs) = game.partition.boxes[nodes], game.plant.sensed()
+    shown = game.plant.bounds(tape, [obs[index] for index in inputs], boxes)
     shown = np.where(np.isnan(shown), [[-np.inf], [np.inf]], shown)
-    return inputs, shown, [plant.system.states[axis] for axis in unseen]
-
-
-def _table(shown: Floats, weights: Floats, safe: Mask, usable: Mask, options: Options) -> Table:
+    usable, weights = game.rules.applied(boxes, options.pieces)[2], game.masses[nodes]
     rows = np.ascontiguousarray(np.packbits(np.hstack([safe, usable]), axis=1))
     _, firsts, kinds = np.unique(rows.view(f"V{rows.shape[1]}")[:, 0], return_index=True, return_inverse=True)
     ranges, places = None, options.places
@@ -131,19 +156,12 @@ def _fitted(table: Table, inputs: list[int], options: Options, problem: Problem)
     return pruned(tree, 2**high)[0]
 
 
-def _summary(game: Game, splits: int) -> str:
-    cells = game.partition.is_cell & game.hopeful
-    masses = game.masses[cells]
-    share = masses[game.safe[cells]].sum() / masses.sum()
-    return f"{splits} splits; its safe set has at least {share:.0%} of the states that can be kept safe"
-
-
-def _defeat(game: Game, options: Options) -> NoShield:
+def _defeat(game: Game, options: Options, work: float) -> NoShield:
     """Why a game was not won. With continuous actions, a start is surely lost only if it is to all ranges."""
     plant, doubted = game.plant, game.start_in(~game.safe | ~game.hopeful)
     if game.start_in(~game.hopeful) is not None and options.levels.size:
         game = Game(plant, game.measure, options.cover)
-        game.solve()
+        game.solve(work)
     lost = game.start_in(~game.hopeful)
     if lost is None and doubted is None:
         return NoShield("a start may itself break it")

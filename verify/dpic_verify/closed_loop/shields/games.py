@@ -7,6 +7,7 @@ controller loses. Only the cells between the two are cut further.
 
 from __future__ import annotations
 
+import copy
 import math
 
 import numpy as np
@@ -30,8 +31,9 @@ _MOST_AXES = 4
 _FIRST_CELLS = 1024
 _FEW_CELLS = 20_000
 _GROWTH = 1.8  # of the undecided cells, from round to round
-_DOUBT = 0.02  # the undecided mass, as a share of the safe one, that is not worth another round
-_WORK, _WORK_TO_WIN = 2.5, 10.0  # after which no round begins, if the starts are won and if they are not
+_DOUBT = 0.03  # the undecided mass, as a share of the safe one, that is not worth another round
+_WORK_ONCE_WON = 3.0  # after which no round begins
+_MOST_NODES = 8_000_000
 _LEAST_SIZE = 2.0**-24
 _LEAST_STRETCH = 1 / 8
 _PROBES, _SHIFT = 8192, 1 / 32
@@ -60,23 +62,30 @@ class Game:
 
     def start_in(self, cells: Mask) -> Floats | None:
         """A start that lies in one of some cells, if there is one."""
-        start = self.plant.start
-        boxes = self.partition.boxes[self.partition.touching(start) & cells].clip(*start)
+        touched = self.partition.touching(start := self.plant.start)
+        boxes = self.partition.boxes[touched[cells[touched]]].clip(*start)
         if not len(boxes):
             return None
         is_corner = (boxes == start).any(axis=1)
         box = boxes[is_corner.sum(axis=1).argmax()]
         return np.where(box[0] == start[0], box[0], np.where(box[1] == start[1], box[1], box.mean(axis=0)))
 
-    def solve(self) -> None:
-        """Play rounds until a start is lost, little is in doubt, or the work is spent."""
-        most = self.plant.work + np.array([_WORK_TO_WIN, _WORK])
+    def solve(self, work: float) -> None:
+        """Play rounds until a start is lost or little is in doubt. Give up winning after so much `work`."""
+        before = self.plant.work
         while self.play_round() and self.start_in(~self.hopeful) is None:
-            doubt = self._mass(self.hopeful & ~self.safe)
-            if self.plant.work > most[int(self.is_won)]:
+            is_won, doubt = self.is_won, self._mass(self.hopeful & ~self.safe)
+            if self.plant.work - before > (_WORK_ONCE_WON if is_won else work):
                 return
-            if self.is_won and doubt <= _DOUBT * self._mass(self.hopeful & self.safe):
+            if is_won and doubt <= _DOUBT * self._mass(self.hopeful & self.safe):
                 return
+
+    def copy(self) -> Game:
+        """One that can change without this one. The arrays that change in place are its own."""
+        other = copy.copy(self)
+        other.safe, other.hopeful = self.safe.copy(), self.hopeful.copy()
+        other._open_moves = self._open_moves.copy()
+        return other
 
     def _mass(self, nodes: Mask) -> float:
         return float(self.masses[nodes & self.partition.is_cell].sum())
@@ -86,7 +95,7 @@ class Game:
         plant, before = self.plant, len(self.safe)
         self.stretch, cells = self._stretches(), self._undecided()
         wanted = max(_GROWTH * len(cells), _FIRST_CELLS)
-        while 0 < len(cells) < wanted and self.size > _LEAST_SIZE:
+        while 0 < len(cells) < wanted and self.size > _LEAST_SIZE and before < _MOST_NODES:
             self.size *= 2 ** (-1 / 4)
             while len(cells := self.divide(cells, self.size)):
                 cells = cells[self.masses[cells] > 0]
@@ -135,6 +144,12 @@ class Game:
             self._widths, self.masses = np.vstack([self._widths, widths]), np.append(self.masses, masses)
         return np.arange(before, len(self.safe))
 
+    def parts(self, nodes: Integers, size: float) -> Integers:
+        """The children of those of some nodes that are larger than a size. Cells are first divided."""
+        nodes = nodes[(self._widths[nodes] * self.stretch > size).any(axis=1)]
+        self.divide(nodes[self.partition.left[nodes] == 0], size)
+        return self.partition.under(nodes)
+
     def _stretches(self) -> Floats:
         """How often a shift along each axis changes a cell's kind. Cells are thin across the boundary."""
         low, high = self.measure.shares(self.measure.support)
@@ -147,9 +162,20 @@ class Game:
         return np.asarray(np.maximum(changes / changes.max(), _LEAST_STRETCH))
 
 
-def solved(problem: Problem) -> tuple[Game, Options] | NoShield:
-    """The same problem gives the same game, however long it takes."""
+_last_won: dict[str, tuple[Game, Options]] = {}
+
+
+def solved(problem: Problem, work: float) -> tuple[Game, Options] | NoShield:
+    """If it is won within so much `work`, the same problem always gives the same game.
+
+    So that a proof need not repeat what the synthesis has just done, a won game is kept for one more call.
+    """
     policy, system = problem.policy, problem.system
+    fields = (value.tolist() if isinstance(value, np.ndarray) else value for value in vars(system).values())
+    key = repr((*fields, problem.claim.condition, policy.inputs, policy.heads, policy.outputs, policy.shield))
+    if key in _last_won:
+        return _last_won.pop(key)
+    _last_won.clear()
     if len(policy.outputs) > max(STEPS) or math.prod(map(len, policy.heads)) > MOST_JOINT_ACTIONS:
         return NoShield(f"cells serve up to {MOST_JOINT_ACTIONS} actions or {max(STEPS)} outputs")
     options = options_of(policy, system)
@@ -164,7 +190,9 @@ def solved(problem: Problem) -> tuple[Game, Options] | NoShield:
             f"cells serve 1 to {_MOST_AXES} state variables, and this depends on {len(plant.axes)}"
         )
     game = Game(plant, fitted_measure(plant, options.moves[:, 0]), options.moves)
-    game.solve()
+    game.solve(work)
+    if game.is_won:
+        _last_won[key] = game.copy(), options
     return game, options
 
 

@@ -14,6 +14,7 @@ from dpic.tape.program import Floats
 from dpic_verify.closed_loop.shields.plants import OpenLoop
 
 _EPISODES, _STEPS = 128, 256
+_FIRST_STEPS = 32  # of every episode, which show where the actions lead that avert a failure
 _PROBES = 1024
 _MOST_ATOMS = 16
 _ATOM_MASS = 1 / 64
@@ -72,7 +73,7 @@ class Measure:
 
 
 def fitted_measure(plant: OpenLoop, actions: Floats) -> Measure:
-    """Centred on the starts and on the episodes that break the claim, when random `actions` are held."""
+    """It spans the starts, and episodes of random `actions`: those that fail, and the beginnings of all."""
     rng, start = np.random.default_rng(0), plant.start
     states, holds = rng.uniform(*start, (_EPISODES, len(plant.axes))), 2 ** (np.arange(_EPISODES) % 8)
     chosen, rows, track = np.zeros(_EPISODES, np.int64), np.arange(_EPISODES), [states]
@@ -87,8 +88,9 @@ def fitted_measure(plant: OpenLoop, actions: Floats) -> Measure:
     telling = is_broken[episodes] if is_broken.any() else episodes >= 0
     weights = 1 / np.bincount(episodes)[episodes[telling]]  # a long episode counts as one
     sample = seen[telling][rng.choice(len(weights), 8 * _PROBES, p=weights / weights.sum())]
-    low, high = np.quantile(sample, [0.02, 0.98], axis=0)
-    low, high = np.minimum(low, start[0]), np.maximum(high, start[1])
+    samples = sample, np.concatenate(track[:_FIRST_STEPS]), start.repeat(_PROBES, axis=0)
+    ranges = np.concatenate([np.quantile(own, [0.02, 0.98], axis=0) for own in samples])
+    low, high = ranges.min(axis=0), ranges.max(axis=0)
     centre, scale = (low + high) / 2, np.where(high > low, (high - low) / 2, 1.0)
 
     probes = centre + scale * rng.standard_t(2, (_PROBES, len(centre)))

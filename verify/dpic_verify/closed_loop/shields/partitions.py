@@ -6,6 +6,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dpic.base.deadline import check_time
 from dpic.base.kernels import inner, kernel
@@ -55,10 +56,37 @@ class Partition(NamedTuple):
             nodes[rows] = self.left[at] + (states[rows, self.axis[at]] > self.cut[at])
         return nodes
 
-    def touching(self, box: Floats) -> Mask:
+    def under(self, nodes: Integers) -> Integers:
+        """The children of those of some nodes that have any."""
+        left = self.left[nodes]
+        return (left[left > 0, None] + [0, 1]).ravel()
+
+    def touching(self, box: Floats) -> Integers:
         """The cells that share a state with a box."""
-        overlaps = (self.boxes[:, 0] <= box[1]) & (box[0] <= self.boxes[:, 1])
-        return np.asarray(self.is_cell & overlaps.all(axis=1))
+        nodes, cells = np.zeros(1, np.int64), []
+        while len(nodes):
+            boxes = self.boxes[nodes]
+            nodes = nodes[((boxes[:, 0] <= box[1]) & (box[0] <= boxes[:, 1])).all(axis=1)]
+            cells.append(nodes[self.left[nodes] == 0])
+            nodes = self.under(nodes)
+        return np.concatenate(cells)
+
+    def merged(self, inside: Mask) -> Integers:
+        """The fewest nodes under which lie just the cells `inside`."""
+        is_full = _kinds(self, inside) == _IN
+        return np.flatnonzero(is_full & ~np.append(False, is_full[self.parent[1:]]))
+
+
+def _kinds(partition: Partition, inside: Mask) -> NDArray[np.int8]:
+    kinds = (inside.view(np.int8) + np.int8(_OUT)) * partition.is_cell
+    _gather(partition.parent, kinds)
+    return kinds
+
+
+@kernel
+def _gather(parent: Integers, kinds: NDArray[np.int8]) -> None:
+    for node in range(len(kinds) - 1, 0, -1):
+        kinds[parent[node]] |= kinds[node]
 
 
 class _Board(NamedTuple):
@@ -68,8 +96,8 @@ class _Board(NamedTuple):
     `tried[cell]` was last found good.
     """
 
-    kinds: Integers
-    changed: Integers
+    kinds: NDArray[np.int8]
+    changed: NDArray[np.int32]
     firsts: Integers
     anchors: Integers
     tried: Integers
@@ -90,11 +118,12 @@ def fixed_point(
 
     Each of `options[cell]` has equally many images, and is good if all of them are. An image is good if it
     cannot break the claim or leave the set. If it is `hopeful`, it need only possibly end or stay in the set.
-    Options that are not good are cleared. Unless it `shrinks`, nothing else changes. Gives the work.
+    Options that are not good are cleared. Unless it `shrinks`, nothing else changes, and the `cells` may be
+    any nodes. Gives the work.
     """
     board = _Board(
-        np.where(inside, _IN, _OUT) * partition.is_cell,
-        np.zeros(len(inside), np.int64),
+        _kinds(partition, inside),
+        np.zeros(len(inside), np.int32),
         np.concatenate([[0], np.cumsum(images.counts)]),
         np.zeros(len(images.boxes), np.int64),
         np.full(len(cells), -1),
@@ -110,7 +139,8 @@ def fixed_point(
         )
         number, visits = number + 1, visits + more
         if is_last:
-            inside[cells] = board.kinds[cells] == _IN
+            if shrinks:
+                inside[cells] = board.kinds[cells] == _IN
             return visits * _SECONDS_A_VISIT
 
 
@@ -155,9 +185,6 @@ def _sweep(
     """
     kinds, firsts, n_options, removed, visits = board.kinds, board.firsts, options.shape[1], 0, 0
     each = len(settled) // max(options.size, 1)
-    if number == 1:
-        for node in range(len(kinds) - 1, 0, -1):
-            kinds[partition.parent[node]] |= kinds[node]
     for turn in range(len(cells)):
         cell = turn if number % 2 else len(cells) - 1 - turn
         if kinds[cells[cell]] != _IN and not is_last:
@@ -190,5 +217,7 @@ def _sweep(
             while node:
                 node = partition.parent[node]
                 left = partition.left[node]
+                if board.changed[node] == number and kinds[node] == kinds[left] | kinds[left + 1]:
+                    break
                 kinds[node], board.changed[node] = kinds[left] | kinds[left + 1], number
     return removed, visits

@@ -12,6 +12,7 @@ from functools import partial
 
 import numpy as np
 
+from dpic.base.deadline import seconds_left
 from dpic.policy.policy import Policy
 from dpic.spec.claims import Claim
 from dpic.tape.program import Integers
@@ -34,10 +35,10 @@ _WORK_OF_CUTTING = 4.0
 
 @dataclass(frozen=True, eq=False)
 class Invariant:
-    """The states that keep to the claim in the cells `inside`, which bound the variables at `axes`."""
+    """The states that keep to the claim in the boxes of some `nodes`, which bound the variables at `axes`."""
 
     partition: Partition
-    inside: Mask
+    nodes: Integers
     axes: Integers
 
 
@@ -48,7 +49,7 @@ def verdicts(problem: Problem, claims: Sequence[Claim]) -> dict[Claim, ClaimResu
         return {}
     if (invariant := invariant_of(problem)) is None:
         return {}
-    method = f"induction over {invariant.inside.sum():,} cells, for every action that the shield allows"
+    method = f"induction over {len(invariant.nodes):,} cells, for every action that the shield allows"
     if system.flow:
         from dpic_verify.closed_loop.flow.plants import plant_of
         from dpic_verify.closed_loop.flow.verdicts import proved
@@ -64,10 +65,14 @@ def verdicts(problem: Problem, claims: Sequence[Claim]) -> dict[Claim, ClaimResu
 
 def _certificate(invariant: Invariant, variables: Sequence[str], others: list[str]) -> Proof:
     """The cells as the checker reads them. A part of the tree that has none inside becomes one node."""
-    tree, levels = invariant.partition, [np.zeros(1, np.int64)]
-    while len(splits := levels[-1][~tree.is_cell[levels[-1]]]):
-        levels.append((tree.left[splits, None] + [0, 1]).ravel())
-    has_inside = invariant.inside.copy()
+    has_inside = np.zeros(len(invariant.partition.left), np.bool_)
+    has_inside[invariant.nodes] = True
+    tree, levels = (
+        invariant.partition._replace(left=invariant.partition.left * ~has_inside),
+        [np.zeros(1, np.int64)],
+    )
+    while len(level := tree.under(levels[-1])):
+        levels.append(level)
     for level in reversed(levels[1:]):
         has_inside[tree.parent[level[::2]]] = has_inside[level[::2]] | has_inside[level[1::2]]
     order = np.concatenate([levels[0], *(level[has_inside[tree.parent[level]]] for level in levels[1:])])
@@ -80,42 +85,44 @@ def _certificate(invariant: Invariant, variables: Sequence[str], others: list[st
 
 def invariant_of(problem: Problem) -> Invariant | None:
     """A set that proves the claim of the problem's policy, and of any other with its shield."""
-    if isinstance(found := solved(replace(problem, policy=without_trees(problem.policy))), NoShield):
+    ruled = replace(problem, policy=without_trees(problem.policy))
+    if isinstance(found := solved(ruled, seconds_left() / 2), NoShield):
         return None
     game, options = found
     for more in range(_MORE_ROUNDS + 1):
         if game.plant.may_start_broken or not game.is_won or (more and not game.play_round()):
             break
-        if (inside := _inductive(game, options, problem.policy)) is not None:
-            return Invariant(game.partition, inside & game.partition.is_cell, game.plant.axes)
+        if (nodes := _inductive(game, options, problem.policy)) is not None:
+            return Invariant(game.partition, nodes, game.plant.axes)
     return None
 
 
-def _inductive(game: Game, options: Options, policy: Policy) -> Mask | None:
-    """Safe cells, with the starts among them, that the policy cannot leave. Large ones are cut to show it."""
+def _inductive(game: Game, options: Options, policy: Policy) -> Integers | None:
+    """Nodes that hold the starts, and that no allowed action leaves. Each is as large as it can be shown."""
     plant, shield = game.plant, Permissions(game.plant, policy)
-    most = plant.work + _WORK_OF_CUTTING
+    most = plant.work + max(_WORK_OF_CUTTING, plant.work)
 
-    def leaving(cells: Integers, inside: Mask, shrinks: bool) -> Integers:
-        boxes, stays = game.partition.boxes[cells], np.ones((len(cells), 1), np.bool_)
+    def staying(nodes: Integers, inside: Mask, shrinks: bool) -> Mask:
+        boxes, stays = game.partition.boxes[nodes], np.ones((len(nodes), 1), np.bool_)
         images = plant.images(boxes, *shield.taken(boxes, options))
-        plant.work += fixed_point(game.partition, inside, cells, images, stays, shrinks=shrinks)
-        return cells[~(stays[:, 0] & inside[cells])]
+        plant.work += fixed_point(game.partition, inside, nodes, images, stays, shrinks=shrinks)
+        return stays[:, 0]
 
-    def safe_cells() -> Integers:
-        return np.flatnonzero(game.partition.is_cell & game.safe)
-
-    cells, is_closed = safe_cells(), True
-    while len(cells) and plant.work < most:
-        failed = leaving(cells, game.safe, False)
-        cells = game.divide(failed, game.size)
-        is_closed &= len(cells) == 2 * len(failed)
-    if is_closed and not len(cells):
-        return game.safe
+    nodes, shown, is_open = game.partition.merged(game.safe), [], False
+    while len(nodes) and plant.work < most:
+        stays = staying(nodes, game.safe, False)
+        shown.append(nodes[stays])
+        game.divide(nodes[~stays & game.partition.is_cell[nodes]], game.size)
+        is_open |= bool(game.partition.is_cell[nodes[~stays]].any())
+        nodes = game.partition.under(nodes[~stays])
+    if not (is_open or len(nodes)):
+        return np.concatenate(shown)
+    # The shield does not keep all of the set, but it may keep a part that holds the starts.
     while True:
-        failed = leaving(safe_cells(), inside := game.safe.copy(), True)
-        inside[failed] = False
+        cells, inside = np.flatnonzero(game.partition.is_cell & game.safe), game.safe.copy()
+        stays = staying(cells, inside, True)
+        assert stays[inside[cells]].all()
         if inside[game.partition.touching(plant.start)].all():
-            return inside
-        if plant.work > most or not len(game.divide(failed, game.size)):
+            return cells[inside[cells]]
+        if plant.work > most or not len(game.divide(cells[~inside[cells]], game.size)):
             return None
