@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from dpic_verify.closed_loop.shields.problem import NoShield, Problem, Solution
 from dpic_verify.closed_loop.shields.trees import Node, Table, grown, pruned
 from dpic_verify.closed_loop.wording import values
 
-MOST_SPLITS = 320  # some 6 KB of code
+MOST_SPLITS = 480  # under 6 KB of flash on a Cortex-M4
 _WORK_OF_SHARPENING = 0.5
 _SECONDS_A_WORK, _MOST_WORK = 6.0, 100.0  # a round that begins must end in time, and so must the fits
 _FITS = 6
@@ -160,7 +161,7 @@ def _defeat(game: Game, options: Options, work: float) -> NoShield:
     """Why a game was not won. With continuous actions, a start is surely lost only if it is to all ranges."""
     plant, doubted = game.plant, game.start_in(~game.safe | ~game.hopeful)
     if game.start_in(~game.hopeful) is not None and options.levels.size:
-        game = Game(plant, game.measure, options.cover)
+        game = Game(plant, game.measure, replace(options, moves=options.cover))
         game.solve(work)
     lost = game.start_in(~game.hopeful)
     if lost is None and doubted is None:

@@ -46,12 +46,12 @@ class Game:
     No undecided cell is larger than `size`, when the measure of each side is multiplied by its `stretch`.
     """
 
-    def __init__(self, plant: OpenLoop, measure: Measure, moves: Floats) -> None:
-        self.plant, self.measure, self._moves = plant, measure, moves
-        self.rules = Permissions(plant, plant.problem.policy)
+    def __init__(self, plant: OpenLoop, measure: Measure, options: Options) -> None:
+        self.plant, self.measure, self._moves = plant, measure, options.moves
+        self.rules = Permissions(plant, plant.problem.policy, options)
         self.partition = Partition.whole(len(plant.axes))
         self.safe, self.hopeful = np.zeros(1, np.bool_), np.ones(1, np.bool_)
-        self._open_moves = np.ones((1, len(moves)), np.bool_)  # those that are not known to lose
+        self._open_moves = np.ones((1, len(options.moves)), np.bool_)  # those that are not known to lose
         self._widths, self.masses = measure.sizes(self.partition.boxes)
         self._is_losing = True  # whether the last search for lost cells paid
         self.size, self.stretch = 1.0, np.ones(len(plant.axes))
@@ -189,7 +189,7 @@ def solved(problem: Problem, work: float) -> tuple[Game, Options] | NoShield:
         return NoShield(
             f"cells serve 1 to {_MOST_AXES} state variables, and this depends on {len(plant.axes)}"
         )
-    game = Game(plant, fitted_measure(plant, options.moves[:, 0]), options.moves)
+    game = Game(plant, fitted_measure(plant, options.moves[:, 0]), options)
     game.solve(work)
     if game.is_won:
         _last_won[key] = game.copy(), options

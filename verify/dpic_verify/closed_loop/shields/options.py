@@ -18,7 +18,8 @@ from dpic_verify.closed_loop.shields.plants import OpenLoop
 
 MOST_JOINT_ACTIONS = 64
 STEPS = {1: 8, 2: 4, 3: 2}  # into which an output's range is cut, by the number of outputs
-PADDING = 2.0**-22  # of a rule's limit: more than its rounding to float32
+ROUNDING = 2.0**-21  # of a rule's limit: more than its two roundings to float32
+_PADDING = 2.0**-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,11 @@ class Options:
     moves: Floats
     levels: Floats
     places: Integers
+
+    @property
+    def padding(self) -> Floats:
+        """For each output, the room to leave beside a rule's limit, enough for intervals to show it."""
+        return np.asarray(_PADDING * np.ptp(self.levels, axis=0) + 1e-37)
 
     @property
     def cover(self) -> Floats:
@@ -59,8 +65,8 @@ def options_of(policy: Policy, system: System) -> Options:
 class Permissions:
     """What a policy's shield does to actions, for any body."""
 
-    def __init__(self, plant: OpenLoop, policy: Policy) -> None:
-        self._plant, self._policy = plant, policy
+    def __init__(self, plant: OpenLoop, policy: Policy, options: Options) -> None:
+        self._plant, self._policy, self._options = plant, policy, options
         self._tape, obs = tape, _ = plant.sensed()
         ops = cast("Arithmetic[int, int]", TapeArithmetic(tape, obs))
         if policy.outputs:  # `clamped` never falls as the body's value rises
@@ -87,14 +93,14 @@ class Permissions:
             return np.broadcast_to(actions, (*shape, 2, 1)), bounds[:, 1] != 0, bounds[:, 0] == 1
         floors, ceilings = bounds[:, None, :, ::2].copy(), bounds[:, None, :, 1::2].copy()
         if any(clamp.limits for clamp in self._policy.clamps):
-            floors[:, :, 1] += 4 * (PADDING * np.abs(floors[:, :, 1]) + 1e-37)
-            ceilings[:, :, 0] -= 4 * (PADDING * np.abs(ceilings[:, :, 0]) + 1e-37)
+            floors[:, :, 1] += 2 * (ROUNDING * np.abs(floors[:, :, 1]) + self._options.padding)
+            ceilings[:, :, 0] -= 2 * (ROUNDING * np.abs(ceilings[:, :, 0]) + self._options.padding)
         moved = np.minimum(np.maximum(actions, floors), ceilings)
         return moved, np.ones(shape, np.bool_), np.ones(shape, np.bool_)
 
-    def taken(self, states: Floats, options: Options) -> tuple[Floats, Mask]:
+    def taken(self, states: Floats) -> tuple[Floats, Mask]:
         """For each box, boxes of actions and which of them count. Those hold all that the policy may do."""
-        bounds, pieces = self.bounds(states), options.cover
+        bounds, pieces = self.bounds(states), self._options.cover
         if not self._policy.outputs:
             return np.broadcast_to(pieces, (len(states), *pieces.shape)), bounds[:, 1] != 0
         low, high = bounds[:, None, 0, ::2], bounds[:, None, 1, 1::2]

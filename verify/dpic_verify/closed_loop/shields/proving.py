@@ -99,12 +99,12 @@ def invariant_of(problem: Problem) -> Invariant | None:
 
 def _inductive(game: Game, options: Options, policy: Policy) -> Integers | None:
     """Nodes that hold the starts, and that no allowed action leaves. Each is as large as it can be shown."""
-    plant, shield = game.plant, Permissions(game.plant, policy)
+    plant, shield = game.plant, Permissions(game.plant, policy, options)
     most = plant.work + max(_WORK_OF_CUTTING, plant.work)
 
     def staying(nodes: Integers, inside: Mask, shrinks: bool) -> Mask:
         boxes, stays = game.partition.boxes[nodes], np.ones((len(nodes), 1), np.bool_)
-        images = plant.images(boxes, *shield.taken(boxes, options))
+        images = plant.images(boxes, *shield.taken(boxes))
         plant.work += fixed_point(game.partition, inside, nodes, images, stays, shrinks=shrinks)
         return stays[:, 0]
 

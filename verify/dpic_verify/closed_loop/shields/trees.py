@@ -18,7 +18,7 @@ from dpic_verify.closed_loop.shields.images import Mask
 
 _MOST_DEPTH = 32
 _THRESHOLDS = 96  # that are tried on each input
-_OVERGROWTH = 3
+_OVERGROWTH = 2
 
 
 @dataclass(frozen=True, eq=False)
