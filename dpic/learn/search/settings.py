@@ -51,6 +51,9 @@ class Settings:
     faint_weight: float = 0.15  # a smaller one, in those units, is dropped to keep sums short
     resolution: float = 0.02  # tuned numbers are rounded to this, in those units, to keep them short
     match_share: float = 0.15  # of a tuning stage's steps, for its result against the tree that it was given
+    poll_shifts: tuple[float, ...] = (0.01, 0.03, 0.1)  # each way, in the units of `sigma`
+    poll_episodes: int = 60  # for each shifted tree, at least
+    polls: int = 4  # the most races in one stage
 
     mutants: int = 96  # in a generation: most are harmful, and cost an episode or two
     screening_episodes: int = 150  # the most that a mutant must lead through

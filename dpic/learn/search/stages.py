@@ -24,7 +24,7 @@ from dpic.learn.search.local_search import mutate
 from dpic.learn.search.pruning import prune
 from dpic.learn.search.racing import is_good_enough
 from dpic.learn.search.settings import Settings
-from dpic.learn.search.tuning import tune
+from dpic.learn.search.tuning import poll, tune
 
 Improve = Callable[[Body, float, BudgetedEvaluator], Body]
 """Takes a tree, a budget of environment steps and the evaluator. Returns that same tree, or a better one."""
@@ -41,7 +41,7 @@ class Stage:
 
 
 def default_stages(dagger: Dagger, steps: float, evaluator: BudgetedEvaluator) -> list[Stage]:
-    """Imitate; then tune, and mutate whenever tuning gains nothing; then prune and tidy."""
+    """Imitate; then tune, and mutate or poll whenever that gains nothing; then prune and tidy."""
     plan, settings = evaluator.plan, evaluator.settings
     share = float(np.interp(plan.max_leaves, (16, 64), settings.imitation_shares))
     share = max(share, min(0.9, settings.imitation_episodes * evaluator.episode_steps / steps))
@@ -56,7 +56,8 @@ def default_stages(dagger: Dagger, steps: float, evaluator: BudgetedEvaluator) -
     for number in range(1, cycles + 1):  # each is longer: the gains that are left are more like luck
         part = (1 - share) * number / (cycles * (cycles + 1))
         tuning = Stage("searching on return", tune, part, optional=True)
-        stages += tuning, replace(tuning, fallback=partial(mutate, dagger.label))
+        stages.append(replace(tuning, fallback=None if plan.has_weights else poll))
+        stages.append(replace(tuning, fallback=partial(mutate, dagger.label)))
     return stages + last_stages(dagger, evaluator)
 
 

@@ -13,7 +13,7 @@ from dpic.learn.fit.goals import Body
 from dpic.learn.fit.regression import USUAL_TERMS
 from dpic.learn.search.budget import BudgetedEvaluator
 from dpic.learn.search.parameters import Parameters
-from dpic.learn.search.racing import beats
+from dpic.learn.search.racing import beats, race
 from dpic.learn.search.settings import Plan
 from dpic.learn.search.variants import Layout, Variants
 
@@ -39,6 +39,36 @@ def tune(tree: Body, steps: float, evaluator: BudgetedEvaluator) -> Body:
     # The mean jitters about the optimum, so the average of the late means is usually nearer to it.
     tuned = parameters.tree(np.mean(late, axis=0) * (mean != 0), settings.resolution)
     return tuned if beats(tuned, tree, steps * settings.match_share, evaluator) else tree
+
+
+def poll(tree: Body, steps: float, evaluator: BudgetedEvaluator) -> Body:
+    """Compass search: races among trees that each move one threshold. With too few steps for one, `tune`.
+
+    Where the best value of one number lies at a cliff, the samples that fall off it hide the others' slopes.
+    """
+    settings, end = evaluator.settings, evaluator.spent + steps
+    count = 2 * len(settings.poll_shifts) * tree.tree.n_splits
+    rounds = count and evaluator.episodes_in(steps / count / settings.poll_episodes, 0, settings.polls)
+    if not rounds:
+        return tune(tree, steps, evaluator)
+    [played] = evaluator.compare([tree], 16, settings.states)
+    policy = replace(evaluator.inner.template, body=tree)
+    parameters = Parameters(policy, played.observations, evaluator.plan, evaluator.rng)
+    splits = [each for each in parameters.affines if each.node >= 0]
+    for left in range(rounds if splits else 0, 0, -1):
+        shifts = np.outer((-1, 1), settings.poll_shifts).ravel() * evaluator.rng.uniform(0.6, 1.7)
+        rivals = [_shifted(tree, each.node, each.scale * shift) for each in splits for shift in shifts]
+        own, match = max(end - evaluator.spent, 0) / left, 2 * settings.match_share
+        best = race(rivals, (1 - match) * own, evaluator)
+        tree = best if beats(best, tree, match * own, evaluator) else tree
+    return tree
+
+
+def _shifted(body: Body, split: int, shift: float) -> Body:
+    """The new threshold has two digits of the shift."""
+    threshold = body.tree.threshold.copy()
+    threshold[split] = np.float32(round(threshold[split] + shift, 1 - int(np.floor(np.log10(abs(shift))))))
+    return replace(body, tree=replace(body.tree, threshold=threshold))
 
 
 def _generation(
