@@ -19,6 +19,7 @@ from benchmarks.distilling import Case, result_of
 from benchmarks.harness import table
 from dpic.learn.search.settings import Settings
 from dpic.learn.search.stages import Stage
+from dpic.learn.search.tuning import poll
 
 TASKS = {  # each with its usual return
     Case("CartPole-v1", "dqn", 3, "axis", 2_000_000): 500,
@@ -38,22 +39,39 @@ def no_imitation(stages: list[Stage]) -> list[Stage]:
 
 
 def no_tuning(stages: list[Stage]) -> list[Stage]:
-    mutate = next(stage.fallback for stage in stages if stage.fallback)
-    return [replace(stage, run=mutate) if stage.optional else stage for stage in stages]
+    mutate = next(stage.fallback for stage in reversed(stages) if stage.fallback)
+    return [replace(stage, run=mutate, fallback=None) if stage.optional else stage for stage in stages]
 
 
 def no_mutation(stages: list[Stage]) -> list[Stage]:
-    return [replace(stage, fallback=None) for stage in stages]
+    return [stage if stage.fallback is poll else replace(stage, fallback=None) for stage in stages]
+
+
+def no_polling(stages: list[Stage]) -> list[Stage]:
+    return [replace(stage, fallback=None) if stage.fallback is poll else stage for stage in stages]
 
 
 STAGES: dict[str, Callable[[list[Stage]], list[Stage]]] = {
     "Rounds of imitation, after one fit to the teacher's states": no_imitation,
     "Tuning": no_tuning,
     "Mutation": no_mutation,
+    "Polling": no_polling,
 }
 MUTATIONS = ("shift", "relabel", "resplit", "insert", "remove", "rotate")
-# These bound memory, or serve targets, claims and the paper's methods, so these runs do not meet them.
+# These runs do not meet the limits of memory and time, targets, claims, advice or the paper's methods.
 UNUSED = ("most_cells", "target_", "proof", "stabilising", "paper", "viper", "mutation_odds")
+UNUSED += (
+    "resume_",
+    "overtime_",
+    "repeat_",
+    "far_",
+    "full_",
+    "trial_rows",
+    "telling",
+    "few_",
+    "rising",
+    "longer",
+)
 HALVED = [name for name in vars(Settings()) if not any(part in name for part in UNUSED)]
 FACTORS = [*(f"`{name}` halved" for name in HALVED), *(f"No {name} mutation" for name in MUTATIONS)]
 

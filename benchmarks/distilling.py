@@ -68,6 +68,7 @@ CASES = (
     replace(CAR, leaves=8, steps=4 * MILLION),
     Case("Acrobot-v1", "ppo", 8, "linear", MILLION),
     Case("Acrobot-v1", "ppo", 8, "axis", MILLION),
+    Case("Acrobot-v1", "ppo", 8, "axis", 30 * MILLION),
     Case("Pendulum-v1", "sac", 8, "axis", MILLION),
     Case("LunarLanderContinuous-v3", "ppo", 4, "axis", MILLION),
     Case("LunarLander-v3", "ppo", 4, "linear", 2 * MILLION),
