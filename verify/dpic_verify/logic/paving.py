@@ -192,7 +192,7 @@ class Paving:
 
     def _plainer(self, point: Point) -> Point:
         """The point, with as few digits in each input as still meet the formula."""
-        for index in self.read:
+        for index in self.read * 2:  # one that has become plainer may let another
             values = (floats.nearest(value, self.subject.precision) for value in _roundings(point[index]))
             trials = ([*point[:index], value, *point[index + 1 :]] for value in values)
             point = next(filter(self._holds, trials), point)

@@ -94,7 +94,7 @@ class Encoder:
         return self._term(canonical(value))
 
     def _term(self, value: ex.Value) -> Any:
-        if isinstance(value, ex.Number) or value not in self._terms:  # the two zeros are equal as keys
+        if value not in self._terms:
             self._terms[value] = self._new_value(value)
         return self._terms[value]
 
