@@ -187,6 +187,7 @@ def test_verifying_a_tree_imports_nothing_slow():
         (steering(("a + b > 0", "right", "left"), precision="float64"), rules("a > 0", "steer == right")),
         (turning("a + 0", precision="float64"), rules("a <= 1 + 2**-24", "torque <= 1")),
         (voting([("a <= 0", [1, 0, 0], [0, 0, 3]), [0, 2, 0]]), rules("a > 0", "steer == right")),
+        (steering(("1 * (b / a) <= 3", "left", "right")), rules("b / a < 2", "steer == left")),
     ],
 )
 def test_cvc5_gives_the_emitted_smt_the_same_verdicts(folder, policy, tables):

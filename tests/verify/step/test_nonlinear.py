@@ -17,9 +17,14 @@ from dpic.base.spans import Span
 from dpic.expressions import expression as ex
 from dpic.expressions.names import Names
 from dpic.expressions.parser import Parser
+<<<<<<< Updated upstream
 from dpic.policy.text.reader import read
+=======
+from dpic_verify.logic import formulas
+>>>>>>> Stashed changes
 from dpic_verify.logic.canonical import canonical
 from dpic_verify.logic.intervals import bounds_of
+from dpic_verify.logic.paving import Paving
 from dpic_verify.smt.coarse import Coarse
 from dpic_verify.smt.encoder import Encoder
 from dpic_verify.smt.floats import Floats
@@ -42,7 +47,7 @@ def ranked(value):
     return value, math.copysign(1, value)
 
 
-@share(3)
+@share(2)
 @given(seeds)
 def test_bounds_hold_every_value_and_are_the_value_at_a_point(seed):
     rng = np.random.default_rng(seed)
@@ -69,7 +74,7 @@ def test_bounds_hold_every_value_and_are_the_value_at_a_point(seed):
             assert ranked(own[0]) == ranked(exact) == ranked(own[1]) and not own[2]
 
 
-@share(0.3)
+@share(0.2)
 @given(seeds)
 def test_no_theory_rules_out_a_real_run(seed):
     rng = np.random.default_rng(seed)
@@ -88,6 +93,22 @@ def test_no_theory_rules_out_a_real_run(seed):
     exact.input = lambda index: exact.number(point[index])
     Encoder(Subject(policy), exact).require(ex.Not(goal))
     assert solve(exact, Clock()) is None
+
+
+@share(0.3)
+@given(seeds)
+def test_branch_and_bound_never_loses_a_single_input(seed):
+    rng, precision = np.random.default_rng(seed), ("float32", "float64")[seed % 2]
+    pool = [*physics.WIDE_EDGES, *rng.normal(size=9) * 10.0 ** rng.integers(-40, 40, 9)]
+    point = floats.narrowed(rng.choice(pool, 3), precision).tolist()
+    tests = []
+    for value in map(PARSER.value, ("a", "b", "1 / a", physics.value(rng, 2, "ab"))):
+        exact = ex.value_of(value, point)
+        atom = ex.IsNan(value) if math.isnan(exact) else ex.Compare("==", value, ex.Number(exact))
+        tests.append(formulas.Test(atom))
+    paving = Paving(Subject(steering("left", precision=precision)), formulas.every(tests), {}, None)
+    found = paving.run(100_000, Clock())
+    assert repr(found[0]) == repr(point[0]) and repr(found[1] + 0.0) == repr(point[1] + 0.0)
 
 
 @pytest.mark.slow
@@ -178,7 +199,7 @@ def test_a_shield_takes_the_nearest_value_that_obeys_or_shows_an_input_with_none
 
 
 @pytest.mark.parametrize("is_continuous", [False, True])
-@share(0.2)
+@share(0.12)
 @given(seeds)
 def test_differences_and_radii_are_those_among_whole_numbers(is_continuous, seed):
     rng = np.random.default_rng(seed)
