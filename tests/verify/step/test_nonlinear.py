@@ -17,11 +17,8 @@ from dpic.base.spans import Span
 from dpic.expressions import expression as ex
 from dpic.expressions.names import Names
 from dpic.expressions.parser import Parser
-<<<<<<< Updated upstream
 from dpic.policy.text.reader import read
-=======
 from dpic_verify.logic import formulas
->>>>>>> Stashed changes
 from dpic_verify.logic.canonical import canonical
 from dpic_verify.logic.intervals import bounds_of
 from dpic_verify.logic.paving import Paving
