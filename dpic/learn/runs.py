@@ -222,7 +222,9 @@ class Learner:
         label = partial(Dataset.labelled, teacher, plan.linear_leaves, max_terms=plan.max_terms)
         data, top_return = [label(shown)], shown.returns.max()
         domain = domains.labelled(teacher, label, shown, evaluator)
-        is_oblique = not (self.stages or self.verifier) and suits(teacher, evaluator)
+        # Wide sums cannot hold a feature that divides by zero, though a plain split can.
+        needs_plain = plan.chooses_splits and not np.isfinite(shown.observations).all()
+        is_oblique = not (self.stages or self.verifier or needs_plain) and suits(teacher, evaluator)
         stages_of = self.stages or (oblique_stages if is_oblique else default_stages)
         first = replace(plan, max_leaves=1) if is_oblique and plan.linear_leaves else plan  # soon replaced
         checkpoint(clone := plan.start or fit(first, (data[0].beside(domain), None)))
