@@ -147,6 +147,9 @@ def test_tuning_keeps_sets_and_whole_thresholds():
         parameters = Parameters(policy, obs, Plan(4, 0, splits), rng)
         [affine] = parameters.affines
         assert affine.node == 1 and 0 not in affine.inputs
+    ordered = replace(read(text.replace("in (1, 4)", "<= 2"), "tree.txt"), inputs=policy.inputs)
+    affines = Parameters(ordered, obs, Plan(4, 0, "linear"), rng).affines
+    assert sorted(each.inputs.tolist() for each in affines) == [[0], [1, 2]]
     parameters = Parameters(policy, obs, Plan(4, 0), rng)
     moved = [
         parameters.tree(np.add(parameters.start, [step, 0])).tree.threshold.tolist()

@@ -162,7 +162,10 @@ class Mutator:
         best, most = None, -np.inf
         for term in terms:
             values = draft.term_values(term, self.obs, rows)
-            if category := category_of(term, self.problem.categories):  # by mean saving, or at random
+            category = category_of(term, self.problem.categories)
+            if category and not guided and rng.random() < 0.5:
+                category = None  # a blind search gains much from whatever order the numbering has
+            if category:  # by mean saving, or at random
                 codes, count = category.codes[rows], len(category.values)
                 means = np.bincount(codes, saving, count) / np.bincount(codes, minlength=count).clip(min=1)
                 values = np.lexsort((rng.random(count), means * guided)).argsort()[codes]

@@ -151,7 +151,7 @@ class Parameters:
 
     def _of_split(self, node: int, states: np.ndarray) -> list[Affine]:
         term, threshold = self._terms[node], self._base.tree.threshold[node]
-        if condition_of(term) or (isinstance(term, Input) and term.index in self._categories):
+        if condition_of(term):
             return []
         if isinstance(term, Input) and term.index in self._whole:
             threshold = np.floor(threshold) + 0.5  # as far from one neighbour as from the other
@@ -195,7 +195,8 @@ class Parameters:
             else:
                 offset += weight * value_of(part, ())
         inputs = np.flatnonzero(weights)
-        if free := self._plan.splits == "linear" if node >= 0 else self._plan.linear_leaves:
+        may_sum = self._plan.splits == "linear" if node >= 0 else self._plan.linear_leaves
+        if free := may_sum and not np.isin(inputs, self._categories).any():
             unused = np.flatnonzero((spread > 0) & (weights == 0) & self._is_finite)
             others = self._rng.permutation(np.setdiff1d(unused, self._categories))
             inputs = np.sort(

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dpic.base.signature import Whole
-from dpic.expressions.expression import Input, inputs_in, is_linear
+from dpic.expressions.expression import Input, inputs_in
 from dpic.learn.fit import fitting
 from dpic.learn.fit.categories import Category, listed_in
 from dpic.learn.fit.cuts import best_cut
@@ -89,4 +89,4 @@ def test_no_sum_holds_a_category_in_a_fit_or_a_mutant(mixed, is_discrete):
     assert any(map(listed_in, terms(body)))
     for each in (body, *Mutator(body, Dataset(obs, goal), plan, np.random.default_rng(0)).mutants(40)):
         for term in (*terms(each), *getattr(each, "sums", ())):
-            assert listed_in(term) or (is_linear(term) and 0 not in inputs_in([term]))
+            assert listed_in(term) or isinstance(term, Input) or 0 not in inputs_in([term])
