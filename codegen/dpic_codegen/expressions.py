@@ -98,6 +98,11 @@ def _value(w: Writer, expression: ex.Value) -> _Text:
             if expression not in w.functions:
                 w.functions[expression] = _define(w, expression)
             return _Text(f"{w.functions[expression]}(obs)")
+    assert isinstance(expression, ex.Min | ex.Max), "a policy reads no action"
+    return _extreme(w, expression)
+
+
+def _extreme(w: Writer, expression: ex.Min | ex.Max) -> _Text:
     name, neutral = ("least", math.inf) if isinstance(expression, ex.Min) else ("greatest", -math.inf)
     if w.syntax["has_extremes"]:
         parts = [_value(w, part) for part in expression.parts]
