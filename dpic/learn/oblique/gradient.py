@@ -25,6 +25,7 @@ class Ascent:
         self.rows, self._evaluator, self._began = rows, evaluator, evaluator.spent
         self._critic: Critic | None = None
         self._recent = deque[list[Trajectory]](maxlen=evaluator.settings.critic_batches)
+        self._log_noise = np.zeros(model.n_outputs)  # learnt too, since tasks differ in how much they bear
         self.restart(model)
 
     def restart(self, model: Model) -> None:
@@ -37,6 +38,7 @@ class Ascent:
         model, evaluator, settings = self.model, self._evaluator, self._evaluator.settings
         done = min((evaluator.spent - self._began) / max(evaluator.plan.steps - self._began, 1), 1)
         scales = noise_scales(model, settings) * settings.last_noise**done
+        scales[model.n_splits :] *= np.tile(np.exp(self._log_noise), model.n_splits + 1)
         episodes = evaluator.episodes_in(
             max(settings.least_batch, evaluator.plan.steps / settings.batches), 2
         )
@@ -61,6 +63,8 @@ class Ascent:
         if (slope := (direction * gradient).sum()) > 0:
             length = np.sqrt(2 * settings.divergence * (1 - done) / slope)
             self.model = replace(model, weights=model.weights + length * scales[:, None] * direction)
+            widening = (draws[count:] ** 2 - 1) @ advantages / len(rows) / 2
+            self._log_noise = (self._log_noise + length * widening).clip(np.log(settings.least_noise), 0)
 
     def _advantages(self, played: list[Trajectory]) -> np.ndarray:
         settings, rng = self._evaluator.settings, self._evaluator.rng

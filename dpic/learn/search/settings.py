@@ -117,6 +117,7 @@ class Settings:
     output_noise: float = 0.25
     split_noises: tuple[float, float] = (0.05, 0.15)  # with continuous and with discrete actions
     last_noise: float = 0.5  # of the first
+    least_noise: float = 0.3  # of that schedule, which is as far as the gradient may lower an output's
     damping: float = 0.03
     discount: float = 0.995
     trace: float = 0.8  # the λ of the advantages: less trusts the critic more
