@@ -1,12 +1,15 @@
 """Where the time of a search goes.
 
 A run of `dpic.distill` on one worker is interrupted every 5 ms of CPU time, and each sample goes to the part
-of the work that the stack shows.
+of the work that the stack shows. The environment's share is that of its `step` and its `reset`. The runs are
+short, so imitation and the measurements weigh several times more in the whole than at the default budget.
+The other columns are for the search on return that follows imitation. The driver is under its four rules.
 """
 
 import signal
 from collections import Counter
 from functools import partial
+from itertools import pairwise
 from types import FrameType
 from typing import Any
 
@@ -14,20 +17,18 @@ import dpic
 from benchmarks.harness import ROOT, remembered, table, zoo
 
 CASES: dict[str, tuple[str, dict[str, Any]]] = {
-    "LunarLander-v3": ("ppo/LunarLander-v2", {"steps": 1_500_000}),
-    "BipedalWalker-v3": ("ppo/BipedalWalker-v3", {"steps": 400_000, "max_leaves": 8}),
-    "Hopper-v5": ("tqc/Hopper-v3", {"steps": 600_000, "max_leaves": 4}),
-    "HalfCheetah-v5": ("sac/HalfCheetah-v3", {"steps": 1_000_000}),
-    "dpic/Autopilot-v0": ("", {"steps": 1_000_000, "rules": ROOT / "examples/autopilot/rules.toml"}),
+    "HalfCheetah-v5": ("sac/HalfCheetah-v3", {"steps": 500_000}),
+    "BipedalWalker-v3": ("ppo/BipedalWalker-v3", {"steps": 300_000, "max_leaves": 8}),
+    "LunarLander-v3": ("ppo/LunarLander-v2", {"steps": 500_000}),
+    "dpic/Autopilot-v0": ("", {"steps": 600_000, "rules": ROOT / "examples/autopilot/rules.toml"}),
 }
-# A sample goes to the first of these parts that has a file on the stack.
+# Outside the environment, a sample goes to the first of these parts that has a file on the stack.
 PARTS = {
-    "Policy": ("rollout/actor.py", "tape/acting.py"),
-    "Teacher": ("learn/teaching.py",),
+    "Policy and shield": ("rollout/actor.py", "tape/acting.py"),
     "Between steps": ("rollout/episodes.py",),
-    "Fitting": ("learn/fit/", "learn/oblique/"),
+    "Learning": ("",),
 }
-COLUMNS = ("step", "reset", *PARTS, "Other")
+EARLY = ("measuring", "watching", "imitating")
 
 
 def part_of(frame: FrameType | None) -> str:
@@ -35,29 +36,36 @@ def part_of(frame: FrameType | None) -> str:
     while frame:
         stack.append(frame.f_code)
         frame = frame.f_back
-    if called := [code.co_name for code in stack if code.co_name in ("step", "reset")]:
-        return called[-1]
+    if any(
+        caller.co_name == "episode" and own.co_name in ("step", "reset") for own, caller in pairwise(stack)
+    ):
+        return "Environment"
     files = " ".join(code.co_filename for code in stack)
-    return next((part for part, names in PARTS.items() if any(name in files for name in names)), "Other")
+    return next(part for part, names in PARTS.items() if any(name in files for name in names))
 
 
-def samples(env: str, **changes: Any) -> dict[str, int]:
+def samples(env: str) -> list[dict[str, int]]:
+    """Those of imitation and the measurements, and those of the search on return."""
     name, options = CASES[env]
     teacher = zoo(f"{name}_1/{name.partition('/')[2]}.zip") if name else "bundled:autopilot"
-    counts: Counter[str] = Counter()
-    signal.signal(signal.SIGPROF, lambda _, frame: counts.update([part_of(frame)]))
+    counts, stages = [Counter[str](), Counter[str]()], [EARLY[0]]
+    signal.signal(
+        signal.SIGPROF, lambda _, frame: counts[not stages[-1].startswith(EARLY)].update([part_of(frame)])
+    )
     signal.setitimer(signal.ITIMER_PROF, 0.005, 0.005)
     try:
-        dpic.distill(teacher, env, workers=1, **options | changes)
+        dpic.distill(teacher, env, workers=1, progress=lambda stage, _: stages.append(stage), **options)
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
-    return counts
+    return list(map(dict, counts))
 
 
 def measure() -> str:
-    rows = []
+    rows, columns = [], ("Environment", *PARTS)
     for env, (_, options) in CASES.items():
         if counts := remembered(f"simulator share {env}", partial(samples, env)):
-            shares = (f"{counts.get(part, 0) / sum(counts.values()):.0%}" for part in COLUMNS)
-            rows.append((env, f"{options['steps']:,}", *shares))
-    return table(("Task", "Steps", "`step`", "`reset`", *COLUMNS[2:]), rows)
+            early, late = map(Counter, counts)
+            whole = (early + late)["Environment"] / (early + late).total()
+            shares = (f"{late[part] / late.total():.0%}" for part in columns)
+            rows.append((env, f"{options['steps']:,}", f"{whole:.0%}", *shares))
+    return table(("Task", "Steps", "Environment, in the whole run", *columns), rows)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -114,6 +115,8 @@ def action_writer(space: spaces.Space[Any]) -> Callable[[Any], Any]:
     if isinstance(space, spaces.Dict):
         return lambda action: dict(zip(space.spaces, np.ravel(action).tolist(), strict=True))
     dtype, shape = space.dtype, space.shape or ()
+    if len(shape) == 1:
+        return partial(np.array, dtype=dtype, ndmin=1)
     return lambda action: np.array(action, dtype).reshape(shape)
 
 

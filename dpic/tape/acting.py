@@ -19,6 +19,8 @@ from dpic.tape.lowering import decided, written
 from dpic.tape.program import Floats, Integers, Program, Tape
 from dpic.tape.trees import Forest, Shape, walk
 
+_HEADING = 11  # entries of `_act`'s code before its tables
+
 Results = Callable[[np.ndarray], Floats]
 """From an observation to an array that the next call overwrites."""
 
@@ -66,41 +68,42 @@ def _program(frame: _Frame, nested: Sequence[Value]) -> tuple[Program, int]:
 
 
 def _runner(policy: Policy, shape: Shape) -> Results:
-    (program, early), count = _program(_Frame(policy), tuple(shape.nested)), len(policy.inputs)
-    values, found = program.constants.copy(), np.empty(len(program.results) - len(shape.nested))
-    values[0], obs, precision = 1, values[1 : 1 + count], np.dtype(policy.inputs.precision)
-    arguments = (*program._replace(constants=values), *Shape.joined([shape]), found, early, 1 + count)
+    (program, early), forest = _program(_Frame(policy), tuple(shape.nested)), Shape.joined([shape])
+    tables = program.ops[:early], program.ops[early:], program.nodes, program.tests, program.results
+    parts = [table.ravel() for table in (*tables, forest.bodies, forest.nodes, forest.reads)]
+    ends = np.cumsum([_HEADING, *map(len, parts)])
+    code = np.concatenate([ends, [len(program.constants), len(shape.nested)], *parts], dtype=np.int64)
+    found = np.zeros(len(program.results) - len(shape.nested))
+    memory = np.concatenate([[1.0], program.constants[1:], forest.numbers, found])
+    obs, found = np.empty(len(policy.inputs), policy.inputs.precision), memory[-len(found) :]
 
     def run(row: np.ndarray) -> Floats:
-        obs[:] = np.asarray(row, precision)
-        _act(*arguments)
+        obs[...] = row
+        _act(code, memory, obs)
         return found
 
     return run
 
 
 @compiled(error_model="numpy")
-def _act(
-    ops: Integers,
-    nodes: Integers,
-    tests: Integers,
-    values: Floats,
-    results: Integers,
-    bodies: Integers,
-    splits: Integers,
-    reads: Integers,
-    numbers: Floats,
-    found: Floats,
-    early: int,
-    first_nested: int,
-) -> None:
-    """The fields of a Program and of a Forest come one by one, since numba is slow to take in tuples."""
-    nested, lanes = len(results) - len(found), values.reshape(-1, 1)
-    run_program(Program(ops[:early], nodes, tests, values, results), values)
+def _act(code: Integers, memory: Floats, obs: Floats) -> None:
+    """Each further argument would cost more than a small tree does, so the tables come in two arrays.
+
+    `code` has the bounds of its eight tables, the number of registers and that of nested values, and then
+    the tables. `memory` has the registers, the forest's numbers, and room for the `Results`.
+    """
+    early, late = code[code[0] : code[1]].reshape(-1, 5), code[code[1] : code[2]].reshape(-1, 5)
+    nodes, tests = code[code[2] : code[3]].reshape(-1, 3), code[code[3] : code[4]].reshape(-1, 3)
+    results, bodies = code[code[4] : code[5]], code[code[5] : code[6]].reshape(-1, 3)
+    splits, reads = code[code[6] : code[7]].reshape(-1, 6), code[code[7] : code[8]]
+    values, nested, first = memory[: code[9]], code[10], 1 + len(obs)
+    for place in range(len(obs)):
+        values[1 + place] = obs[place]
+    run_program(Program(early, nodes, tests, values, results), values)
     for place in range(nested):
-        values[first_nested + place] = values[results[place]]
-    forest = Forest(bodies, splits, reads, numbers)
-    walk(forest, 1, bodies[0, :1], values[:1], lanes, lanes[first_nested + nested :])
-    run_program(Program(ops[early:], nodes, tests, values, results), values)
-    for place in range(len(found)):
-        found[place] = values[results[nested + place]]
+        values[first + place] = values[results[place]]
+    forest, lanes = Forest(bodies, splits, reads, memory[code[9] :]), values.reshape(-1, 1)
+    walk(forest, 1, bodies[0, :1], values[:1], lanes, lanes[first + nested :])
+    run_program(Program(late, nodes, tests, values, results), values)
+    for place in range(nested, len(results)):
+        memory[place - len(results)] = values[results[place]]
