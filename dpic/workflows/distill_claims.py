@@ -57,6 +57,6 @@ def distill_for_claims(
         notify("dpic shield may enforce the claims, and distill --resume then learns under that shield")
         return policy
     progress("finding the safe actions", 0.0)
-    shielded, line = for_claims(policy, file, DEFAULT_SECONDS)
+    shielded, line = for_claims(policy, file, DEFAULT_SECONDS, may_be_safe=False)
     notify(f"no tree alone was proved, so the search goes on under a shield: {line}" if shielded else line)
     return under(shielded) if shielded else policy

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 
@@ -30,12 +31,16 @@ def parts_of(
         test = ex.Compare("<=", ex.Input(inputs[node.input]), ex.Number(node.threshold))
         return left if left == right else ex.Conditional(test, left, right)
 
+    def named(word: str, value: ex.Value) -> ex.Feature:
+        taken = {*policy.inputs.names, *(feature.name for feature in policy.features)}
+        return ex.Feature(next(own for n in count() if (own := PREFIX + word + "_" * n) not in taken), value)
+
     if not policy.outputs:
         labels = sorted(
             {tuple(leaf.label.tolist()) for leaf in tree.leaves()}, key=lambda own: (-sum(own), own)
         )
         case = written(tree, lambda leaf: labels.index(tuple(leaf.label.tolist())))
-        return _guards(policy, name, ex.Feature(f"{PREFIX}case", case), np.array(labels)), ()
+        return _guards(policy, name, named("case", case), np.array(labels)), ()
     clamps = []
     for index, output in enumerate(policy.outputs):
         word = (
@@ -45,7 +50,7 @@ def parts_of(
             ends = options.pieces[:, side, index]
             value = written(tree, lambda leaf: float((max if side else min)(ends[leaf.label])))  # noqa: B023
             if value != ex.Number(furthest):
-                feature = ex.Feature(f"{PREFIX}{word}_{key}", value)
+                feature = named(f"{word}_{key}", value)
                 limit = _yielding(
                     policy, index, feature, bool(side), float(np.float32(options.padding[index]))
                 )

@@ -10,6 +10,7 @@ from dpic.policy.shield import Clamp, Guard
 from dpic.spec.claims import Claim, Claims
 from dpic.spec.systems import System
 
+MARK = "claim: "  # begins the name of each part of a shield that comes from claims
 PREFIX = "shield_"  # of the features that hold a tree of allowed actions
 
 
@@ -52,23 +53,23 @@ def problem_of(claims: Claims) -> Problem | None:
     conditions = tuple(claim.condition for claim in kept)
     name = " and ".join(claim.name for claim in kept) or "no episode fails"
     condition = conditions[0] if len(kept) == 1 else ex.AllOf(conditions)
-    return Problem(claims.policy, claims.system, Claim(name, True, condition, None))
+    return Problem(claims.policy, claims.system, Claim(MARK + name, True, condition, None))
 
 
 def trees_of(part: Guard | Clamp) -> list[ex.Feature]:
     """The trees of allowed actions that a part of a shield reads."""
     limits = [limit.value for limit in part.limits] if isinstance(part, Clamp) else []
-    return [own for own in ex.features_in([part.when, *limits]) if own.name.startswith(PREFIX)]
+    features = ex.features_in([part.when, *limits]) if part.rule.startswith(MARK) else []
+    return [own for own in features if own.name.startswith(PREFIX)]
 
 
 def synthesised(policy: Policy) -> list[str]:
-    """The names of the parts of a shield that come from claims: they read such a tree, or name a set."""
-    parts = (part for part in policy.shield if trees_of(part) or (isinstance(part, Clamp) and part.is_idle))
-    return list(dict.fromkeys(part.rule for part in parts))
+    """The names of the parts of a shield that come from claims."""
+    return list(dict.fromkeys(part.rule for part in policy.shield if part.rule.startswith(MARK)))
 
 
-def without_trees(policy: Policy, name: str | None = None) -> Policy:
-    """The policy without the parts of its shield that read such a tree, or that have this name."""
-    guards = tuple(part for part in policy.guards if part.rule != name and not trees_of(part))
-    clamps = tuple(part for part in policy.clamps if part.rule != name and not trees_of(part))
+def with_rules_only(policy: Policy) -> Policy:
+    """The policy without the parts of its shield that come from claims."""
+    guards = tuple(part for part in policy.guards if not part.rule.startswith(MARK))
+    clamps = tuple(part for part in policy.clamps if not part.rule.startswith(MARK))
     return replace(policy, guards=guards, clamps=clamps)

@@ -27,7 +27,7 @@ from dpic_verify.closed_loop.shields.games import Game, solved
 from dpic_verify.closed_loop.shields.images import Mask
 from dpic_verify.closed_loop.shields.options import Options, Permissions
 from dpic_verify.closed_loop.shields.partitions import Partition, fixed_point
-from dpic_verify.closed_loop.shields.problem import NoShield, Problem, without_trees
+from dpic_verify.closed_loop.shields.problem import NoShield, Problem, with_rules_only
 
 _MORE_ROUNDS = 3  # for a shield that was made for other starts or other claims
 _WORK_OF_CUTTING = 4.0
@@ -85,7 +85,7 @@ def _certificate(invariant: Invariant, variables: Sequence[str], others: list[st
 
 def invariant_of(problem: Problem) -> Invariant | None:
     """A set that proves the claim of the problem's policy, and of any other with its shield."""
-    ruled = replace(problem, policy=without_trees(problem.policy))
+    ruled = replace(problem, policy=with_rules_only(problem.policy))
     if isinstance(found := solved(ruled, seconds_left() / 2), NoShield):
         return None
     game, options = found
