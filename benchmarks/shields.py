@@ -12,9 +12,9 @@ to 100 m and a speed of up to 30 m/s.
 
 import tempfile
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -24,8 +24,8 @@ from benchmarks.harness import ROOT, remembered, table
 from dpic.spec.claims import read_claims
 from dpic.spec.rules import read_rules
 from dpic_verify.closed_loop.sets import reachability
-from dpic_verify.closed_loop.shields import games
-from dpic_verify.closed_loop.shields.problem import Problem, problem_of
+from dpic_verify.closed_loop.shields import fitting, games
+from dpic_verify.closed_loop.shields.problem import Problem, Solution, problem_of, trees_of
 from dpic_verify.closed_loop.shields.proving import invariant_of
 
 PLANTS = ("car", "pendulum", "tank", "follower", "ball")
@@ -39,12 +39,16 @@ def problem_for(policy: dpic.Policy, rules: Path) -> Problem:
     return problem
 
 
-def car_shares(policy: dpic.Policy) -> list[float]:
-    """Of the safe states, those in the proof's set. Of those where full throttle is safe, those that keep it."""
+def car_shares() -> list[float]:
+    """The share of the safe states that the proof covers, and of safe full throttles that are allowed."""
 
     def is_safe(gap: np.ndarray, speed: np.ndarray) -> np.ndarray:
         return np.asarray(gap - 0.1 * np.maximum(speed[:, None] - 0.6 * np.arange(51), 0).sum(axis=1) >= 2)
 
+    policy = dpic.load(FOLDER / "car.txt")
+    found = fitting.synthesise(problem_for(policy, FOLDER / "car.toml"))
+    assert isinstance(found, Solution)
+    policy = replace(policy, clamps=found.clamps)
     states = np.random.default_rng(0).uniform(0, [100, 30], (100_000, 2))
     (gap, speed), invariant = states.T, invariant_of(problem_for(policy, FOLDER / "car.toml"))
     assert invariant
@@ -57,7 +61,7 @@ def car_shares(policy: dpic.Policy) -> list[float]:
     ]
 
 
-def run(plant: str) -> dict[str, Any]:
+def run(plant: str) -> list[object]:
     policy, rules = dpic.load(FOLDER / f"{plant}.txt"), FOLDER / f"{plant}.toml"
     games.load_kernels(problem_for(policy, rules))
     reachability.load_kernels()
@@ -79,25 +83,25 @@ def run(plant: str) -> dict[str, Any]:
             is_over = any(ends)
     changed = (safe.decisions(np.array(seen)) != policy.decisions(np.array(seen))).mean()
     outcome = f"{before.failures} → {after.failures}", f"{before.mean_return:.4g} → {after.mean_return:.4g}"
-    row = [plant, len(policy.inputs), result.verdict, *times, f"{flash:,}", *outcome, f"{changed:.0%}"]
-    return {"row": row, "shares": car_shares(safe) if plant == "car" else None}
+    method = "cells" if any(map(trees_of, safe.shield)) else "polytopes"
+    return [
+        plant,
+        len(policy.inputs),
+        method,
+        result.verdict,
+        *times,
+        f"{flash:,}",
+        *outcome,
+        f"{changed:.0%}",
+    ]
 
 
 def measure() -> str:
-    runs = [own for plant in PLANTS if (own := remembered(f"shield {plant}", partial(run, plant)))]
-    header = (
-        "Plant",
-        "Variables",
-        "Verdict",
-        "`shield`, s",
-        "`verify`, s",
-        "Flash, bytes",
-        "Failures",
-        "Return",
-    )
-    kept, free = runs[0]["shares"]
+    rows = [row for plant in PLANTS if (row := remembered(f"shield {plant}", partial(run, plant)))]
+    header = "Plant", "Variables", "Method", "Verdict", "`shield`, s", "`verify`, s", "Flash, bytes"
+    kept, free = car_shares()
     return (
-        f"{table((*header, 'Decisions changed'), (own['row'] for own in runs))}\n\n"
-        f"The car's proof covers {kept:.1%} of its safe set. Its shield allows full throttle in {free:.1%} of the "
-        "states where that is safe."
+        f"{table((*header, 'Failures', 'Return', 'Decisions changed'), rows)}\n\n"
+        f"By cells, the car's proof covers {kept:.1%} of its safe set, and its shield allows full throttle in "
+        f"{free:.1%} of the states where that is safe."
     )

@@ -11,7 +11,7 @@ import dpic
 from dpic.policy.text.reader import read
 from dpic.spec.claims import read_claims
 from dpic.spec.rules import read_rules
-from dpic_verify.closed_loop.shields import fitting, games
+from dpic_verify.closed_loop.shields import fitting, games, synthesis
 from dpic_verify.closed_loop.shields.problem import problem_of
 from dpic_verify.closed_loop.shields.proving import invariant_of
 
@@ -47,6 +47,7 @@ DRIVER = "inputs: gap, speed\noutput command: from -inf to inf\ncommand = 100"
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
+    monkeypatch.setattr(synthesis, "_methods", lambda _: [fitting.synthesise])
     monkeypatch.setattr(games, "_WORK_ONCE_WON", 0.03)
     monkeypatch.setattr(fitting, "_WORK_OF_SHARPENING", 0.01)
     monkeypatch.setattr(fitting, "MOST_SPLITS", 24)
@@ -121,6 +122,20 @@ def test_where_the_shield_would_leave_no_action_the_rules_win(saved):
     rule = '[[rule]]\nwhen = "heat < 10"\nrequire = "action == off"\n'
     result = dpic.shield(*saved(HEATER, ROOM + rule))
     assert verdicts(result.verification) == ["proved"] * 3
+
+
+def test_a_policy_that_keeps_to_the_claims_gets_no_shield(saved):
+    result = dpic.shield(*saved(HEATER.replace("action = on", "if heat <= 20: on\nelse: off"), ROOM))
+    assert not result.policy.shield and verdicts(result.verification) == ["proved", "proved"]
+
+
+def test_a_shield_for_other_claims_is_not_dropped_nor_a_rule_of_the_same_name(saved):
+    rule = '[define]\nshield_case = "2 * heat"\n[[rule]]\nname = "warm"\nwhen = "shield_case > 42"\n'
+    ruled = dpic.shield(*saved(HEATER, rule + 'require = "action == off"')).policy
+    safe = dpic.shield(ruled, saved("", ROOM.replace("heat <= 22", "heat <= 21.2"))[1]).policy
+    assert safe.guards[0] == ruled.guards[0] and len(safe.guards) > 1
+    with pytest.raises(dpic.DpicError, match="has a shield for the claim 'warm and not hot'"):
+        dpic.shield(safe, saved("", ROOM.replace('"warm"', '"mild"'))[1])
 
 
 @pytest.mark.parametrize(
