@@ -102,6 +102,6 @@ def measure() -> str:
     kept, free = car_shares()
     return (
         f"{table((*header, 'Failures', 'Return', 'Decisions changed'), rows)}\n\n"
-        f"By cells, the car's proof covers {kept:.1%} of its safe set, and its shield allows full throttle in "
-        f"{free:.1%} of the states where that is safe."
+        f"By cells, the car's proof covers {kept:.1%} of its safe set, and its shield allows full throttle "
+        f"in {free:.1%} of the states where that is safe."
     )

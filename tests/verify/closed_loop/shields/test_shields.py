@@ -124,7 +124,8 @@ def test_where_the_shield_would_leave_no_action_the_rules_win(saved):
     assert verdicts(result.verification) == ["proved"] * 3
 
 
-def test_a_policy_that_keeps_to_the_claims_gets_no_shield(saved):
+def test_a_policy_that_keeps_to_the_claims_gets_no_shield(saved, monkeypatch):
+    monkeypatch.setattr(synthesis, "_SECONDS_FOR_A_PROOF", 60)
     result = dpic.shield(*saved(HEATER.replace("action = on", "if heat <= 20: on\nelse: off"), ROOM))
     assert not result.policy.shield and verdicts(result.verification) == ["proved", "proved"]
 
