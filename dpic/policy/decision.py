@@ -99,14 +99,23 @@ def clamped(ops: Arithmetic[Value, Truth], policy: Function, index: int, value: 
     clamps allow there, or stands if they leave none.
     """
     output = policy.outputs[index]
+    own = ops.to_float32(ops.minimum(ops.maximum(value, ops.number(output.low)), ops.number(output.high)))
+    if all(clamp.is_idle for clamp in policy.clamps if clamp.output == index):
+        return own
+    low, high = allowed_range(ops, policy, index)
+    return ops.select(ops.less(high, low), own, ops.minimum(ops.maximum(own, low), high))
+
+
+def allowed_range(ops: Arithmetic[Value, Truth], policy: Function, index: int) -> tuple[Value, Value]:
+    """The least and the greatest value of an output that its bounds and all clamps allow."""
+    output = policy.outputs[index]
     low, high = ops.number(output.low), ops.number(output.high)
-    own = ops.to_float32(ops.minimum(ops.maximum(value, low), high))
-    clamps = [clamp for clamp in policy.clamps if clamp.output == index and not clamp.is_idle]
-    for clamp in clamps:
-        applies = ops.condition(clamp.when)
-        low = ops.select(applies, ops.maximum(low, _end(ops, output, clamp.low, False)), low)
-        high = ops.select(applies, ops.minimum(high, _end(ops, output, clamp.high, True)), high)
-    return ops.select(ops.less(high, low), own, ops.minimum(ops.maximum(own, low), high)) if clamps else own
+    for clamp in policy.clamps:
+        if clamp.output == index and not clamp.is_idle:
+            applies = ops.condition(clamp.when)
+            low = ops.select(applies, ops.maximum(low, _end(ops, output, clamp.low, False)), low)
+            high = ops.select(applies, ops.minimum(high, _end(ops, output, clamp.high, True)), high)
+    return low, high
 
 
 def _end(ops: Arithmetic[Value, Truth], output: Output, end: float | Limit, is_upper: bool) -> Value:

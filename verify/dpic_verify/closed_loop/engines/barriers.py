@@ -15,7 +15,7 @@ import numpy as np
 
 from dpic.expressions import expression as ex
 from dpic.expressions import operators as op
-from dpic.policy.decision import Arithmetic, clamped
+from dpic.policy.decision import Arithmetic, allowed_range
 from dpic.tape.lowering import TapeArithmetic, written
 from dpic.tape.program import Floats, Program, Tape
 from dpic_verify.closed_loop.engines.findings import Engine, Reach
@@ -24,6 +24,7 @@ from dpic_verify.closed_loop.sets.formulas import Refutation, Runs
 from dpic_verify.closed_loop.sets.pieces import Pieces, pieces_of
 
 _WORK_OF_A_CASE, _WORK_OF_A_BOX = 1.5e-4, 0.05
+_NARROW = 1e-3
 _MOST_OUTPUTS = 4  # for which each corner of their range is tried as a way to come to rest
 
 
@@ -36,9 +37,8 @@ def check_shield(loop: Loop) -> Engine:
             continue
         loop.work += _WORK_OF_A_BOX
         for rest in _rests(pieces, box):
-            if (
-                yield from _is_inductive(loop, _programs(loop, outside, pieces.kept, box, rest), pieces, box)
-            ):
+            programs = _programs(loop, outside, pieces.kept, box, rest)
+            if (yield from _is_inductive(loop, programs, pieces, box)):
                 yield Reach(1, "induction on the shield's invariant set, for any tree under it", True)
                 return
 
@@ -60,21 +60,28 @@ def _box(pieces: Pieces, outside: ex.Condition) -> Floats | None:
 
 
 def _rests(pieces: Pieces, box: Floats) -> Iterator[Floats | None]:
-    """None, and then each box in which outputs held at their bounds leave a variable on a clip.
+    """None, and then boxes in which outputs held at their bounds keep a variable on a clip.
 
     A car that stops on the edge of the set has no margin, so rounding may leave it just outside.
     """
     yield None
     for corner in itertools.product(*pieces.ranges.T) if pieces.n_outputs <= _MOST_OUTPUTS else ():
-        rest = pieces.settled(box, np.array([corner, corner]))
-        if ((rest[0] == rest[1]) & (box[0] < box[1])).any():
-            yield rest
+        held = np.array([corner, corner])
+        rest = pieces.settled(box, held)
+        if (is_clipped := (rest[0] == rest[1]) & (box[0] < box[1])).any():
+            room, share = np.where(is_clipped, 0.0, box - rest), 0.0
+            for part in 0.5 ** np.arange(1, 31):  # as wide as it can be
+                image = pieces.image(rest + (share + part) * room, held)
+                share += part * (image == rest)[:, is_clipped].all()
+            yield from (rest + share * room, rest + _NARROW * share * room)
 
 
 def _programs(
     loop: Loop, outside: ex.Condition, kept: Sequence[int], box: Floats, rest: Floats | None
-) -> tuple[Program, Program]:
-    """Whether a state is in the set, and that with whether the next is. The tree's outputs are variables."""
+) -> tuple[Program, Program, Program]:
+    """Whether a state is in the set. Then that, with whether the clamps leave a value, and with whether the
+    next state is in the set. Each output is any value that they leave, so it is a variable.
+    """
     policy, system, n = loop.policy, loop.system, loop.n_states
     tape, named = Tape(loop.n_variables + len(policy.outputs)), range(n, loop.n_variables - len(system.noisy))
 
@@ -107,27 +114,40 @@ def _programs(
     if policy.inputs.precision == "float32":
         obs = [tape.apply(op.FLOAT32, value) for value in obs]
     ops = cast("Arithmetic[int, int]", TapeArithmetic(tape, obs))
-    decision = [clamped(ops, policy, index, loop.n_variables + index) for index in range(len(policy.outputs))]
+    ranges = [allowed_range(ops, policy, index) for index in range(len(policy.outputs))]
+    has_value = tape.all_of([tape.less(low, high, strict=False) for low, high in ranges])
+    decision = [
+        ops.minimum(ops.maximum(own, low), high) for own, (low, high) in enumerate(ranges, loop.n_variables)
+    ]
     acting = inputs(range(n), named, decision)
     following = [written(tape, term, acting, decision) for term in system.step]
-    return tape.program([now := in_set(range(n))]), tape.program([now, in_set(following)])
+    now = in_set(range(n))
+    return tape.program([now]), tape.program([now, has_value]), tape.program([now, in_set(following)])
 
 
 def _is_inductive(
-    loop: Loop, programs: tuple[Program, Program], pieces: Pieces, box: Floats
+    loop: Loop, programs: Sequence[Program], pieces: Pieces, box: Floats
 ) -> Generator[None, None, bool]:
-    states = np.outer([-math.inf, math.inf], np.ones(loop.n_states))
-    states[:, pieces.kept] = box
     others = loop.system.bounds, np.array([(output.low, output.high) for output in loop.policy.outputs]).T
-    for program, sources in zip(programs, (loop.system.start, states), strict=True):
+    steps = ((program, part) for program in programs[:0:-1] for part in _parts(loop, pieces, box))
+    for program, states in itertools.chain([(programs[0], loop.system.start)], steps):
         try:
-            runs = Runs(program, np.hstack([sources, *others]))
+            runs = Runs(program, np.hstack([states, *others]))
         except (OverflowError, RecursionError):
             return False
-        *given, (_, leaves) = runs.results
-        for is_excluded in Refutation(runs).search([holds for holds, _ in given], leaves):
+        *given, (_, fails) = runs.results
+        for is_excluded in Refutation(runs).search([holds for holds, _ in given], fails):
             loop.work += _WORK_OF_A_CASE
             if not is_excluded:
                 return False
             yield None
     return True
+
+
+def _parts(loop: Loop, pieces: Pieces, box: Floats) -> Iterator[Floats]:
+    """Boxes of whole states that cover a box. What lies far out is set apart, with its large rounding errors."""
+    sides = [np.unique([*ends, *far.clip(*ends)]) for ends, far in zip(box.T, pieces.far.T, strict=True)]
+    for spans in itertools.product(*(list(itertools.pairwise(side)) or [(*side, *side)] for side in sides)):
+        states = np.outer([-math.inf, math.inf], np.ones(loop.n_states))
+        states[:, pieces.kept] = np.transpose(spans)
+        yield states

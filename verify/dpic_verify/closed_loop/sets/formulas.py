@@ -92,12 +92,18 @@ class Runs:
             self._free(register)
         for target, (operation, a, b) in timed(self._origins.items()):
             self._write(target, operation, a, b)
-            if operation in (op.ADD, op.SUBTRACT) and a < box.shape[1]:
-                # Rounding never moves a variable against what is added to it: a car at rest does not creep.
-                change = b if operation == op.ADD else ~b
-                self.facts.append(_any(self._is_negative(change), self._less(a, target)))
-                self.facts.append(_any(self._is_negative(~change), self._less(target, a)))
+            if operation in (op.ADD, op.SUBTRACT):
+                self._add_order(target, a, b if operation == op.ADD else ~b, box.shape[1])
         self.results = list(map(self._is_positive, program.results.tolist()))
+
+    def _add_order(self, total: int, left: int, right: int, n_variables: int) -> None:
+        """Rounding never moves a variable or constant against what is added, so a car at rest does not creep."""
+        for base, change in (left, right), (right, left):
+            operation = self._origins.get(max(change, ~change), (op.MULTIPLY, 0, 0))[0]
+            low, high = self._span(base)
+            if 0 <= base < n_variables or (low == high and operation == op.MULTIPLY):
+                self.facts.append(_any(self._is_negative(change), self._less(base, total)))
+                self.facts.append(_any(self._is_negative(~change), self._less(total, base)))
 
     def _write(self, target: int, operation: int, a: int, b: int) -> None:
         if operation >= CHOOSE:

@@ -14,11 +14,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dpic.tape.program import Floats
 from dpic_verify.closed_loop.sets.pieces import Pieces
 from dpic_verify.closed_loop.shields.polytopes.regions import Region, essential, raised, widened
 
+_FENCE = 0.9  # of the way to the far side of the box
 _MARGIN = 1e-3  # of its distance from the starts: how much further each cut goes, so that the iteration ends
 _STRIDES = 1, 2, 3, 4, 6, 8, 11, 16, 23, 32, 45, 64, 90, 128
 _SPARE_CUTS = 64  # beyond the budget of faces, since cuts that later ones cover are dropped
@@ -57,10 +59,14 @@ class _Obligation(NamedTuple):
 class Game:
     """`noise` has the size of the noise on each of the policy's inputs, which give the state by `estimate`.
 
-    A cut may go further than it must by `tolerance`, as a share of its distance from the starts.
+    A cut may go further than it must by `tolerance`, as a share of its distance from the starts. A variable that nothing bounds
+    may drift off, unless the game `is_fenced`.
     """
 
-    def __init__(self, pieces: Pieces, estimate: Floats, noise: Floats, tolerance: float) -> None:
+    def __init__(
+        self, pieces: Pieces, estimate: Floats, noise: Floats, tolerance: float, is_fenced: bool = False
+    ) -> None:
+        self.is_fenced = is_fenced
         self.pieces, self.estimate, self.noise, self.tolerance = pieces, estimate, noise, tolerance
         self.box = self.hull = pieces.domain
         self.cuts: list[Cut] = []
@@ -76,17 +82,25 @@ class Game:
     def n_faces(self) -> int:
         return sum(len(cut.cube) for cut in self.cuts)
 
+    @property
+    def is_open(self) -> NDArray[np.bool_]:
+        """For each side of the box, whether the set reaches it and a step may pass it."""
+        pieces = self.pieces
+        may_pass = pieces.image(self.hull, pieces.ranges) / pieces.far > 1 + _ROUNDING
+        return np.asarray(may_pass & (self.hull / pieces.far > 1 - _MARGIN))
+
     def solve(self, most_faces: int) -> bool:
         """Cut until the set is invariant. False if it gets too many faces, or has `lost` a start."""
         pieces, unsafe = self.pieces, list(widened(self.box, self.pieces.unsafe))
         if any(map(self._loses_start, unsafe)):
             return False
         self.hull = Region(self.box, unsafe).hull()
-        for side, axis in zip(*np.nonzero(self.box == pieces.far), strict=True):
-            row = np.append(-self.box[side, axis], np.eye(pieces.n_states)[axis])
+        for side, axis in zip(*np.nonzero(self.box == pieces.far), strict=True) if self.is_fenced else ():
+            row = np.append(-_FENCE * self.box[side, axis], np.eye(pieces.n_states)[axis])
             self._add((2 * side - 1) * row[None], lateness=2)
-        for cube in unsafe:
-            self._add(cube)
+        for cube in filter(Region(self.box).meets, unsafe):
+            wider = raised(cube, _MARGIN * self._distance(cube))
+            self._add(cube if Region(pieces.start).meets(wider) else wider)
         region, made = self._pruned(), 0
         while self._pending:
             duty = heapq.heappop(self._pending)
@@ -171,6 +185,9 @@ class Game:
                 is_overrun = overrun > self.slack(free[:1], noisy=False)[0]
                 yield np.vstack([worst, raised(free, overrun)]) if is_overrun else free
 
+    def _distance(self, cube: Floats) -> float:
+        return float(abs((cube @ np.append(1, self.pieces.start.mean(axis=0))).min()) or 1.0)
+
     def _greatest(self, row: Floats) -> float:
         return float(row[0] + (row[1:] * self.box).max(axis=0).sum())
 
@@ -185,13 +202,12 @@ class Game:
 
     def _cover(self, duty: _Obligation, states: Floats, region: Region) -> Floats:
         """The cube that looks furthest ahead, of those that cover an obligation's states within tolerance."""
-        centre = np.append(1, self.pieces.start.mean(axis=0))
 
         def fitted(cube: Floats) -> tuple[float, Floats]:
             shift = max(region.greatest(-row[1:], states) - row[0] for row in cube)
             if len(duty.cuts) == len(cube) == 1:  # no action can save the states of an exact preimage
                 shift = max(shift, 0.0)
-            distance = abs((cube @ centre).min()) or 1.0
+            distance = self._distance(cube)
             return shift / distance, raised(cube, shift + _MARGIN * distance)
 
         rivals = duty.demands[::-1] if len(duty.cuts) > 1 else [None]

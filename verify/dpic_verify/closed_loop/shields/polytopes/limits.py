@@ -7,7 +7,7 @@ clamps, and is given out only if `engines.barriers` proves the claim under them.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -27,8 +27,10 @@ from dpic_verify.closed_loop.wording import values
 _TOLERANCES = 0.4 * 0.6 ** np.arange(12)
 _BUDGET = 32  # faces, which fit in 8 KB on a Cortex-M4
 _MOST_FACES = 96  # for a plant that has no shield within the budget
+_NEAR = 0.15  # of the box: the part in which volume counts
 _SAMPLES = 50_000
 _WORTH_A_FACE = 1e-3  # the share of its volume by which each further face must enlarge the set
+_FURTHEST = 1e24  # a double that has small numbers added to it stops growing before this
 _ROOM = 0.01  # of the set's width, in the bounds on the inputs
 
 
@@ -40,34 +42,44 @@ def synthesise(problem: Problem) -> Solution | NoShield | None:
         return None
     noise, sizes = np.zeros(len(system.observations)), np.abs(system.bounds).max(axis=0, initial=0)
     noise[list(system.noisy)] = sizes[len(sizes) - len(system.noisy) :]
-    games, lost = list[Game](), None
-    for tolerance in _TOLERANCES:
-        game = Game(pieces, pieces.estimate, noise, tolerance)
-        if game.solve(_BUDGET if games else _MOST_FACES):
-            games.append(game)
-        elif game.lost is None:  # finer tolerances only need more faces
+    for is_fenced in False, True:
+        games, lost = _solved(Game(pieces, pieces.estimate, noise, each, is_fenced) for each in _TOLERANCES)
+        for game in _best_first(games):
+            clamps = tuple(_clamps(game, policy, problem.claim.name))
+            if any(check_shield(Loop(replace(policy, clamps=policy.clamps + clamps), system, problem.claim))):
+                return Solution(
+                    f"limits that keep the state within {game.n_faces} linear faces", clamps=clamps
+                )
+        if not any(game.is_open.any() for game in games):
             break
-        else:
-            lost = game.lost
-    for game in _best_first(games):
-        clamps = tuple(_clamps(game, policy, problem.claim.name))
-        if any(check_shield(Loop(replace(policy, clamps=policy.clamps + clamps), system, problem.claim))):
-            return Solution(f"limits that keep the state within {game.n_faces} linear faces", clamps=clamps)
     if games:
         return NoShield(
-            "an invariant set was found, but its proof failed" + " under the rules" * bool(policy.shield)
+            "an invariant set was found, but no proof of it" + " under the rules" * bool(policy.shield)
         )
     if lost is None:
         return NoShield(f"no invariant set with at most {_MOST_FACES} faces was found")
     start = values([system.states[variable] for variable in pieces.kept], lost)
-    return NoShield(f"no bounded invariant set was found that holds the start {start}")
+    return NoShield(f"no invariant set was found that holds the start {start}")
+
+
+def _solved(games: Iterable[Game]) -> tuple[list[Game], Floats | None]:
+    """Those of ever finer games that are solved, and the last start that another lost."""
+    solved, lost = list[Game](), None
+    for game in games:
+        if game.solve(_BUDGET if solved else _MOST_FACES):
+            solved.append(game)
+        elif game.lost is None:  # a finer one would need more faces still
+            break
+        else:
+            lost = game.lost
+    return solved, lost
 
 
 def _best_first(games: Sequence[Game]) -> list[Game]:
     """By the volume of their sets, less a price for each face."""
     if not games:
         return []
-    ends = np.vstack([game.hull for game in games])
+    ends = np.vstack([game.hull for game in games]).clip(*_NEAR * games[0].pieces.far)
     points = np.random.default_rng(0).uniform(ends.min(axis=0), ends.max(axis=0), (_SAMPLES, ends.shape[1]))
     return sorted(
         games, key=lambda game: game.region.holds(points).mean() * (_WORTH_A_FACE * game.n_faces - 1)
@@ -119,13 +131,14 @@ def _essential_demands(game: Game) -> list[Demand]:
 
 def _beyond_hull(game: Game) -> Iterator[ex.Condition]:
     """Bounds on the inputs, with some room, from which the verifier takes the size of rounding errors."""
+    hull = game.hull + _ROOM * np.outer([-1, 1], np.ptp(game.hull, axis=0) + _ROOM * np.abs(game.hull[1]))
+    hull = np.where(game.is_open, np.copysign(_FURTHEST, hull), hull)
     for index in np.flatnonzero(game.estimate[:, 1:].any(axis=0)).tolist():
         row = game.pieces.observed[index]
-        low, high = row[0] + np.sort(row[1:] * game.hull, axis=0).sum(axis=1)
-        room = _ROOM * (high - low or abs(high) or 1.0)
+        low, high = row[0] + np.sort(row[1:] * hull, axis=0).sum(axis=1)
         value = ex.Sum((1,), (ex.Input(index),))  # in rule text, a bare input would round the bound
-        yield ex.Compare("<", value, ex.Number(float(f"{low - room:.6g}")))
-        yield ex.Compare("<", ex.Number(float(f"{high + room:.6g}")), value)
+        yield ex.Compare("<", value, ex.Number(float(f"{low:.6g}")))
+        yield ex.Compare("<", ex.Number(float(f"{high:.6g}")), value)
 
 
 def _on_inputs(game: Game, rows: Floats) -> Floats:
