@@ -145,7 +145,7 @@ def _is_inductive(
 
 
 def _parts(loop: Loop, pieces: Pieces, box: Floats) -> Iterator[Floats]:
-    """Boxes of whole states that cover a box. What lies far out is set apart, with its large rounding errors."""
+    """Boxes of whole states that cover a box. What lies far out has large rounding errors, so is apart."""
     sides = [np.unique([*ends, *far.clip(*ends)]) for ends, far in zip(box.T, pieces.far.T, strict=True)]
     for spans in itertools.product(*(list(itertools.pairwise(side)) or [(*side, *side)] for side in sides)):
         states = np.outer([-math.inf, math.inf], np.ones(loop.n_states))

@@ -97,7 +97,7 @@ class Runs:
         self.results = list(map(self._is_positive, program.results.tolist()))
 
     def _add_order(self, total: int, left: int, right: int, n_variables: int) -> None:
-        """Rounding never moves a variable or constant against what is added, so a car at rest does not creep."""
+        """Rounding never moves a variable or constant against what is added: a car at rest stays put."""
         for base, change in (left, right), (right, left):
             operation = self._origins.get(max(change, ~change), (op.MULTIPLY, 0, 0))[0]
             low, high = self._span(base)

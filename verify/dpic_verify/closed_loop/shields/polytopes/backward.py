@@ -59,8 +59,8 @@ class _Obligation(NamedTuple):
 class Game:
     """`noise` has the size of the noise on each of the policy's inputs, which give the state by `estimate`.
 
-    A cut may go further than it must by `tolerance`, as a share of its distance from the starts. A variable that nothing bounds
-    may drift off, unless the game `is_fenced`.
+    A cut may go further than it must by `tolerance`, as a share of its distance from the starts.
+    A variable that nothing bounds may drift off, unless the game `is_fenced`.
     """
 
     def __init__(

@@ -25,7 +25,7 @@ from dpic_verify.closed_loop.shields.problem import NoShield, Problem, Solution
 from dpic_verify.closed_loop.wording import values
 
 _TOLERANCES = 0.4 * 0.6 ** np.arange(12)
-_BUDGET = 32  # faces, which fit in 8 KB on a Cortex-M4
+_BUDGET = 224  # of faces times (variables + 3), which fits in 8 KB on a Cortex-M4
 _MOST_FACES = 96  # for a plant that has no shield within the budget
 _NEAR = 0.15  # of the box: the part in which volume counts
 _SAMPLES = 50_000
@@ -35,10 +35,10 @@ _ROOM = 0.01  # of the set's width, in the bounds on the inputs
 
 
 def synthesise(problem: Problem) -> Solution | NoShield | None:
-    """None unless the outputs are continuous, the steps piecewise linear, and the state can be observed."""
+    """None unless the outputs are continuous and bounded, the steps piecewise linear, and the state seen."""
     policy, system = problem.policy, problem.system
     pieces = pieces_of(system, problem.claim.condition, policy.outputs) if policy.outputs else None
-    if pieces is None or pieces.estimate is None:
+    if pieces is None or pieces.estimate is None or np.abs(pieces.ranges).max() > _FURTHEST:
         return None
     noise, sizes = np.zeros(len(system.observations)), np.abs(system.bounds).max(axis=0, initial=0)
     noise[list(system.noisy)] = sizes[len(sizes) - len(system.noisy) :]
@@ -66,7 +66,7 @@ def _solved(games: Iterable[Game]) -> tuple[list[Game], Floats | None]:
     """Those of ever finer games that are solved, and the last start that another lost."""
     solved, lost = list[Game](), None
     for game in games:
-        if game.solve(_BUDGET if solved else _MOST_FACES):
+        if game.solve(_BUDGET // (game.pieces.n_states + 3) if solved else _MOST_FACES):
             solved.append(game)
         elif game.lost is None:  # a finer one would need more faces still
             break
