@@ -118,6 +118,14 @@ def test_a_car_that_always_accelerates_stops_short_and_obeys_a_rule_that_limits_
     assert not is_inductive(result.policy, saved(DRIVER, CAR.replace("gap - 0.5", "gap - 0.8"))[1])
 
 
+def test_either_way_round_a_forbidden_middle_is_proved_though_the_actions_between_are_not_safe(saved):
+    system = '[system]\noutputs.u = [-1, 1]\nstart.x = [0.5, 1]\nstep.x = "0.1 * x + u"\n'
+    rules = system + '[[claim]]\nalways = "0.3 <= abs(x) <= 1.04"'
+    result = dpic.shield(*saved("inputs: x\noutput u: from -1 to 1\nu = 0", rules))
+    assert verdicts(result.verification) == ["proved"]
+    assert (abs(result.policy.decisions(np.array([[-1.0], [0.5], [1.0]]))) > 0.2).all()
+
+
 def test_where_the_shield_would_leave_no_action_the_rules_win(saved):
     rule = '[[rule]]\nwhen = "heat < 10"\nrequire = "action == off"\n'
     result = dpic.shield(*saved(HEATER, ROOM + rule))

@@ -134,7 +134,7 @@ def _observed(plant: OpenLoop) -> tuple[list[int], list[str]]:
 
 def _table(game: Game, options: Options, inputs: list[int], nodes: Integers, safe: Mask) -> Table:
     boxes, (tape, obs) = game.partition.boxes[nodes], game.plant.sensed()
-    shown = game.plant.bounds(tape, [obs[index] for index in inputs], boxes)
+    shown = game.plant.sensed_images(tape, [obs[index] for index in inputs], boxes).hulls()
     shown = np.where(np.isnan(shown), [[-np.inf], [np.inf]], shown)
     usable, weights = game.rules.applied(boxes, options.pieces)[2], game.masses[nodes]
     rows = np.ascontiguousarray(np.packbits(np.hstack([safe, usable]), axis=1))

@@ -26,6 +26,7 @@ _GENERATORS = 16
 _BLUR = 0.02  # the width of a single state's image, as a share of its step, that is not worth more substeps
 _WORK_A_BOX = 200_000
 _BOXES_AT_ONCE = 4096
+_SLOWNESS = 2.5  # of a period with so few generators, beside the work that it counts
 _FARTHEST = 1e50
 
 
@@ -87,7 +88,7 @@ class OpenFlow(OpenLoop):
 def _followed(programs: Programs, follower: Follower, boxes: Floats, is_followed: Mask) -> float:
     head, cursor = np.zeros((HEAD_ROWS, programs.n_variables)), np.zeros(periods.CURSOR_SIZE, np.int64)
     state = follower.task, follower.room, head, follower.generators, cursor
-    return SECONDS_OF_WORK * int(_follow_each(programs, *state, boxes, is_followed))
+    return SECONDS_OF_WORK * _SLOWNESS * int(_follow_each(programs, *state, boxes, is_followed))
 
 
 def load_kernel() -> None:

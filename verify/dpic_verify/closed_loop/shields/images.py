@@ -47,6 +47,11 @@ class Images(NamedTuple):
             field[chosen] = own
         return Images(fields[0], fields[1], fields[2], self.boxes, self.work)
 
+    def grouped(self, groups: Integers, count: int) -> Images:
+        """One image for each of so many groups. `groups` has that of each source, in rising order."""
+        breaks, ends, counts = (np.bincount(groups, field, count) for field in self[:3])
+        return Images(breaks > 0, ends > 0, counts.astype(np.int64), self.boxes, self.work)
+
     def hulls(self) -> Floats:
         """One box for each source, which must have some."""
         firsts = np.cumsum(self.counts) - self.counts

@@ -13,7 +13,7 @@ from dpic.policy.policy import Policy
 from dpic.spec.systems import System
 from dpic.tape.lowering import TapeArithmetic
 from dpic.tape.program import Floats, Integers
-from dpic_verify.closed_loop.shields.images import Mask
+from dpic_verify.closed_loop.shields.images import Images, Mask
 from dpic_verify.closed_loop.shields.plants import OpenLoop
 
 MOST_JOINT_ACTIONS = 64
@@ -77,18 +77,18 @@ class Permissions:
             barred = [tape.any_of(applies[guard] for guard in guards) for guards in policy.guards_against]
             self._values = [tape.any_of([tape.negation(own), tape.all_of(barred)]) for own in barred]
 
-    def bounds(self, states: Floats) -> Floats:
-        """For each box, (low, high) of whether each joint action may be taken, or of each output's ends."""
-        policy = self._policy
-        found = self._plant.bounds(self._tape, self._values, states if policy.shield else states[:1])
-        if policy.outputs:
-            widest = np.array([(own.low, own.high) for own in policy.outputs]).T.repeat(2, axis=1)
-            found = np.where(np.isnan(found), widest, found)
-        return np.broadcast_to(found, (len(states), *found.shape[1:]))
+    def _cases(self, states: Floats) -> Images:
+        """For each box, bounds on whether each joint action may be taken, or on each output's two ends."""
+        found = self._plant.sensed_images(self._tape, self._values, states)
+        if outputs := self._policy.outputs:
+            widest = np.array([(own.low, own.high) for own in outputs]).T.repeat(2, axis=1)
+            found = found._replace(boxes=np.where(np.isnan(found.boxes), widest, found.boxes))
+        return found
 
     def applied(self, states: Floats, actions: Floats) -> tuple[Floats, Mask, Mask]:
         """For each box and action: what it may become, whether it may be allowed, and if it surely is."""
-        bounds, shape = self.bounds(states), (len(states), len(actions))
+        bounds = self._cases(states if self._policy.shield else states[:1]).hulls()
+        bounds, shape = np.broadcast_to(bounds, (len(states), *bounds.shape[1:])), (len(states), len(actions))
         if not self._policy.outputs:
             return np.broadcast_to(actions, (*shape, 2, 1)), bounds[:, 1] != 0, bounds[:, 0] == 1
         floors, ceilings = bounds[:, None, :, ::2].copy(), bounds[:, None, :, 1::2].copy()
@@ -98,12 +98,21 @@ class Permissions:
         moved = np.minimum(np.maximum(actions, floors), ceilings)
         return moved, np.ones(shape, np.bool_), np.ones(shape, np.bool_)
 
-    def taken(self, states: Floats) -> tuple[Floats, Mask]:
-        """For each box, boxes of actions and which of them count. Those hold all that the policy may do."""
-        bounds, pieces = self.bounds(states), self._options.cover
-        if not self._policy.outputs:
-            return np.broadcast_to(pieces, (len(states), *pieces.shape)), bounds[:, 1] != 0
-        low, high = bounds[:, None, 0, ::2], bounds[:, None, 1, 1::2]
-        lows, highs = np.maximum(pieces[:, 0], low), np.minimum(pieces[:, 1], high)
-        counts = ((lows < highs) | ((lows == highs) & (low == high))).all(axis=2)
-        return np.stack([lows, highs], axis=2), counts
+    def images(self, states: Floats) -> Images:
+        """For each box, one image that holds where it may go under all that the policy may do there."""
+        cases, pieces = self._cases(states), self._options.cover
+        if self._policy.outputs:
+            # Each case is taken alone, since the actions between two ranges need not be safe.
+            rows = np.unique(
+                np.column_stack([cases.owners, cases.boxes[:, 0, ::2], cases.boxes[:, 1, 1::2]]), axis=0
+            )
+            owners, (low, high) = rows[:, 0].astype(np.int64), np.split(rows[:, None, 1:], 2, axis=2)
+            lows, highs = np.maximum(pieces[:, 0], low), np.minimum(pieces[:, 1], high)
+            actions = np.stack([lows, highs], axis=2)
+            wanted = ((lows < highs) | ((lows == highs) & (low == high))).all(axis=2)
+        else:
+            owners, wanted = np.arange(len(states)), cases.hulls()[:, 1] != 0
+            actions = np.broadcast_to(pieces, (len(states), *pieces.shape))
+        assert cases.counts.all()
+        found = self._plant.images(states[owners], actions, wanted)
+        return found.grouped(owners.repeat(len(pieces)), len(states))

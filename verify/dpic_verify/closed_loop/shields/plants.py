@@ -130,11 +130,11 @@ class OpenLoop:
         is_single = self.problem.policy.inputs.precision == "float32"
         return tape, [tape.apply(op.FLOAT32, value) for value in obs] if is_single else obs
 
-    def bounds(self, tape: Tape, values: list[int], states: Floats) -> Floats:
-        """For each box of states, a box that holds some registers of a `sensed` tape."""
+    def sensed_images(self, tape: Tape, values: list[int], states: Floats) -> Images:
+        """For each box of states, boxes that hold some registers of a `sensed` tape."""
         found = images_of(values_program(tape, values), self._variables(states, self.system.bounds))
         self.work += found.work
-        return found.hulls()
+        return found
 
 
 def named_values(tape: Tape, system: System, policy: Policy) -> list[int]:

@@ -103,8 +103,7 @@ def _inductive(game: Game, options: Options, policy: Policy) -> Integers | None:
     most = plant.work + max(_WORK_OF_CUTTING, plant.work)
 
     def staying(nodes: Integers, inside: Mask, shrinks: bool) -> Mask:
-        boxes, stays = game.partition.boxes[nodes], np.ones((len(nodes), 1), np.bool_)
-        images = plant.images(boxes, *shield.taken(boxes))
+        images, stays = shield.images(game.partition.boxes[nodes]), np.ones((len(nodes), 1), np.bool_)
         plant.work += fixed_point(game.partition, inside, nodes, images, stays, shrinks=shrinks)
         return stays[:, 0]
 
