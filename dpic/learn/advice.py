@@ -1,13 +1,12 @@
 """Whether a tree is far below its teacher, and which option is likeliest to help, by what its run saw."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dpic.base.deadline import check_time, time_limit
-from dpic.expressions.expression import inputs_in
+from dpic.base.deadline import check_time, seconds_left, time_limit
+from dpic.expressions.expression import Number, Sum
 from dpic.learn.fit import editing, fitting
 from dpic.learn.fit.splitting import Problem
 from dpic.learn.runs import Outcome
@@ -59,60 +58,59 @@ def is_far_below(result: Result) -> bool:
     return bool(result.gap > shares[1] * (teacher.mean() - idle.returns.mean()))
 
 
-def advice(result: Result, seconds: float = math.inf) -> Advice:
-    """The first that applies. What takes longer than the `seconds` to find out is passed over."""
-    with time_limit(seconds):
-        for found in _candidates(result):
-            return found
-    return _longer(result, "nothing in the tree's form was seen to hold it back")
-
-
-def _candidates(result: Result) -> Iterator[Advice]:
+def advice(result: Result, seconds: float) -> Advice:
+    """The first that applies. A trial that would take longer than the `seconds` is passed over."""
     plan, policy, settings = result.plan, result.policy, result.plan.settings
-    is_axis = plan.splits == "axis" and all(
-        len(inputs_in([total])) < 2 for total in result.outcome.tree.tree.sums
-    )
     if plan.method:
-        yield Advice("the default method", f"--method {plan.method} does not search on return")
+        return Advice("the default method", f"--method {plan.method} does not search on return")
     if policy.outputs and not plan.linear_leaves:
-        yield Advice("--leaf-model linear", "its leaves are constants")
-    longest = max((len(inputs_in([total])) for total in policy.sums), default=0)
-    if plan.max_terms and plan.max_terms <= longest < len(policy.inputs):
-        yield Advice(f"--max-terms {2 * plan.max_terms}", "its sums are as long as allowed")
-    more = Advice(f"--max-leaves {2 * plan.max_leaves}", "it has used its leaves")
+        return Advice("--leaf-model linear", "its leaves are constants")
+    if plan.max_terms and plan.max_terms <= _longest(policy.sums) < len(policy.inputs):
+        return Advice(f"--max-terms {2 * plan.max_terms}", "its sums are as long as allowed")
+    is_axis = plan.splits == "axis" and _longest(result.outcome.tree.tree.sums) < 2
+    if policy.outputs and is_axis and policy.n_leaves > 1:
+        return Advice("--splits linear", "each split tests one input")
     is_full = policy.n_leaves >= settings.full_share * plan.max_leaves
-    saving = 0.0
-    if policy.heads:
-        saving, form = _best_form(result, is_axis, is_full)
-        if saving >= settings.telling_saving:
-            yield form
-    elif is_axis and policy.n_leaves > 1:
-        yield Advice("--splits linear", "each split tests one input")
-    episodes = int(result.outcome.steps / result.played.lengths.mean())
-    if episodes < settings.few_episodes:
-        yield _longer(result, f"the budget came to only about {episodes} episodes")
-    if (halfway := result.outcome.halfway) and halfway is not result.outcome.tree:
-        check_time()
-        [earlier] = result.evaluator.play([(halfway, evaluation_seeds(len(result.played.returns)))])
-        if (
-            gain := result.played.returns.mean() - earlier.returns.mean()
-        ) > settings.rising_share * result.gap:
-            yield _longer(result, f"the second half of the run still gained {gain:.3g}")
+    saving, option, gain = 0.0, "", 0.0
+    with time_limit(seconds):
+        saving, option = _best_form(result, is_axis, is_full) if policy.heads else (saving, option)
+        gain = _late_gain(result) if saving < settings.telling_saving else gain
+    form = Advice(option, f"in a trial fit, that cut the cost of its mistakes by {saving:.0%}")
+    if saving >= settings.telling_saving:
+        return form
+    if (episodes := int(result.outcome.steps / result.played.lengths.mean())) < settings.few_episodes:
+        return _longer(result, f"the budget came to only about {episodes} episodes")
+    if gain > settings.rising_share * result.gap:
+        return _longer(result, f"the second half of the run still gained {gain:.3g}")
     if saving > 0:
-        yield form
+        return form
     if is_full:
-        yield more
+        return Advice(f"--max-leaves {2 * plan.max_leaves}", "it has used its leaves")
+    return _longer(result, "it has leaves to spare")
+
+
+def _longest(sums: Iterable[Sum]) -> int:
+    return max((sum(not isinstance(part, Number) for part in total.parts) for total in sums), default=0)
+
+
+def _late_gain(result: Result) -> float:
+    """How far the tree leads the best one of the first half of its run."""
+    halfway, returns = result.outcome.halfway, result.played.returns
+    if halfway is None or halfway is result.outcome.tree or not seconds_left():
+        return 0.0
+    [earlier] = result.evaluator.play([(halfway, evaluation_seeds(len(returns)))])
+    return float(returns.mean() - earlier.returns.mean())
 
 
 def _longer(result: Result, reason: str) -> Advice:
     factor, steps = result.plan.settings.longer_factor, result.plan.steps
-    is_timed = result.seconds and not 0 < steps <= 2 * result.outcome.steps
-    budget = f"--time {duration(factor * result.seconds)}" if result.seconds and is_timed else ""
-    return Advice(budget or f"--steps {factor * steps}", reason)
+    if result.seconds and not 0 < steps <= 2 * result.outcome.steps:  # the time ran out first
+        return Advice(f"--time {duration(factor * result.seconds)}", reason)
+    return Advice(f"--steps {factor * steps}", reason)
 
 
-def _best_form(result: Result, is_axis: bool, is_full: bool) -> tuple[float, Advice]:
-    """The share of the teacher's costs that a trial tree of another form saves, on held-out states."""
+def _best_form(result: Result, is_axis: bool, is_full: bool) -> tuple[float, str]:
+    """The share of the teacher's costs on held-out states that another form of tree saves, and its option."""
     plan, played, whole = result.plan, result.played, result.policy.inputs.whole
     rows = np.unique(np.linspace(0, played.steps - 1, plan.settings.trial_rows).astype(int))
     seen = played.teacher_observations
@@ -132,8 +130,5 @@ def _best_form(result: Result, is_axis: bool, is_full: bool) -> tuple[float, Adv
     forms = {f"--max-leaves {2 * plan.max_leaves}": (2 * plan.max_leaves, own)} if is_full else {}
     forms |= {"--splits linear": (plan.max_leaves, "linear")} if is_axis else {}
     if not forms or len(rows) < 2 or not (usual := cost(plan.max_leaves, own)):
-        return 0.0, Advice("", "")
-    saving, option = max((1 - cost(*form) / usual, option) for option, form in forms.items())
-    return saving, Advice(
-        option, f"in a trial, that cut the cost of departing from the teacher by {saving:.0%}"
-    )
+        return 0.0, ""
+    return max((1 - cost(*form) / usual, option) for option, form in forms.items())

@@ -32,7 +32,7 @@ def continuous_outputs(policy: Policy, body: ContinuousTree) -> Results:
 
 def leaf_and_guards(policy: Policy, tree: Tree) -> Results:
     """The leaf that is reached, and then for each of the policy's guards 1 if it applies, else 0."""
-    return _runner(policy, Shape(policy, ContinuousTree(tree, np.arange(tree.n_leaves)[:, None])))
+    return _runner(policy, Shape(policy, ContinuousTree(tree, np.arange(float(tree.n_leaves))[:, None])))
 
 
 class _Frame:
