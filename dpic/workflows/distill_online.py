@@ -48,6 +48,7 @@ _LEAST_REPORTED_EPISODES = 5
 _MEASURING_SHARE = 0.05  # of the budget, for the teacher's return and again for the tree's
 _CHOOSING_SHARE = 0.1  # of a limited time, for the choice among several results
 _RISKS_SHARE = 0.25  # and for the tests of risks
+_TRIAL_SECONDS = 30.0  # the most for the trials behind advice
 _START_SECONDS = 2.0  # for starting and ending the process
 
 
@@ -184,7 +185,8 @@ def distill_online(
                 result = advice.Result(chosen, plan, seconds, expert, evaluator, played, shown)
                 figures["far_below_teacher"] = is_far = advice.is_far_below(result)
                 if is_far and not (plan.target is not None and chosen.enough):
-                    figures["advice"] = asdict(advice.advice(result, end - time.monotonic()))
+                    trials = min(end - time.monotonic(), _TRIAL_SECONDS)
+                    figures["advice"] = asdict(advice.advice(result, trials))
             return saved(chosen, figures)
         except BaseException as cause:
             if (policy := kept(cause)) is None:
