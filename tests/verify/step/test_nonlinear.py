@@ -327,3 +327,9 @@ def test_a_counterexample_tells_a_definition_from_a_feature_of_its_name():
     policy = read("inputs: a, b\naction: no, yes\nfeature c: a / b\nif c < 2: yes\nelse: no", "text")
     file = rules("c < 2", "action == yes", "a == 4 and b == 2") | {"define": {"c": "a / b / 2"}}
     assert "where   the rules' c = 1, c = 2" in dpic.verify(policy, file).results[0].details
+
+
+def test_a_dead_end_at_minus_zero_names_its_rule_once_and_has_a_remedy():
+    with pytest.raises(DpicError, match=r"obeys '[^']*' at the input a = -0.*divide by `abs"):
+        dpic.shield(turning(2.0), rules("True", "abs(torque) <= 50 / a", *ROAD))
+    assert dpic.shield(turning(2.0), rules("True", "abs(torque) <= 50 / abs(a)", *ROAD)).verification.passed

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
-from math import prod
+from math import copysign, prod
 from typing import TypeVar
 
 from dpic.base.errors import DpicError
@@ -198,13 +198,15 @@ def _refuse_dead_ends(
             stuck.append(every([dead_end, some(lowered(part.when, precision) for part in parts)]))
     if point := solver.find_finite(every([lowered(assume, precision), some(stuck)]), {}):
         phrases = Phrases(shielded)
-        broken = [name for name, when in unsatisfiable if ex.holds(when, point)]
+        broken = list(dict.fromkeys(name for name, when in unsatisfiable if ex.holds(when, point)))
         names = broken or phrases.rules_acting(point)
         limits = phrases.limits(point, names) if any(clamp.limits for clamp in shielded.clamps) else []
         reason = f", where it needs {' and '.join(limits)}" if limits else ""
+        has_minus_zero = any(not value and copysign(1, value) < 0 for value in point)
+        hint = "; `0 <= a` allows -0, so divide by `abs(a)`" if has_minus_zero else ""
         raise DpicError(
             f"no action obeys {listed(list(map(repr, names)))} at the input {phrases.input(point)}{reason}; "
-            "loosen a rule, or rule that input out with `assume`"
+            f"loosen a rule, or rule that input out with `assume`{hint}"
         )
 
 
