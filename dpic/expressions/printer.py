@@ -93,7 +93,8 @@ class Printer:
         return self._operand(value) if isinstance(value, ex.Conditional) else self.value(value)
 
     def value(self, value: ex.Value) -> str:
-        match value := _folded(value):
+        value = _folded(value)
+        match value:
             case ex.Number(number):
                 return self._number(repr(number))
             case ex.Input() | ex.Action():
