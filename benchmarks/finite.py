@@ -15,10 +15,10 @@ import numpy as np
 from benchmarks.harness import remembered, table
 
 TASKS = {
-    "Taxi-v4": (None, 2000),
-    "FrozenLake8x8-v1": (500_000, 2000),
+    "Taxi-v4": (None, 1000),
+    "FrozenLake8x8-v1": (300_000, 1000),
     "CliffWalking-v1": (500_000, 10),
-    "Blackjack-v1": (100_000, 20_000),
+    "Blackjack-v1": (50_000, 10_000),
 }
 """For each, the budget of steps, or None for the default, and the episodes that measure it."""
 

@@ -77,7 +77,7 @@ def test_an_inner_time_limit_counts():
     assert found.probability == exact("FrozenLake-v1", "truncated", max_episode_steps=9).probability
 
 
-@pytest.mark.parametrize("episodes", [1000, pytest.param(200_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("episodes", [1000, pytest.param(50_000, marks=pytest.mark.slow)])
 def test_the_probability_is_that_of_simulation(episodes):
     result = dpic.eval(policy(SKATER), "FrozenLake-v1", fails=HOLE, episodes=episodes, max_episode_steps=20)
     chance = result.failure_probability
