@@ -112,20 +112,16 @@ def on_common_inputs(first: Policy, second: Policy) -> tuple[Policy, Policy]:
     if narrow.inputs.names != wide.inputs.names:
         narrow = reordered(narrow, wide.inputs.names, places)
     if wide.inputs.whole != narrow.inputs.whole:
-        whole = tuple(
-            map(_common, wide.inputs.names, *(each.inputs.whole or repeat(None) for each in (wide, narrow)))
-        )
+        whole = tuple(map(_spanning, *(each.inputs.whole or repeat(None) for each in (wide, narrow))))
         wide, narrow = (replace(each, inputs=replace(each.inputs, whole=whole)) for each in (wide, narrow))
     return (wide, narrow) if is_first else (narrow, wide)
 
 
-def _common(name: str, one: Whole | None, other: Whole | None) -> Whole | None:
-    """The values of an input that both policies take."""
+def _spanning(one: Whole | None, other: Whole | None) -> Whole | None:
+    """A range that has the values of an input which either policy names."""
     if not (one and other):
         return one or other
-    if (low := max(one.low, other.low)) > (high := min(one.high, other.high)):
-        raise DpicError(f"the policies cannot be compared: they take no value of {name!r} in common")
-    return Whole(low, high, one.is_category or other.is_category)
+    return Whole(min(one.low, other.low), max(one.high, other.high), one.is_category or other.is_category)
 
 
 def _check_fit(first: Policy, second: Policy, limit: int) -> None:

@@ -119,3 +119,11 @@ def test_inputs_are_matched_by_name(cli, tmp_path):
     (found,) = dpic.diff(tmp_path / "abc.pkl", crossed, limit=1).differences
     a, b, c = found.input
     assert crossed.act([b, a, c]) == found.second_action != found.first_action
+
+
+def test_policies_with_different_ranges_are_compared_on_both(tmp_path):
+    for name, high, action in (("few", 3, "no"), ("many", 9, "yes")):
+        text = f"inputs: gear\nwhole gear: from 0 to {high}\naction: no, yes\nif gear > 8: {action}\nelse: no"
+        (tmp_path / f"{name}.txt").write_text(text)
+    (difference,) = dpic.diff(tmp_path / "few.txt", tmp_path / "many.txt").differences
+    assert list(difference.input) == [9]
