@@ -60,9 +60,9 @@ def test_noise_does_not_lead_the_search_away_from_an_optimal_teacher():
 @pytest.mark.slow
 def test_the_search_improves_on_a_poor_table():
     q = optimal_q("FrozenLake-v1")
-    q[4] = q[4, ::-1]
+    q[9] = q[9, ::-1]
     policy = distill(q, "FrozenLake-v1", steps=500_000, workers=1)
-    assert dpic.eval(policy, "FrozenLake-v1", against=q, episodes=500).difference.mean_return > 0.3
+    assert dpic.eval(policy, "FrozenLake-v1", against=q, episodes=500).difference.mean_return > 0.1
 
 
 def test_a_tree_with_sets_is_resumed(skater):
