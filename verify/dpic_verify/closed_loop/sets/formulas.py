@@ -1,8 +1,8 @@
 """A program's runs as a formula of linear inequalities, and its refutation by branch and bound.
 
 Each register has its affine form, which covers every rounding. A min, max or `if` whose value is computed
-with gets a variable of its own, and a fact that ties this to its operands. Z3 would do, but its exact simplex
-takes a tenth of a second a pivot on a shield's long fractions.
+with gets a variable of its own, and a fact that ties this to its operands. Z3's exact simplex is too slow
+for this, on the long fractions of a shield's weights.
 """
 
 from __future__ import annotations
@@ -83,7 +83,9 @@ class Runs:
         self._program, self._n_variables, self._zero = program, 0, len(program.constants)
         self._forms = np.zeros((self._zero + 1, SLOPES + _MOST_VARIABLES))
         self._forms[: self._zero, [LOW, HIGH, CENTRE]] = program.constants[:, None]
-        self._origins = {target: (operation, a, b) for operation, target, a, b, _ in program.ops.tolist()}
+        self._origins: dict[int, tuple[int, int, int]] = {
+            target: (operation, a, b) for operation, target, a, b, _ in program.ops.tolist()
+        }
         self._tied: set[int] = set()
         self._tests: dict[int, Truth] = {}
         self._nodes: list[tuple[Truth, float, float]] = []  # whether each is positive, and its interval
@@ -219,7 +221,8 @@ class Runs:
         operation, a, b = self._origins.get(max(value, ~value), (-1, 0, 0))
         if operation in (op.ADD, op.SUBTRACT):
             pair = a, ~b if operation == op.ADD else b
-            return self._less(*pair[:: 1 if value >= 0 else -1], strict=True)
+            lesser, greater = pair[:: 1 if value >= 0 else -1]
+            return self._less(lesser, greater, strict=True)
         for factor, part in {op.MULTIPLY: [(a, b), (b, a)], op.DIVIDE: [(b, a)]}.get(operation, []):
             low, high = self._span(factor)
             if low > 0 or high < 0:

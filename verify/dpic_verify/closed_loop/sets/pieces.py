@@ -150,7 +150,7 @@ class Pieces:
 
     def _read_by(self, rows: Floats) -> list[int]:
         """The kinks that rows depend on."""
-        is_read = rows[:, self._first_kink :].any(axis=0)
+        is_read = np.asarray(rows[:, self._first_kink :].any(axis=0))
         for place, (_, branches) in reversed(list(enumerate(self._kinks))):
             for branch in branches if is_read[place] else ():
                 is_read |= np.vstack([branch.value, branch.tests])[:, self._first_kink :].any(axis=0)
@@ -249,7 +249,7 @@ class Pieces:
         rows = [*self.unsafe, *(branch.value[None] for _, each in self._kinks for branch in each)]
         sizes = (abs(row[0]) / (np.abs(row[1:]).max() or 1.0) for cube in rows for row in cube)
         size = max(np.abs(self.start).max(), np.abs(self.ranges).max(initial=0), *sizes, 0.0) or 1.0
-        return _FAR * size * np.array([[-1.0], [1.0]]) * np.ones(self.n_states)
+        return np.outer([-1.0, 1.0], np.full(self.n_states, _FAR * size))
 
     @cached_property
     def domain(self) -> Floats:
