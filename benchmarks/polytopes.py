@@ -1,8 +1,9 @@
 """Shields from polytopes
 
-The plants are `examples/shields/cruise.toml` and those in `benchmarks/linear_plants`. Each policy always gives
-its greatest outputs. Times are CPU seconds on one thread, with kernels cached: that of synthesis, and that of
-a later `dpic verify`. Flash is that of the whole policy on a Cortex-M4 at `-Os`, with the routines for doubles.
+The plants are `examples/shields/cruise.toml` and those in `benchmarks/linear_plants`. Each policy always
+gives its greatest outputs. Times are CPU seconds on one thread, with kernels cached: that of synthesis, and
+that of a later `dpic verify`. Flash is that of the whole policy on a Cortex-M4 at `-Os`, with the library's
+routines for doubles.
 
 The cruising car's greatest safe set comes from simulation, in which both cars brake fully. The shares are of
 100,000 states drawn uniformly from the variables' whole ranges.
@@ -77,10 +78,10 @@ def cruising(policy: dpic.Policy) -> str:
     follows, least = gaps[policy.decisions(steady)[:, 0] >= 0][0], gaps[is_safe(steady, 0)][0]
     played = dpic.eval(policy, CRUISE, episodes=200, fails="info.failed")
     return (
-        f"The cruising car's invariant set has {kept:.1%} of its safe set, and its shield allows full throttle in "
-        f"{free:.1%} of the states where that is safe. At a steady 25 m/s it follows at {follows:.0f} m, where "
-        f"{least:.0f} m would do with an exact sensor. In 200 episodes of 1,000 steps, {played.failures} fail, and "
-        f"its mean speed is {0.03 * played.mean_return:.1f} m/s behind a car that slows down on average."
+        f"The cruising car's invariant set has {kept:.1%} of its safe set, and its shield allows full "
+        f"throttle in {free:.1%} of the states where that is safe. At a steady 25 m/s it follows at "
+        f"{follows:.0f} m, where {least:.0f} m would do with an exact sensor. Of 200 episodes of 1,000 "
+        f"steps, {played.failures} fail."
     )
 
 

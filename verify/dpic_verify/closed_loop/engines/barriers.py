@@ -9,13 +9,16 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
+from dpic.base.signature import Output
 from dpic.expressions import expression as ex
 from dpic.expressions import operators as op
 from dpic.policy.decision import Arithmetic, allowed_range
+from dpic.policy.policy import Policy
 from dpic.tape.lowering import TapeArithmetic, written
 from dpic.tape.program import Floats, Program, Tape
 from dpic_verify.closed_loop.engines.findings import Engine, Reach
@@ -32,7 +35,7 @@ def check_shield(loop: Loop) -> Engine:
     """It ends at once if the shield names no set, or if the loop is not piecewise linear."""
     policy, claim = loop.policy, loop.claim
     for outside in (clamp.when for clamp in policy.clamps if clamp.is_idle and claim.always):
-        pieces = pieces_of(loop.system, claim.condition, policy.outputs, ex.inputs_in([outside]))
+        pieces = pieces_of(loop.system, claim.condition, usable_outputs(policy), ex.inputs_in([outside]))
         if pieces is None or (box := _box(pieces, outside)) is None:
             continue
         loop.work += _WORK_OF_A_BOX
@@ -41,6 +44,17 @@ def check_shield(loop: Loop) -> Engine:
             if (yield from _is_inductive(loop, programs, pieces, box)):
                 yield Reach(1, "induction on the shield's invariant set, for any tree under it", True)
                 return
+
+
+def usable_outputs(policy: Policy) -> list[Output]:
+    """The outputs, within the constant bounds that the shield sets everywhere."""
+    outputs = list(policy.outputs)
+    for clamp in policy.clamps:
+        if clamp.when == ex.TRUE and isinstance(clamp.low, float) and isinstance(clamp.high, float):
+            own = outputs[clamp.output]
+            low, high = np.clip([clamp.low, clamp.high], own.low, own.high)
+            outputs[clamp.output] = replace(own, low=low, high=max(low, high))
+    return outputs
 
 
 def _box(pieces: Pieces, outside: ex.Condition) -> Floats | None:

@@ -16,7 +16,7 @@ from dpic.expressions import expression as ex
 from dpic.policy.policy import Policy
 from dpic.policy.shield import Clamp, Limit
 from dpic.tape.program import Floats
-from dpic_verify.closed_loop.engines.barriers import check_shield
+from dpic_verify.closed_loop.engines.barriers import check_shield, usable_outputs
 from dpic_verify.closed_loop.loops import Loop
 from dpic_verify.closed_loop.sets.pieces import pieces_of
 from dpic_verify.closed_loop.shields.polytopes.backward import Demand, Game
@@ -37,7 +37,7 @@ _ROOM = 0.01  # of the set's width, in the bounds on the inputs
 def synthesise(problem: Problem) -> Solution | NoShield | None:
     """None unless the outputs are continuous and bounded, the steps piecewise linear, and the state seen."""
     policy, system = problem.policy, problem.system
-    pieces = pieces_of(system, problem.claim.condition, policy.outputs) if policy.outputs else None
+    pieces = pieces_of(system, problem.claim.condition, usable_outputs(policy)) if policy.outputs else None
     if pieces is None or pieces.estimate is None or np.abs(pieces.ranges).max() > _FURTHEST:
         return None
     noise, sizes = np.zeros(len(system.observations)), np.abs(system.bounds).max(axis=0, initial=0)
@@ -101,7 +101,9 @@ def _clamps(game: Game, policy: Policy, name: str) -> Iterator[Clamp]:
     for (when, index, sign), limits in groups.items():
         value = _joined(ex.Min if sign > 0 else ex.Max, limits)
         end, output = game.pieces.ranges[int(sign < 0), index], policy.outputs[index]
-        if output.low < end < output.high:  # the system clips the output, so a limit must saturate there too
+        if (
+            output.low < end < output.high
+        ):  # the system or a rule clips it, so a limit must saturate there too
             value = (ex.Max if sign > 0 else ex.Min)((value, ex.Number(end)))
         yield Clamp(name, when, index, **{"high" if sign > 0 else "low": Limit(value)})
     cubes = (_inside(_on_inputs(game, cut.cube)) for cut in game.cuts)
