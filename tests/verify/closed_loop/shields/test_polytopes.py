@@ -139,8 +139,8 @@ def test_it_names_a_start_that_it_cannot_keep_and_leaves_curved_plants_alone(pos
 
 
 def test_it_counts_only_on_the_brakes_that_a_rule_allows(posed):
-    gentle = "rule gentle:\n    when True\n    keep command from -4 to 2\n"
+    gentle = "rule gentle:\n    when True\n    keep command from -5 to 2\n"
     problem = posed((EXAMPLES / "cruise.txt").read_text() + gentle, CRUISE)
     policy = replace(problem.policy, clamps=problem.policy.clamps + limits.synthesise(problem).clamps)
     assert is_proved(posed(policy, CRUISE))
-    assert policy.act([30, 25, 0, 0])[0] == -4
+    assert policy.act([30, 25, 0, 0])[0] == -5

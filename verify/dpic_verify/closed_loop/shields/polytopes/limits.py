@@ -101,9 +101,7 @@ def _clamps(game: Game, policy: Policy, name: str) -> Iterator[Clamp]:
     for (when, index, sign), limits in groups.items():
         value = _joined(ex.Min if sign > 0 else ex.Max, limits)
         end, output = game.pieces.ranges[int(sign < 0), index], policy.outputs[index]
-        if (
-            output.low < end < output.high
-        ):  # the system or a rule clips it, so a limit must saturate there too
+        if output.low < end < output.high:  # the system or a rule clips it, so a limit saturates there
             value = (ex.Max if sign > 0 else ex.Min)((value, ex.Number(end)))
         yield Clamp(name, when, index, **{"high" if sign > 0 else "low": Limit(value)})
     cubes = (_inside(_on_inputs(game, cut.cube)) for cut in game.cuts)
