@@ -56,7 +56,7 @@ class Cells(Stages):
             for side in ("low", "high")
         )
         if (unknown := np.isnan(low[:, rows]).any(axis=0) | np.isnan(high[:, rows]).any(axis=0)).any():
-            return rows[unknown]
+            return np.asarray(rows[unknown])
         rows = rows[~(low[:, rows] > high[:, rows]).any(axis=0)]
         at = np.zeros(len(rows), np.int64)
         while len(rows) and not (self.nodes[at] == OUTSIDE).any():
@@ -68,4 +68,4 @@ class Cells(Stages):
                 np.append(rows[left], rows[right]),
                 np.append(2 * split[left] + 1, 2 * split[right] + 2),
             )
-        return rows[self.nodes[at] == OUTSIDE]
+        return np.asarray(rows[self.nodes[at] == OUTSIDE])

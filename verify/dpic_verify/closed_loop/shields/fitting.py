@@ -143,7 +143,7 @@ def _table(game: Game, options: Options, inputs: list[int], nodes: Integers, saf
     if places.size:
         spans = list(itertools.combinations_with_replacement(range(0, places.max() + 1, 2), 2))
         ends = np.array(list(itertools.product(spans, repeat=places.shape[1])))[:, None]
-        ranges = ((ends[..., 0] <= places) & (places <= ends[..., 1])).all(axis=2)
+        ranges = np.asarray(((ends[..., 0] <= places) & (places <= ends[..., 1])).all(axis=2))
     return Table(shown, weights + 1e-300, kinds, safe[firsts], (safe & usable)[firsts], ranges)
 
 

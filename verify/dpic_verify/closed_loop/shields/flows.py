@@ -41,7 +41,9 @@ class OpenFlow(OpenLoop):
         decide, watch = (_never_failing(program) for program in self._watched[:2])
         self._unwatched = self._watched._replace(decide=decide, watch=watch)
         self._outcome = _outcome(own)
-        states = np.random.default_rng(0).uniform(*self.start, (len(actions), len(self.axes)))
+        states = np.random.default_rng(0).uniform(
+            self.start[0], self.start[1], (len(actions), len(self.axes))
+        )
         rest = np.hstack([np.tile(self.pushes.mean(axis=0), (len(actions), 1)), actions])
         sources = self._variables(np.stack([states] * 2, axis=1), np.stack([rest] * 2, axis=1))
         for self._level in range(_MOST_LEVEL + 1):
@@ -77,7 +79,7 @@ class OpenFlow(OpenLoop):
         follower = Follower(programs, claim, Goal(0, 1), Precision(self._level, _GENERATORS))
         boxes, idle = sources.copy(), np.setdiff1d(range(n_states), self.axes)
         boxes[:, :, idle] = 0.0  # nothing that is followed reads them
-        is_followed = (np.abs(boxes) <= _FARTHEST).all(axis=(1, 2))
+        is_followed = np.asarray((np.abs(boxes) <= _FARTHEST).all(axis=(1, 2)))
         for first in range(0, len(boxes), _BOXES_AT_ONCE):
             rows = slice(first, first + _BOXES_AT_ONCE)
             self.work += _followed(programs, follower, boxes[rows], is_followed[rows])

@@ -68,7 +68,8 @@ class Game:
             return None
         is_corner = (boxes == start).any(axis=1)
         box = boxes[is_corner.sum(axis=1).argmax()]
-        return np.where(box[0] == start[0], box[0], np.where(box[1] == start[1], box[1], box.mean(axis=0)))
+        middle: Floats = box.mean(axis=0)
+        return np.where(box[0] == start[0], box[0], np.where(box[1] == start[1], box[1], middle))
 
     def solve(self, work: float) -> None:
         """Play rounds until a start is lost or little is in doubt. Give up winning after so much `work`."""
@@ -109,7 +110,7 @@ class Game:
         if self._is_losing or len(cells) < _FEW_CELLS or plant.is_certain:
             images = plant.images(boxes, actions, moves, hopeful=True)
             has_image = (images.breaks | images.ends | (images.counts > 0)).reshape(len(cells), -1)
-            is_void = moves.any(axis=1) & ~has_image.any(axis=1)  # each of its states breaks the claim
+            is_void |= moves.any(axis=1) & ~has_image.any(axis=1)  # each of its states breaks the claim
             doubt = self.masses[cells].sum()
             plant.work += fixed_point(self.partition, self.hopeful, cells, images, moves, hopeful=True)
             self._open_moves[cells] = moves

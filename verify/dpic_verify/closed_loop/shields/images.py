@@ -42,10 +42,9 @@ class Images(NamedTuple):
 
     def spread(self, chosen: Mask) -> Images:
         """These as the images of the `chosen` sources, among others that have none."""
-        fields = [np.zeros(len(chosen), field.dtype) for field in self[:3]]
-        for field, own in zip(fields, self, strict=False):
-            field[chosen] = own
-        return Images(fields[0], fields[1], fields[2], self.boxes, self.work)
+        (breaks, ends), counts = np.zeros((2, len(chosen)), np.bool_), np.zeros(len(chosen), np.int64)
+        breaks[chosen], ends[chosen], counts[chosen] = self.breaks, self.ends, self.counts
+        return Images(breaks, ends, counts, self.boxes, self.work)
 
     def grouped(self, groups: Integers, count: int) -> Images:
         """One image for each of so many groups. `groups` has that of each source, in rising order."""
@@ -63,7 +62,7 @@ class Images(NamedTuple):
 
 
 def joined(parts: Sequence[Images]) -> Images:
-    breaks, ends, counts, boxes = (np.concatenate([part[field] for part in parts]) for field in range(4))  # type: ignore[misc]
+    breaks, ends, counts, boxes = (np.concatenate([part[field] for part in parts]) for field in range(4))
     return Images(breaks, ends, counts, boxes, sum(part.work for part in parts))
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpic.tape.program import Floats
+from dpic_verify.closed_loop.shields.images import Mask
 from dpic_verify.closed_loop.shields.plants import OpenLoop
 
 _EPISODES, _STEPS = 128, 256
@@ -75,7 +76,10 @@ class Measure:
 def fitted_measure(plant: OpenLoop, actions: Floats) -> Measure:
     """It spans the starts, and episodes of random `actions`: those that fail, and the beginnings of all."""
     rng, start = np.random.default_rng(0), plant.start
-    states, holds = rng.uniform(*start, (_EPISODES, len(plant.axes))), 2 ** (np.arange(_EPISODES) % 8)
+    states, holds = (
+        rng.uniform(start[0], start[1], (_EPISODES, len(plant.axes))),
+        2 ** (np.arange(_EPISODES) % 8),
+    )
     chosen, rows, track = np.zeros(_EPISODES, np.int64), np.arange(_EPISODES), [states]
     owners, is_broken = [rows], np.zeros(_EPISODES, np.bool_)
     for step in range(_STEPS):
@@ -109,11 +113,15 @@ def fitted_measure(plant: OpenLoop, actions: Floats) -> Measure:
     return Measure(centre, scale, support, atoms)
 
 
-def _next(plant: OpenLoop, states: Floats, actions: Floats, rng: np.random.Generator) -> tuple[Floats, ...]:
+def _next(
+    plant: OpenLoop, states: Floats, actions: Floats, rng: np.random.Generator
+) -> tuple[Floats, Mask, Mask]:
     """The next states of those that go on, which those are, and which break the claim."""
-    rest = np.hstack([rng.uniform(*plant.pushes, (len(states), plant.pushes.shape[1])), actions])
+    rest = np.hstack(
+        [rng.uniform(plant.pushes[0], plant.pushes[1], (len(states), plant.pushes.shape[1])), actions]
+    )
     found = plant.stepped(np.stack([states] * 2, axis=1), np.stack([rest] * 2, axis=1), False)
     goes_on = (found.counts > 0) & ~found.breaks
     boxes = found.boxes[(np.cumsum(found.counts) - 1)[goes_on]]
     goes_on[goes_on] = is_finite = (np.abs(boxes) < 1e30).all(axis=(1, 2))
-    return boxes[is_finite].mean(axis=1), goes_on, found.breaks  # type: ignore[return-value]
+    return boxes[is_finite].mean(axis=1), goes_on, found.breaks

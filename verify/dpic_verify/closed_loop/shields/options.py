@@ -53,7 +53,7 @@ def options_of(policy: Policy, system: System) -> Options:
         return Options(indices, indices, np.zeros((0, 0)), np.zeros((len(indices), 0), np.int64))
     own, steps = np.array([(each.low, each.high) for each in policy.outputs]).T, STEPS[len(policy.outputs)]
     taken = own.clip(np.min(system.outputs), np.max(system.outputs)) if system.outputs else own
-    levels = np.linspace(*taken, steps + 1).astype(np.float32).clip(*own)
+    levels = np.linspace(taken[0], taken[1], steps + 1).astype(np.float32).clip(*own)
     edges = np.vstack([own[:1], levels.repeat(2, axis=0)[1:-1], own[1:]])
     places = np.array(list(itertools.product(range(2 * steps + 1), repeat=len(policy.outputs))))
     outputs = np.arange(len(policy.outputs))

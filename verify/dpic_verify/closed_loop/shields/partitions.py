@@ -44,7 +44,8 @@ class Partition(NamedTuple):
         boxes, pairs = self.boxes[cells].repeat(2, axis=0), 2 * np.arange(len(cells))
         assert ((boxes[pairs, 0, axes] <= cuts) & (cuts < boxes[pairs, 1, axes])).all()
         boxes[pairs, 1, axes], boxes[pairs + 1, 0, axes] = cuts, np.nextafter(cuts, math.inf)
-        axis, cut, left = (np.pad(field, (0, len(boxes))) for field in (self.axis, self.cut, self.left))
+        axis, left = (np.pad(field, (0, len(boxes))) for field in (self.axis, self.left))
+        cut = np.pad(self.cut, (0, len(boxes)))
         axis[cells], cut[cells], left[cells] = axes, cuts, len(self.left) + pairs
         parent = np.concatenate([self.parent, cells.repeat(2)])
         return Partition(axis, cut, left, parent, np.concatenate([self.boxes, boxes]))
@@ -59,7 +60,7 @@ class Partition(NamedTuple):
     def under(self, nodes: Integers) -> Integers:
         """The children of those of some nodes that have any."""
         left = self.left[nodes]
-        return (left[left > 0, None] + [0, 1]).ravel()
+        return np.ravel(left[left > 0, None] + np.arange(2))
 
     def touching(self, box: Floats) -> Integers:
         """The cells that share a state with a box."""
@@ -141,7 +142,7 @@ def fixed_point(
         if is_last:
             if shrinks:
                 inside[cells] = board.kinds[cells] == _IN
-            return visits * _SECONDS_A_VISIT
+            return int(visits) * _SECONDS_A_VISIT
 
 
 @inner

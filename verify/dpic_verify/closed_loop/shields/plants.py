@@ -34,7 +34,7 @@ def opened(problem: Problem) -> Problem:
     count, named = len(policy.outputs) or 1, len(system.disturbances) - len(system.noisy)
     splits = np.arange(0 if policy.outputs else len(policy.joint_actions) - 1)
     right = np.where(splits + 1 < len(splits), splits + 1, ~len(splits))
-    tree = Tree(0 * splits, splits + 0.5, splits < 0, ~splits, right, np.ones(len(splits) + 1))
+    tree = Tree(0 * splits, np.asarray(splits + 0.5), splits < 0, ~splits, right, np.ones(len(splits) + 1))
     body: Body
     if policy.outputs:
         formula = tuple(ex.Sum((1.0,), (ex.Input(index),)) for index in range(count))

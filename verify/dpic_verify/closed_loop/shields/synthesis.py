@@ -73,7 +73,7 @@ def synthesise(problem: Problem, seconds: float) -> Solution | NoShield:
     """The first shield that a method finds, or else a proof that there is none, or the first reason given."""
     if problem.system.is_empty:
         return NoShield("there is no start")
-    reasons = []
+    reasons: list[NoShield] = []
     load_kernels(problem)
     load_formulas()
     with time_limit(seconds):

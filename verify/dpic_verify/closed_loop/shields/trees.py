@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -152,5 +152,5 @@ def pruned(node: Node, price: float) -> tuple[Node, float]:
     parts = [pruned(child, price) for child in node.children]
     cost = price + sum(cost for _, cost in parts)
     if parts and (cost < node.loss or (node.conflict and price < 1)):
-        return Node(**vars(node) | {"children": [child for child, _ in parts]}), cost
-    return Node(**vars(node) | {"children": []}), node.loss
+        return replace(node, children=[child for child, _ in parts]), cost
+    return replace(node, children=[]), node.loss
