@@ -8,8 +8,8 @@ from dpic.policy.policy import Policy
 from dpic.spec.claims import read_claims
 from dpic.spec.rules import RuleFile
 from dpic_verify.closed_loop.deciding import decide_claims
+from dpic_verify.closed_loop.shielding import for_claims
 from dpic_verify.closed_loop.shields.problem import is_enforced, problem_of
-from dpic_verify.closed_loop.shields.synthesis import for_claims
 from dpic_verify.subject import DEFAULT_SECONDS
 
 Learn = Callable[[RuleFile | None, Policy | None], Policy]

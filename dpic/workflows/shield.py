@@ -139,7 +139,7 @@ def _shielded(
     """The policy with its shield, and a line about the part for the claims. Rules can do without that."""
     why = None
     if file.claims:
-        from dpic_verify.closed_loop.shields.synthesis import for_claims
+        from dpic_verify.closed_loop.shielding import for_claims
 
         progress("finding the safe actions", 0.0)
         shielded, line = for_claims(policy, file, seconds)

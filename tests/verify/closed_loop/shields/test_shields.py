@@ -11,6 +11,7 @@ import dpic
 from dpic.policy.text.reader import read
 from dpic.spec.claims import read_claims
 from dpic.spec.rules import read_rules
+from dpic_verify.closed_loop import shielding
 from dpic_verify.closed_loop.shields import fitting, games, synthesis
 from dpic_verify.closed_loop.shields.problem import problem_of
 from dpic_verify.closed_loop.shields.proving import invariant_of
@@ -133,7 +134,7 @@ def test_where_the_shield_would_leave_no_action_the_rules_win(saved):
 
 
 def test_a_policy_that_keeps_to_the_claims_gets_no_shield(saved, monkeypatch):
-    monkeypatch.setattr(synthesis, "_SECONDS_FOR_A_PROOF", 60)
+    monkeypatch.setattr(shielding, "_SECONDS_FOR_A_PROOF", 60)
     result = dpic.shield(*saved(HEATER.replace("action = on", "if heat <= 20: on\nelse: off"), ROOM))
     assert not result.policy.shield and verdicts(result.verification) == ["proved", "proved"]
 

@@ -20,7 +20,7 @@ from dpic_verify.closed_loop.shields.problem import NoShield, Problem, Solution
 from dpic_verify.closed_loop.shields.trees import Node, Table, grown, pruned
 from dpic_verify.closed_loop.wording import values
 
-MOST_SPLITS = 480  # under 6 KB of flash on a Cortex-M4
+MOST_SPLITS = 480  # some 6 KB of flash on a Cortex-M4
 _WORK_OF_SHARPENING = 0.5
 _SECONDS_A_WORK, _MOST_WORK = 4.0, 100.0  # a round that begins should end in time
 _FITS = 6
