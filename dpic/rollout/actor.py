@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, lru_cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -36,24 +37,31 @@ def _discrete(policy: Policy, body: DiscreteTree) -> Act:
         return lambda row: actions[leaf_of(np.asarray(row, precision).tolist())]
     from dpic.tape.acting import leaf_and_guards
 
-    found, chosen = leaf_and_guards(policy, body.tree), _chooser(policy, body, actions)
-    return lambda row: chosen(found(row).tobytes())
+    found, guards = leaf_and_guards(policy, body.tree), policy.guards
+    if not guards:
+        return lambda row: actions[int(found(row).item())]
+    own = np.ravel_multi_index(tuple(body.action.T), [len(head) for head in policy.heads]).tolist()
+    forbidden_by = _forbidden(tuple(guard.forbids for guard in guards))
+    unshielded = cache(lambda: replace(policy, body=body, guards=()))
+    order = cache(lambda leaf: preferences(unshielded(), slice(leaf, leaf + 1))[0].tolist())
 
-
-def _chooser(policy: Policy, body: DiscreteTree, actions: list[Any]) -> Callable[[bytes], Any]:
-    """From what `leaf_and_guards` finds to the action. Few cases arise, so each is worked out once."""
-    sizes = [len(head) for head in policy.heads]
-    own = np.ravel_multi_index(tuple(body.action.T), sizes).tolist() if policy.guards else []
-
-    @lru_cache(maxsize=65536)
-    def chosen(found: bytes) -> Any:
-        leaf, *applies = map(int, np.frombuffer(found).tolist())
-        if not (applies and any(applies[guard] for guard in policy.guards_against[own[leaf]])):
-            return actions[leaf]
-        for joint in preferences(shielded(), slice(leaf, leaf + 1))[0].tolist():
-            if not any(applies[guard] for guard in policy.guards_against[joint]):
-                return policy.action_of(policy.joint_actions[joint])
+    def act(row: np.ndarray) -> Any:
+        leaf, forbidden = int((results := found(row)).item(0)), forbidden_by(results.tobytes()[8:])
+        if own[leaf] in forbidden:
+            for joint in order(leaf):
+                if joint not in forbidden:
+                    return policy.action_of(policy.joint_actions[joint])
         return actions[leaf]
 
-    shielded = cache(lambda: policy if body is policy.body else replace(policy, body=body))
-    return chosen
+    return act
+
+
+@lru_cache(maxsize=16)  # a learner's trees share their shield
+def _forbidden(forbids: tuple[tuple[int, ...], ...]) -> Callable[[bytes], frozenset[int]]:
+    """From a double for each guard, which says whether it applies, to the joint actions that they forbid."""
+
+    @lru_cache(maxsize=4096)
+    def forbidden(applies: bytes) -> frozenset[int]:
+        return frozenset().union(*compress(forbids, np.frombuffer(applies).tolist()))
+
+    return forbidden

@@ -1,7 +1,7 @@
 """A policy on one observation at a time, in one call of a kernel.
 
-The tree is data, as in compiled episodes. Its features and its shield are a tape, which trees that have the
-same ones share.
+The tree is data, as in compiled episodes. Its features are one tape and its shield another, which trees that
+have the same ones share.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ from dpic.tape.lowering import decided, written
 from dpic.tape.program import Floats, Integers, Program, Tape
 from dpic.tape.trees import Forest, Shape, walk
 
-_HEADING = 11  # entries of `_act`'s code before its tables
+_HEADING = 17  # entries of `_act`'s code before its tables
 
 Results = Callable[[np.ndarray], Floats]
 """From an observation to an array that the next call overwrites."""
@@ -48,34 +48,34 @@ class _Frame:
         return isinstance(other, _Frame) and self._parts == other._parts
 
 
-@lru_cache(maxsize=64)
-def _program(frame: _Frame, nested: Sequence[Value]) -> tuple[Program, int]:
-    """Its variables are 1, the inputs, the nested values and the leaf's columns.
-
-    Its results are the nested values, which take so many of the first operations, and then the `Results`.
-    """
-    policy, first = frame.policy, 1 + len(frame.policy.inputs) + len(nested)
-    obs, columns = range(1, first - len(nested)), range(first, first + (len(policy.outputs) or 1))
+@lru_cache(maxsize=16)
+def _decision(frame: _Frame) -> Program:
+    """From the inputs and the leaf's columns to the `Results`."""
+    policy, obs = frame.policy, range(len(frame.policy.inputs))
+    columns = range(obs.stop, obs.stop + (len(policy.outputs) or 1))
     tape = Tape(columns.stop)
-    before = [written(tape, value, obs) for value in nested]
     if policy.outputs:
-        after = decided(tape, policy, obs, columns)
-    else:
-        after = [*columns, *(written(tape, guard.when, obs) for guard in policy.guards)]
-    program = tape.program([*before, *after])
-    last = program.results[: len(before)].max(initial=0)
-    return program, int(np.count_nonzero(program.ops[:, 1] <= last))
+        return tape.program(decided(tape, policy, obs, columns))
+    return tape.program([*columns, *(written(tape, guard.when, obs) for guard in policy.guards)])
+
+
+@lru_cache(maxsize=256)
+def _values(count: int, nested: Sequence[Value]) -> Program:
+    """From so many inputs to the values that a tree reads beside them."""
+    tape = Tape(count)
+    return tape.program([written(tape, value, range(count)) for value in nested])
 
 
 def _runner(policy: Policy, shape: Shape) -> Results:
-    (program, early), forest = _program(_Frame(policy), tuple(shape.nested)), Shape.joined([shape])
-    tables = program.ops[:early], program.ops[early:], program.nodes, program.tests, program.results
-    parts = [table.ravel() for table in (*tables, forest.bodies, forest.nodes, forest.reads)]
-    ends = np.cumsum([_HEADING, *map(len, parts)])
-    code = np.concatenate([ends, [len(program.constants), len(shape.nested)], *parts], dtype=np.int64)
-    found = np.zeros(len(program.results) - len(shape.nested))
-    memory = np.concatenate([[1.0], program.constants[1:], forest.numbers, found])
-    obs, found = np.empty(len(policy.inputs), policy.inputs.precision), memory[-len(found) :]
+    count, forest = len(policy.inputs), Shape.joined([shape])
+    first, last = _values(count, tuple(shape.nested)), _decision(_Frame(policy))
+    tables = [table for each in (first, last) for table in (each.ops, each.nodes, each.tests, each.results)]
+    tables += forest.bodies, forest.nodes, forest.reads
+    read, found = np.ones(1 + count + len(shape.nested)), np.zeros(len(last.results))
+    arrays = first.constants, last.constants, read, forest.numbers, found
+    ends = np.cumsum([_HEADING, *(table.size for table in tables)]), np.cumsum([*map(len, arrays)])
+    code, memory = np.concatenate([*ends, *map(np.ravel, tables)], dtype=np.int64), np.concatenate(arrays)
+    obs, found = np.empty(count, policy.inputs.precision), memory[-len(found) :]
 
     def run(row: np.ndarray) -> Floats:
         obs[...] = row
@@ -87,23 +87,31 @@ def _runner(policy: Policy, shape: Shape) -> Results:
 
 @compiled(error_model="numpy")
 def _act(code: Integers, memory: Floats, obs: Floats) -> None:
-    """Each further argument would cost more than a small tree does, so the tables come in two arrays.
+    """Each further argument would cost more than a small tree does, so everything comes in two arrays.
 
-    `code` has the bounds of its eight tables, the number of registers and that of nested values, and then
-    the tables. `memory` has the registers, the forest's numbers, and room for the `Results`.
+    `code` has the 12 bounds of the tables that follow, and then the ends of the 5 arrays in `memory`.
+    Those are each program's registers, what the tree reads, its numbers, and the `Results`.
     """
-    early, late = code[code[0] : code[1]].reshape(-1, 5), code[code[1] : code[2]].reshape(-1, 5)
-    nodes, tests = code[code[2] : code[3]].reshape(-1, 3), code[code[3] : code[4]].reshape(-1, 3)
-    results, bodies = code[code[4] : code[5]], code[code[5] : code[6]].reshape(-1, 3)
-    splits, reads = code[code[6] : code[7]].reshape(-1, 6), code[code[7] : code[8]]
-    values, nested, first = memory[: code[9]], code[10], 1 + len(obs)
+    first, last = memory[: code[12]], memory[code[12] : code[13]]
+    read, numbers, found = memory[code[13] : code[14]], memory[code[14] : code[15]], memory[code[15] :]
     for place in range(len(obs)):
-        values[1 + place] = obs[place]
-    run_program(Program(early, nodes, tests, values, results), values)
-    for place in range(nested):
-        values[first + place] = values[results[place]]
-    forest, lanes = Forest(bodies, splits, reads, memory[code[9] :]), values.reshape(-1, 1)
-    walk(forest, 1, bodies[0, :1], values[:1], lanes, lanes[first + nested :])
-    run_program(Program(late, nodes, tests, values, results), values)
-    for place in range(nested, len(results)):
-        memory[place - len(results)] = values[results[place]]
+        first[place] = last[place] = read[1 + place] = obs[place]
+    _run(code, 0, first, read[1 + len(obs) :])
+    bodies, nodes = code[code[8] : code[9]].reshape(-1, 3), code[code[9] : code[10]].reshape(-1, 6)
+    forest = Forest(bodies, nodes, code[code[10] : code[11]], numbers)
+    walk(forest, 1, bodies[0, :1], read[:1], read.reshape(-1, 1), last[len(obs) :].reshape(-1, 1))
+    _run(code, 4, last, found)
+
+
+@compiled(error_model="numpy")
+def _run(code: Integers, table: int, values: Floats, results: Floats) -> None:
+    """The program whose four tables begin with this one."""
+    ops, nodes, tests, places, end = code[table : table + 5]
+    tables = (
+        code[ops:nodes].reshape(-1, 5),
+        code[nodes:tests].reshape(-1, 3),
+        code[tests:places].reshape(-1, 3),
+    )
+    run_program(Program(tables[0], tables[1], tables[2], values, code[places:end]), values)
+    for place in range(end - places):
+        results[place] = values[code[places + place]]
