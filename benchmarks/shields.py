@@ -1,10 +1,10 @@
 """Shields from claims
 
 Each plant of `examples/shields` has a policy that always takes one action, and so fails. `dpic shield` runs
-with its defaults. Times are CPU seconds on one thread, with kernels cached: that of the command's synthesis
-and proof, and that of a later `dpic verify`. Failures and returns are from 200 episodes of
-up to 1,000 steps, and changed decisions from 5. Flash is that of the whole policy on a Cortex-M4 at `-Os`,
-library calls apart.
+with `--timeout 600`, since the ball needs more than the default. Times are CPU seconds on one thread, with
+kernels cached: that of the command's synthesis and proof, and that of a later `dpic verify`. Failures and
+returns are from 200 episodes of up to 1,000 steps, and changed decisions from 5. Flash is that of the whole
+policy on a Cortex-M4 at `-Os`, library calls apart: for continuous actions, those add about 2 KB.
 
 The car's greatest safe set is known in closed form. The shares are of 100,000 uniform states with a gap of up
 to 100 m and a speed of up to 30 m/s.

@@ -10,7 +10,7 @@ from dpic_codegen.layouts.branches import branches
 from dpic_codegen.writer import Lines, Writer
 
 # A split takes about 20 bytes of flash as a branch, and half of that in tables, whose loop takes 200 more.
-_MOST_BRANCHES = {"size": 24, "speed": 128, "readable": 1024}
+_MOST_BRANCHES = {"size": 24, "speed": 32, "readable": 1024}
 
 
 def body(w: Writer, optimize: str, conditional: ex.Conditional) -> Lines:
