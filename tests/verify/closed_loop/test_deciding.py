@@ -86,7 +86,7 @@ def test_a_claim_means_what_it_says(system, claim, verdict, steps):
 def test_an_assumption_prunes_no_trajectory():
     rules = read_rules({"assume": ["x[0] < 2"], "system": COUNTER, "claim": [{"always": "s <= 5"}]})
     [result] = decide_claims(read_claims(rules, switch()), 60)
-    assert result.verdict == "violated" and "`assume` had no effect" in result.details[-1]
+    assert result.verdict == "violated" and "`assume` had no effect" in str(result.details)
 
 
 def test_a_division_by_zero_that_no_start_is_found_for_is_not_proved_away():
