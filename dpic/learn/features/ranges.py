@@ -16,6 +16,7 @@ from dpic.base.floats import narrowed
 from dpic.base.matching import are_numbered
 from dpic.expressions.expression import Feature, Input, Max, Min, Sum
 from dpic.learn.features.columns import Columns
+from dpic.learn.fit import fitting
 from dpic.learn.fit.criteria import Statistics
 from dpic.learn.fit.cuts import AxisSearch, best_cut
 from dpic.learn.fit.draft import Split, term_values
@@ -28,6 +29,7 @@ _COARSE_WIDTHS, _BLIND_WIDTHS = 5, 3  # the whole array, its halves, and so on
 _MOST_ROWS, _MOST_CELLS = 12_000, 8_000_000
 _MOST_LEAVES, _FEWEST_ROWS = 64, 10
 _WORTH_A_RANGE = 1.1  # times the gain of a single input
+_HARMLESS = 1.07  # times the cost of a tree without ranges: fits differ this much by chance
 _WORTH_NAMELESS = 0.2  # of the trial tree's gain: what the ranges of a nameless array must add in all
 
 
@@ -87,7 +89,14 @@ def with_paying_ranges(
     most = min(_MOST_ROWS, _MOST_CELLS // (obs.shape[1] + len(coarse)) + 1)
     rows = rows[:: len(rows) // most + 1]
     trial = _Trial(narrowed(columns.rows(obs[rows]), "float32"), goal.take(rows), coarse)
-    return _extended(columns, trial.paying(min(2 * max_leaves, _MOST_LEAVES)))
+    wider = _extended(columns, trial.paying(min(2 * max_leaves, _MOST_LEAVES)))
+    if wider.features == columns.features:
+        return columns
+    # A split that gains most at its own node can still lead to a worse tree.
+    own, other = (
+        trial.cost(each.rows(obs[rows]), min(max_leaves, _MOST_LEAVES)) for each in (wider, columns)
+    )
+    return wider if own <= _HARMLESS * other else columns
 
 
 def with_coarse_ranges(columns: Columns) -> Columns:
@@ -150,6 +159,11 @@ class _Trial:
         return [
             each.found for each in taken if each.found and (is_ordered or not _is_nameless(each.found.array))
         ]
+
+    def cost(self, obs: np.ndarray, leaves: int) -> float:
+        """On the held-out rows, of a tree that is fitted in full to these columns of the others."""
+        tree = fitting.fit(obs, self.goal, leaves, rows=np.flatnonzero(~self.is_held))
+        return fitting.mean_cost(tree, obs[self.is_held], self.goal.take(np.flatnonzero(self.is_held)))
 
     def _choices(self, rows: np.ndarray) -> list[_Choice]:
         """The best split of some rows, if they have one."""
