@@ -4,10 +4,12 @@ The teacher also labels a randomly moved copy of each state. That costs no episo
 the teacher corrects a disturbance, which states along one gait do not show.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
+from dpic.base.errors import DpicError
 from dpic.learn.features.adapters import ColumnEvaluator
 from dpic.learn.fit.goals import Body
 from dpic.learn.oblique import soft
@@ -34,9 +36,10 @@ class SoftDagger:
         [played] = evaluator.compare([tree], episodes, settings.soft_round_steps)
         returns[tree], self._rows = played.returns.mean(), self._units.rows(played.observations)
         kept = self._data.sample(int(settings.soft_memory * len(self._data.obs)) + 1, evaluator.rng)
-        self._data = Dataset.joined(
-            [kept, *map(self._dagger.label, (played, self._moved(played, evaluator)))]
-        )
+        parts = [kept, self._dagger.label(played)]
+        with suppress(DpicError):  # a teacher need not be defined where the environment cannot go
+            parts.append(self._dagger.label(self._moved(played, evaluator)))
+        self._data = Dataset.joined(parts)
         return max(returns, key=returns.__getitem__)
 
     def _fitted(self, evaluator: BudgetedEvaluator) -> Body:

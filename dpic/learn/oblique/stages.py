@@ -90,7 +90,7 @@ class _Climb:
             self._ascent = Ascent(Model.of(tree, self._units), self._states(tree, evaluator), evaluator)
             self._ascent.free |= not evaluator.plan.max_terms
         ascent, weights = self._ascent, list[np.ndarray]()
-        while evaluator.spent - begin < (1 - settings.check_share) * steps:
+        while ascent.free.size and evaluator.spent - begin < (1 - settings.check_share) * steps:
             ascent.step()
             weights.append(ascent.model.weights)
         if not weights:
@@ -103,7 +103,7 @@ class _Climb:
 
     def shorten(self, tree: Body, steps: float, evaluator: BudgetedEvaluator) -> Body:
         settings, model = evaluator.settings, Model.of(tree, self._units)
-        if evaluator.episodes_in(steps) < 2 * len(settings.term_losses):
+        if not model.weights.size or evaluator.episodes_in(steps) < 2 * len(settings.term_losses):
             return tree
         [played] = evaluator.compare([tree], 2, settings.soft_round_steps, raw=True)
         rows = self._units.rows(played.observations)

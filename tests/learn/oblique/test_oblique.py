@@ -22,6 +22,7 @@ from dpic.learn.teaching import Expert
 from dpic.learn.template import template_policy
 from dpic.rollout.evaluator import GymnasiumEvaluator
 from dpic.rollout.task import open_task
+from tests.rollout import toys
 
 GAINS = np.array([[0.3, -0.2, 0.2, 0.3, -0.3, 0.2, 0, 0], [0, 0.4, 0, 0, 0, 0, 0, 0]])
 
@@ -48,6 +49,16 @@ class Aim(gymnasium.Env):
             self.seen.append(action[1])
         reward, self.time = 1 - float(((action - GAINS @ self.state) ** 2).sum()), self.time + 1
         return self.observe(), reward, False, self.time == 20, {"high": float(action[0])}
+
+
+class Idle(toys.Line):
+    """Any action will do, and the teacher always takes the same."""
+
+    def observe(self):
+        return self.state + 5
+
+    def move(self, action):
+        return 1 + self.np_random.random()
 
 
 def biased_teacher(obs):
@@ -185,3 +196,25 @@ def test_the_gradient_gives_up_return_to_keep_a_risk(tmp_path):
 def test_the_same_seed_gives_the_same_tree_on_any_number_of_workers():
     env = "tests.learn.oblique.test_oblique:Aim"
     assert distill(env, max_leaves=2, steps=20_000) == distill(env, max_leaves=2, steps=20_000, workers=2)
+
+
+def test_a_teacher_that_fails_outside_the_states_of_the_environment_still_teaches():
+    def fussy(obs):
+        return np.where(np.abs(obs).max(axis=1, keepdims=True) <= 1, biased_teacher(obs), np.nan)
+
+    assert dpic.distill(fussy, Aim, max_leaves=1, steps=1000, workers=1).provenance["mean_return"] > 16
+
+
+@pytest.mark.parametrize(
+    ("env", "teacher", "leaves"), [(toys.Quiz, toys.quiz_teacher, 2), (Idle, toys.line_teacher, 1)]
+)
+def test_discrete_actions_get_an_oblique_split_where_one_is_needed(env, teacher, leaves):
+    task = open_task(env)
+    evaluator = GymnasiumEvaluator(task, template_policy(task))
+    brief = Settings(
+        least_oblique_steps=0, soft_updates=300, least_batch=500, climb_cycles=1, soft_rounds=(2, 2)
+    )
+    plan = Plan(2, 6000, settings=brief, chooses_splits=True)
+    tree = Learner(Expert.for_task(teacher, task), evaluator).run(plan).tree
+    assert tree.tree.n_leaves <= leaves and len(tree.tree.sums) == leaves - 1
+    assert evaluator.play([(tree, range(20))])[0].returns.mean() > 11.5
