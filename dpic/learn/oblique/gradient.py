@@ -5,7 +5,6 @@ hundreds of weights need. With noise on each split and output, the Fisher matrix
 row of weights, so the step is found exactly.
 """
 
-from collections import deque
 from dataclasses import replace
 
 import numpy as np
@@ -24,7 +23,6 @@ class Ascent:
     def __init__(self, model: Model, rows: np.ndarray, evaluator: BudgetedEvaluator) -> None:
         self.rows, self._evaluator, self._began = rows, evaluator, evaluator.spent
         self._critic: Critic | None = None
-        self._recent = deque[list[Trajectory]](maxlen=evaluator.settings.critic_batches)
         self._log_noise = np.zeros(model.n_outputs)  # learnt too, since tasks differ in how much they bear
         self.restart(model)
 
@@ -67,16 +65,8 @@ class Ascent:
             self._log_noise = (self._log_noise + length * widening).clip(np.log(settings.least_noise), 0)
 
     def _advantages(self, played: list[Trajectory]) -> np.ndarray:
-        settings, rng = self._evaluator.settings, self._evaluator.rng
-        self._recent.append(played)
-        fits = 1 if self._critic else settings.critic_batches
-        critic = self._critic = self._critic or Critic(played, settings.discount, rng)
-        updates = min(
-            sum(len(each.rows) for each in played) // settings.steps_an_update, settings.critic_updates
-        )
-        for _ in range(fits):
-            critic.fit([each for batch in self._recent for each in batch], updates, rng)
-        advantages = np.concatenate([critic.advantages(each, settings.trace) for each in played])
+        self._critic = self._critic or Critic(played, self._evaluator.settings, self._evaluator.rng)
+        advantages = self._critic.advantages(played)
         return np.asarray(((advantages - advantages.mean()) / (advantages.std() or 1)).clip(-5, 5))
 
 

@@ -122,8 +122,8 @@ class Settings:
     discount: float = 0.995
     trace: float = 0.8  # the λ of the advantages: less trusts the critic more
     critic_batches: int = 8  # the latest, which it is fitted to
-    steps_an_update: int = 24  # of the critic, which so takes about a tenth of the time of a robot's steps
-    critic_updates: int = 1000  # at most, for a batch
+    steps_an_update: int = 24  # of the critic
+    critic_updates: int = 250  # at most, for a batch
     term_losses: tuple[float, ...] = (0.1, 0.5, 2.5, 12.0, 60.0)  # divergences, shared among a tree's terms
     term_price: float = 0.02  # of the return, for all the terms that a tree of its shape could have
 
