@@ -2,10 +2,11 @@
 
 `dpic distill` with a teacher, with the [ranges](how-to/features.md#ranges-of-an-array) that it finds by
 itself and without them. The second run has the inputs renamed, so that they form no array. A cell has one
-tree for each seed from 0 that has been run, scored on 1,000 episodes that no training used, ± the 95% interval over those. In Rocks,
-a ship that is 7 cells wide sees the height of the lowest rock in each of 33 columns, and its teacher steers
-by a weighted sum of their nearness. The driver's seeds differ by more than the ranges are shown to gain. The
-fighter is offered none, so its trees are the same; the 7% limit that decides this was set on these tasks.
+tree for each seed from 0 that has been run, scored on 1,000 episodes that no training used, ± the 95%
+interval over those. In Rocks, a ship that is 7 cells wide sees the height of the lowest rock in each of 33
+columns, and its teacher steers by a weighted sum of their nearness. The driver's seeds differ by more than
+the ranges are shown to gain. The fighter is offered none, so its trees are the same; the 7% limit that
+decides this was set on these tasks.
 """
 
 from functools import partial

@@ -56,7 +56,7 @@ def feature_importance(policy: Policy, states: arrays.Rows | None = None) -> Tab
             parts = _parts(tree.term_of(split))
             for feature in (feature for part in parts for feature in ex.features_in([part])):
                 totals[feature] += by_split[split] / len(parts)
-    return np.array(list(totals.values())) / (whole or 1)
+    return np.array([total / (whole or 1) for total in totals.values()])
 
 
 def _split_gains(policy: Policy, states: arrays.Rows | None) -> Iterator[tuple[Tree, Table]]:
