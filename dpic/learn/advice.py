@@ -68,12 +68,11 @@ def advice(result: Result, seconds: float) -> Advice:
     if plan.max_terms and plan.max_terms <= _longest(policy.sums) < len(policy.inputs):
         return Advice(f"--max-terms {2 * plan.max_terms}", "its sums are as long as allowed")
     is_axis = plan.splits == "axis" and _longest(result.outcome.tree.tree.sums) < 2
-    if policy.outputs and is_axis and policy.n_leaves > 1:
-        return Advice("--splits linear", "each split tests one input")
     is_full = policy.n_leaves >= settings.full_share * plan.max_leaves
     saving, option, gain = 0.0, "", 0.0
     with time_limit(seconds):
-        saving, option = _best_form(result, is_axis, is_full) if policy.heads else (saving, option)
+        if policy.heads or is_axis:  # these fits say little about a tree of wide sums
+            saving, option = _best_form(result, is_axis, is_full)
         gain = _late_gain(result) if saving < settings.telling_saving else gain
     form = Advice(option, f"in a trial fit, that cut the cost of its mistakes by {saving:.0%}")
     if saving >= settings.telling_saving:
@@ -117,7 +116,7 @@ def _best_form(result: Result, is_axis: bool, is_full: bool) -> tuple[float, str
     some = replace(
         played, observations=played.observations[rows], teacher_observations=seen[rows] if len(seen) else seen
     )
-    data = Dataset.labelled(result.teacher, False, some).regularised(plan.settings.alphas[1])
+    data = Dataset.labelled(result.teacher, plan.linear_leaves, some).regularised(plan.settings.alphas[1])
     train, test = map(data.take, np.array_split(np.arange(len(rows)), 2))
 
     def cost(leaves: int, splits: str) -> float:
