@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.signal import lfilter
 
 from dpic.base.deadline import check_time
 from dpic.learn.oblique.adam import BATCH, Adam
@@ -87,7 +86,9 @@ class Critic:
         outputs, parts = self._forward(rows)[2], []
         values = self._centre + self._spread * outputs.astype(np.float64)
         for episode, own in zip(episodes, np.split(values, ends[:-1]), strict=True):
-            ahead = np.append(own[1:], 0 if episode.terminated else own[-1])
+            from scipy.signal import lfilter  # it takes a second to import, which other runs should not pay
+
+        ahead = np.append(own[1:], 0 if episode.terminated else own[-1])
             surprises = episode.rewards + discount * ahead - own
             parts.append(lfilter([1], [1, -discount * trace], surprises[::-1])[::-1])
         advantages = np.concatenate(parts)
