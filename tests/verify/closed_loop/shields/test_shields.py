@@ -151,8 +151,10 @@ def test_a_shield_for_other_claims_is_not_dropped_nor_a_rule_of_the_same_name(sa
 @pytest.mark.parametrize(
     ("policy", "rules", "words"),
     [
-        (DRIVER, CAR.replace("[0, 20]", "[0, 30]"), "from the start gap = 60, speed = 30, no controller can"),
-        (HEATER, ROOM.replace("[19, 21]", "[17, 21]"), "from the start heat = 17, no controller can"),
+        (DRIVER, CAR.replace("[0, 20]", "[0, 30]"), "from the start gap = 60, speed = 30, no controller"),
+        (HEATER, ROOM.replace("[19, 21]", "[17, 21]"), "from the start heat = 17, no controller"),
+        (DRIVER.replace("-inf", "-1"), CAR, "no controller with the policy's command from -1 to"),
+        (HEATER, ROOM.replace("1 }", "1, blast = 9 }").replace("0.75", "0.1"), "with the policy's actions"),
         (HEATER, ROOM.replace("[-0.05, 0.05]", "[-3, 3]"), "inputs, with their noise, was found"),
         (
             "inputs: clock\n" + HEATER[13:],

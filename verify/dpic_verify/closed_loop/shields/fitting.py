@@ -171,5 +171,9 @@ def _defeat(game: Game, options: Options, work: float) -> NoShield:
     where = f"from the start {values(plant.system.states, start, '.9g')}"
     if lost is None:
         return NoShield(f"no safe actions were found {where}, though some may exist")
-    who = "no controller" + " that obeys the rules" * bool(plant.problem.policy.shield)
+    policy = plant.problem.policy
+    ranges = " and ".join(f"{own.name} from {own.low:g} to {own.high:g}" for own in policy.outputs)
+    who = f"no controller with the policy's {ranges or 'actions'}" + " that obeys the rules" * bool(
+        policy.shield
+    )
     return NoShield(f"{where}, {who} can keep to it for ever", certain=True)
