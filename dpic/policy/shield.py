@@ -14,6 +14,8 @@ MAX_JOINT_ACTIONS = 4096
 
 # This share of a double is over half and under one and a half of the gap to either neighbour.
 _ONE_STEP = 0.625 * 2.0**-52
+ROUNDING = 2.0**-21  # of a limit: more than two roundings to float32
+_LEAST_PADDING = 2.0**-126  # more than the gap between subnormal float32s
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,12 @@ class Limit:
             step = Sum((_ONE_STEP, 1), (Abs(value), Number(2.0**-1074)))
             value = Sum((1, -1 if is_upper else 1), (value, step))
         return Max((low, Min((high, value)))) if is_upper else Min((high, Max((low, value))))
+
+    def inside(self, output: Output, is_upper: bool, padding: float = 0.0) -> Value:
+        """A value so far on the allowed side that an opposite limit there still leaves a float32."""
+        bound, sign = self.bound(output, is_upper), -1.0 if is_upper else 1.0
+        room = Number(sign * max(abs(padding), _LEAST_PADDING))
+        return Sum((1.0, sign * ROUNDING, 1.0), (bound, Abs(bound), room))
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, cached_property, lru_cache, partial
 from itertools import combinations
 from typing import Any, cast
@@ -47,6 +47,24 @@ def _upper_edge(limit: float) -> ex.Number:
     return ex.Number(float(upper_edges(limit)))
 
 
+def _fixed(ends: Iterable[tuple[Formula, float | Limit]], least: float, most: float) -> Formula:
+    """Where one of some ends applies that is a number in a range."""
+    return some(when for when, end in ends if not isinstance(end, Limit) and least <= end <= most)
+
+
+def _yields(limit: Limit, is_upper: bool, opposite: Limit, when: ex.Condition, output: Output) -> bool:
+    """Whether a limit is written so as to leave a value where an opposite one applies.
+
+    The two may then come within a rounding of each other, which no search would settle.
+    """
+    kind = ex.Max if is_upper else ex.Min
+    for part in limit.value.parts if isinstance(limit.value, kind) and not limit.strict else ():
+        match value := part.then if isinstance(part, ex.Conditional) and part.test == when else part:
+            case ex.Sum(_, (_, _, ex.Number(room))) if value == opposite.inside(output, not is_upper, room):
+                return True
+    return False
+
+
 class Clamps:
     """Where a continuous shield holds one output above or below a number, and where it leaves no value.
 
@@ -67,15 +85,20 @@ class Clamps:
         self.ends = {low for low in fixed_lows if output.low < low <= output.high}
         self.ends |= {high for high in fixed_highs if output.low <= high < output.high}
         self.is_computed = any(clamp.limits for _, clamp in own)
-        between = fixed_highs + [step(low, -1, "float32") for low in fixed_lows if self.is_computed]
+        # Some lower end is above some upper one: first where that is fixed, then where this is, or neither.
+        stuck = [every([self.above(end), _fixed(highs, -math.inf, end)]) for end in fixed_highs]
+        for end in fixed_lows if self.is_computed else ():
+            stuck.append(every([_fixed(lows, end, math.inf), self.at_most(step(end, -1, "float32"))]))
         crossed = (
             every([when, other, Test(Crossed("<", high.bound(output, True), low.bound(output, False)))])
-            for when, low in lows
-            if isinstance(low, Limit)
-            for other, high in highs
-            if isinstance(high, Limit)
+            for when, below in own
+            if isinstance(low := below.low, Limit)
+            for other, above in own
+            if isinstance(high := above.high, Limit)
+            and not _yields(low, False, high, above.when, output)
+            and not _yields(high, True, low, below.when, output)
         )
-        self.dead_end = some([*(every([self.above(end), self.at_most(end)]) for end in between), *crossed])
+        self.dead_end = some([*stuck, *crossed])
 
     def _is_above(self, when: Formula, low: float | Limit, limit: float) -> Formula:
         if not isinstance(low, Limit):

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import dpic
+from dpic.expressions import expression as ex
+from dpic.policy.shield import Clamp, Limit
 from dpic.policy.text.reader import read
 from dpic.spec.claims import read_claims
 from dpic.spec.rules import read_rules
@@ -144,3 +146,35 @@ def test_it_counts_only_on_the_brakes_that_a_rule_allows(posed):
     policy = replace(problem.policy, clamps=problem.policy.clamps + limits.synthesise(problem).clamps)
     assert is_proved(posed(policy, CRUISE))
     assert policy.act([30, 25, 0, 0])[0] == -5
+
+
+@pytest.mark.parametrize("rule", ['when = "x < -20"\nrequire = "force <= 0"', 'require = "force <= 0.8"'])
+def test_limits_that_cross_outside_the_set_do_not_lift_a_rule(tmp_path, rule):
+    (rules := tmp_path / "rules.toml").write_text(f"{SLIDER}[[rule]]\n{rule}")
+    dpic.compile(dpic.shield(read(PUSHER, "policy"), rules).policy, output=(text := tmp_path / "safe.txt"))
+    states = np.random.default_rng(0).uniform([-60, -20], [-21, 20], (500, 2))
+    assert dpic.load(text).decisions(states).max() <= 0.8
+    assert [result.verdict for result in dpic.verify(text, rules).results] == ["proved", "proved"]
+
+
+def test_a_limit_that_stops_just_short_of_another_leaves_a_value_only_with_room_for_rounding(tmp_path):
+    (rules := tmp_path / "rules.toml").write_text('[[rule]]\nrequire = "force <= 0.8"')
+    policy = dpic.shield(read(PUSHER, "policy"), rules).policy
+    output, high = policy.outputs[0], Limit(ex.Quotient(ex.Input(0), 3))
+    far = ex.Compare("<", ex.Input(1), ex.Number(0))
+    for inner, verdict in (
+        (high.inside(output, True), "proved"),
+        (high.bound(output, True), "violated"),
+        (ex.Conditional(far, high.inside(output, True), ex.Number(1)), "violated"),
+    ):
+        low = Limit(ex.Min((ex.Number(0.5), inner)))
+        crossing = replace(policy, clamps=(*policy.clamps, Clamp("both", ex.TRUE, 0, low, high)))
+        assert dpic.verify(crossing, rules, timeout=5).results[0].verdict == verdict
+
+
+def test_an_eventually_is_not_said_to_hold_for_any_tree(posed, tmp_path):
+    policy = shielded(posed(PUSHER, SLIDER))
+    goal = 'fails = "abs(x) > 5"\n[[claim]]\neventually = "x >= 1.5"\nwithin = 2000'
+    (rules := tmp_path / "goal.toml").write_text(SLIDER.partition("[[claim]]")[0] + goal)
+    [result] = dpic.verify(policy, rules).results
+    assert result.verdict == "proved" and "any tree" not in "".join(result.details)

@@ -42,7 +42,9 @@ def check_shield(loop: Loop) -> Engine:
         for rest in _rests(pieces, box):
             programs = _programs(loop, outside, pieces.kept, box, rest)
             if (yield from _is_inductive(loop, programs, pieces, box)):
-                yield Reach(1, "induction on the shield's invariant set, for any tree under it", True)
+                # The rest of an `eventually` is the tree's own work.
+                whose = "for any tree under it" if claim.condition != ex.TRUE else "under which no tree fails"
+                yield Reach(1, f"induction on the shield's invariant set, {whose}", True)
                 return
 
 

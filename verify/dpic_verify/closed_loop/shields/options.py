@@ -10,6 +10,7 @@ import numpy as np
 
 from dpic.policy.decision import Arithmetic, clamped
 from dpic.policy.policy import Policy
+from dpic.policy.shield import ROUNDING
 from dpic.spec.systems import System
 from dpic.tape.lowering import TapeArithmetic
 from dpic.tape.program import Floats, Integers
@@ -18,7 +19,6 @@ from dpic_verify.closed_loop.shields.plants import OpenLoop
 
 MOST_JOINT_ACTIONS = 64
 STEPS = {1: 8, 2: 4, 3: 2}  # into which an output's range is cut, by the number of outputs
-ROUNDING = 2.0**-21  # of a rule's limit: more than its two roundings to float32
 _PADDING = 2.0**-10
 
 

@@ -13,7 +13,7 @@ from dpic.base.floats import FLOAT32_MAX
 from dpic.expressions import expression as ex
 from dpic.policy.policy import Policy
 from dpic.policy.shield import Clamp, Guard, Limit
-from dpic_verify.closed_loop.shields.options import ROUNDING, Options
+from dpic_verify.closed_loop.shields.options import Options
 from dpic_verify.closed_loop.shields.problem import PREFIX, Problem, trees_of
 from dpic_verify.closed_loop.shields.trees import Node
 
@@ -51,7 +51,7 @@ def parts_of(
             value = written(tree, lambda leaf: float((max if side else min)(ends[leaf.label])))  # noqa: B023
             if value != ex.Number(furthest):
                 feature = named(f"{word}_{key}", value)
-                limit = _yielding(
+                limit = yielding(
                     policy, index, feature, bool(side), float(np.float32(options.padding[index]))
                 )
                 clamps.append(replace(Clamp(name, ex.TRUE, index), **{key: Limit(limit)}))  # type: ignore[arg-type]
@@ -78,7 +78,7 @@ def _guards(policy: Policy, name: str, case: ex.Feature, labels: np.ndarray) -> 
     return tuple(guards)
 
 
-def _yielding(policy: Policy, index: int, limit: ex.Value, is_upper: bool, padding: float) -> ex.Value:
+def yielding(policy: Policy, index: int, limit: ex.Value, is_upper: bool, padding: float = 0.0) -> ex.Value:
     """A limit, moved where it must be to leave a value that the policy's own clamps allow."""
     output, others = policy.outputs[index], []
     free = ex.Number(output.low if is_upper else output.high)
@@ -86,11 +86,7 @@ def _yielding(policy: Policy, index: int, limit: ex.Value, is_upper: bool, paddi
         end = clamp.low if is_upper else clamp.high
         if clamp.output != index or end == (-FLOAT32_MAX if is_upper else FLOAT32_MAX):
             continue
-        if isinstance(end, Limit):  # the two are rounded toward each other
-            bound, sign = end.bound(output, not is_upper), 1.0 if is_upper else -1.0
-            value: ex.Value = ex.Sum((1.0, sign * ROUNDING, sign), (bound, ex.Abs(bound), ex.Number(padding)))
-        else:
-            value = ex.Number(end)
+        value = end.inside(output, not is_upper, padding) if isinstance(end, Limit) else ex.Number(end)
         others.append(value if clamp.when == ex.TRUE else ex.Conditional(clamp.when, value, free))
     return (ex.Max if is_upper else ex.Min)((limit, *others)) if others else limit
 

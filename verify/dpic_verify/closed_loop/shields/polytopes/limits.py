@@ -19,6 +19,7 @@ from dpic.tape.program import Floats
 from dpic_verify.closed_loop.engines.barriers import check_shield, usable_outputs
 from dpic_verify.closed_loop.loops import Loop
 from dpic_verify.closed_loop.sets.pieces import pieces_of
+from dpic_verify.closed_loop.shields.parts import yielding
 from dpic_verify.closed_loop.shields.polytopes.backward import Demand, Game
 from dpic_verify.closed_loop.shields.polytopes.regions import essential, raised
 from dpic_verify.closed_loop.shields.problem import NoShield, Problem, Solution
@@ -98,12 +99,16 @@ def _clamps(game: Game, policy: Policy, name: str) -> Iterator[Clamp]:
         when = _inside(_on_inputs(game, raised(demand.tests, game.slack(demand.tests))))
         limit = ex.Feature(next(names), _joined(ex.Max if demand.sign > 0 else ex.Min, sides))
         groups.setdefault((when, demand.output, demand.sign), []).append(limit)
+    ruled = {clamp.output for clamp in policy.clamps}
     for (when, index, sign), limits in groups.items():
         value = _joined(ex.Min if sign > 0 else ex.Max, limits)
         end, output = game.pieces.ranges[int(sign < 0), index], policy.outputs[index]
         if output.low < end < output.high:  # the system or a rule clips it, so a limit saturates there
             value = (ex.Max if sign > 0 else ex.Min)((value, ex.Number(end)))
-        yield Clamp(name, when, index, **{"high" if sign > 0 else "low": Limit(value)})
+        if index in ruled:  # outside the set limits may cross, and that would lift the rules too
+            value = yielding(policy, index, value, sign > 0)
+        yield (clamp := Clamp(name, when, index, **{"high" if sign > 0 else "low": Limit(value)}))
+        policy = replace(policy, clamps=(*policy.clamps, clamp))
     cubes = (_inside(_on_inputs(game, cut.cube)) for cut in game.cuts)
     yield Clamp(name, ex.AnyOf((*_beyond_hull(game), *cubes)), 0)
 
