@@ -83,12 +83,12 @@ class Critic:
         An episode that was only cut short is taken to go on from a state like its last.
         """
         discount, ends = self._settings.discount, np.cumsum([len(each.rewards) for each in episodes])
+        from scipy.signal import lfilter  # it takes a second to import, which other runs should not pay
+
         outputs, parts = self._forward(rows)[2], []
         values = self._centre + self._spread * outputs.astype(np.float64)
         for episode, own in zip(episodes, np.split(values, ends[:-1]), strict=True):
-            from scipy.signal import lfilter  # it takes a second to import, which other runs should not pay
-
-        ahead = np.append(own[1:], 0 if episode.terminated else own[-1])
+            ahead = np.append(own[1:], 0 if episode.terminated else own[-1])
             surprises = episode.rewards + discount * ahead - own
             parts.append(lfilter([1], [1, -discount * trace], surprises[::-1])[::-1])
         advantages = np.concatenate(parts)
