@@ -26,10 +26,10 @@ class Case:
 
 
 CASES = (
-    Case("BipedalWalker-v3", "a2c", "BipedalWalker-v3", 8, 1_500_000),
+    Case("BipedalWalker-v3", "a2c", "BipedalWalker-v3", 8, 1_000_000),
     Case("Hopper-v5", "tqc", "Hopper-v3", 4, 1_000_000),
     Case("Walker2d-v5", "sac", "Walker2d-v3", 8, 1_500_000),
-    Case("HalfCheetah-v5", "sac", "HalfCheetah-v3", 16, 2_000_000),
+    Case("HalfCheetah-v5", "sac", "HalfCheetah-v3", 16, 1_000_000),
     Case("Swimmer-v5", "sac", "Swimmer-v3", 2, 1_000_000),
     Case("LunarLander-v3", "dqn", "LunarLander-v2", 16, 1_000_000),
     Case("LunarLanderContinuous-v3", "ppo", "LunarLanderContinuous-v2", 4, 1_000_000),
