@@ -29,17 +29,10 @@ from dpic.policy.tree import condition_of
 def suits(teacher: Expert, evaluator: BudgetedEvaluator) -> bool:
     """Whether a run gets these stages. The others do more with cheap episodes, or with whole numbers."""
     plan, settings, template = evaluator.plan, evaluator.settings, evaluator.inner.template
-    if template.outputs:
-        is_wanted = plan.linear_leaves and (
-            len(template.outputs) > 1 or plan.steps >= settings.least_oblique_steps
-        )
-    else:
-        is_wanted = (
-            plan.steps >= settings.least_oblique_steps
-            and len(template.inputs) <= settings.most_discrete_inputs
-        )
+    fits = plan.linear_leaves if template.outputs else len(template.inputs) <= settings.most_discrete_inputs
     return (
-        is_wanted
+        fits
+        and (len(template.outputs) > 1 or (plan.steps >= settings.least_oblique_steps and not plan.limits))
         and (plan.splits == "linear" or plan.chooses_splits)
         and 2 - bool(template.outputs) <= plan.max_leaves <= settings.most_oblique_leaves
         and len(template.inputs) <= settings.most_oblique_inputs

@@ -189,7 +189,7 @@ def test_the_gradient_gives_up_return_to_keep_a_risk(tmp_path):
     risk = '[[risk]]\nname = "gentle"\nfails = "info.high > 0.6"\nat_most = 0.2\n'
     (rules := tmp_path / "rules.toml").write_text(risk)
     policy = distill(rules=rules, steps=200_000)
-    assert policy.provenance["risks_held"] and policy.provenance["mean_return"] > 17
+    assert policy.provenance["risks_held"] and 14 < policy.provenance["mean_return"] < 19.9
 
 
 @pytest.mark.slow
