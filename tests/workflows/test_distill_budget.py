@@ -94,6 +94,21 @@ def test_a_poor_tree_grows_under_its_own_shield():
     assert distill(resume=policy, rules=RULES, steps=500).guards == poor.guards
 
 
+def test_a_resumed_tree_acts_as_before_with_its_features_and_shield():
+    def teacher(obs):
+        return toys.line_teacher(obs[:, :1] + obs[:, :1] * obs[:, 1:] * 9)
+
+    learnt = distill(teacher, features=["mix = place + 9 * place * noise"], max_leaves=2, steps=300)
+    earlier = dpic.shield(learnt, RULES).policy
+    assert earlier.features
+    policy = distill(resume=earlier, steps=200)
+    assert policy.guards == earlier.guards
+    episodes = policy.provenance["episodes"]
+    assert (
+        policy.provenance["resumed_return"] == dpic.eval(earlier, toys.Named, episodes=episodes).mean_return
+    )
+
+
 def test_a_tree_that_cannot_be_resumed_is_refused(good):
     with pytest.raises(dpic.DpicError, match="has 3 leaves; raise --max-leaves"):
         distill(resume=good, max_leaves=2)

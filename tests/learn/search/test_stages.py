@@ -19,7 +19,7 @@ from dpic.learn.search.parameters import Parameters
 from dpic.learn.search.racing import is_good_enough, race
 from dpic.learn.search.settings import Plan
 from dpic.learn.search.stages import Stage, run_stages
-from dpic.learn.search.tuning import tune
+from dpic.learn.search.tuning import poll, tune
 from dpic.learn.teaching import Expert
 from dpic.learn.template import template_policy
 from dpic.policy.bodies import ContinuousTree, DiscreteTree
@@ -182,3 +182,10 @@ def test_a_fault_lowers_the_returns_of_its_own_tree_alone():
 def test_a_slow_environment_gets_a_smaller_default_budget(pause, steps):
     expert = Expert.for_task(toys.line_teacher, open_task(toys.Line, {"pause": pause}))
     assert runs.default_steps(expert.task, expert.act) == steps
+
+
+def test_polling_moves_a_threshold_toward_a_better_return():
+    evaluator = evaluator_of(toys.Line, Plan(2, 20_000))
+    tree = poll(stump(0.5), 20_000, evaluator)
+    assert tree.tree.threshold[0] < 0.5
+    assert mean_return(evaluator, tree) > mean_return(evaluator, stump(0.5))
