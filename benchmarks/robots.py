@@ -4,7 +4,7 @@
 DLR-RM/rl-trained-agents. Each tree is scored by `dpic eval` on 100 episodes whose seeds no training uses, and
 its teacher on as many of those as a twentieth of the budget pays for. A cell is the median over runs with the
 seeds from 0, then their range and their number. CPU seconds are for one worker, and do not count the scoring.
-Walker2d had no part in developing the method.
+Walker2d had no part in developing the method. A robot's default budget is 2.5M steps.
 """
 
 import statistics
@@ -31,6 +31,7 @@ CASES = (
     Case("Walker2d-v5", "sac", "Walker2d-v3", 8, 1_500_000),
     Case("HalfCheetah-v5", "sac", "HalfCheetah-v3", 16, 1_000_000),
     Case("Swimmer-v5", "sac", "Swimmer-v3", 2, 1_000_000),
+    Case("Swimmer-v5", "sac", "Swimmer-v3", 2, 2_500_000),
     Case("LunarLander-v3", "dqn", "LunarLander-v2", 16, 1_000_000),
     Case("LunarLanderContinuous-v3", "ppo", "LunarLanderContinuous-v2", 4, 1_000_000),
 )
