@@ -55,8 +55,8 @@ def oblique_stages(dagger: Dagger, steps: float, evaluator: BudgetedEvaluator) -
     half = (1 - share) / 2
     cycles = evaluator.episodes_in(half * steps / settings.climb_episodes, most=settings.climb_cycles)
     climbing = [Stage("following the policy gradient", climb.cycle, half / cycles, optional=True)] * cycles
-    # A tree of plain splits is easier to read, and the run ends if one is good enough.
-    plain = settings.plain_rounds * bool(evaluator.plan.chooses_splits and not len(units.low))
+    # A tree of plain splits or short sums is easier to read, and the run ends if one is good enough.
+    plain = settings.plain_rounds * (not len(units.low))
     return [
         *[Stage("imitating the teacher", dagger.round, in_rounds / rounds)] * plain,
         *[Stage("imitating the teacher", imitation.round, in_rounds / rounds)] * rounds,

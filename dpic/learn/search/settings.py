@@ -96,7 +96,7 @@ class Settings:
     most_oblique_inputs: int = 400  # a step solves a system of this size for each sum
     most_discrete_inputs: int = 32  # with more, a choice among actions is better served by a few of them
     least_oblique_steps: int = 200_000  # with fewer, only several outputs repay the time of the soft fits
-    plain_rounds: int = 2  # of imitation with plain splits, where the kind of split is left open
+    plain_rounds: int = 2  # of the general method's imitation come first, for discrete actions
     soft_share: float = 0.08
     soft_steps: int = 120_000  # at least, or half of the budget
     soft_round_steps: int = 4000
