@@ -53,7 +53,7 @@ class Stepper:
         self.state = code.variables(len(system.states))
         self.total, self.ended, self.failed, self.fault = code.variables(4)
         self.monitors = [Monitor(code, claim) for claim in claims]
-        self.watch = watched and Watch(code, watched)
+        self.watch = Watch(code, watched) if watched else None
         self.disturbances, self.reward = code.variables(len(system.disturbances)), code.variable()
         self.decision = code.variables(len(policy.action_names))
         self._now = Plant(system, self.state, self.disturbances, self.decision)

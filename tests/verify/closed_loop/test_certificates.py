@@ -96,7 +96,7 @@ def test_a_recheck_tells_of_a_narrowed_start_a_shorter_claim_and_a_changed_model
     (path := tmp_path / "changed.json").write_text(json.dumps(data))
     details = dpic.recheck(path).results[0].details
     assert details[0].startswith("holds from step 0 to step 2 in every episode, until it ends")
-    assert details[1] == "from x in [0, 5]; v = 0"
+    assert list(details[1:3]) == ["the condition is x <= 9", "from x in [0, 5]; v = 0"]
     assert details[-1] == 'with the model changed: ends = "x > 1"'
 
 

@@ -35,7 +35,7 @@ WIND = {"disturbance": {"wind": [0, 1]}}
         (line("s > 1"), "a number is needed here"),
         (line(["s"]), "must be a number, or an expression in quotes"),
         (line("s ^ 2"), "write a power with"),
-        (line("s ** 0.5"), "a power must be a whole number"),
+        (line("s ** 0.5"), "an exponent must be a constant whole number"),
         (line("__import__('os')"), "there is no function '__import__'"),
         (line("s", (0, "inf")), "start.s: a range's ends must be constants"),
         (line("s", (0, float("nan"))), "start.s: "),

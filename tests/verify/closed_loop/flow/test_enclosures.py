@@ -97,7 +97,7 @@ def test_the_sets_hold_every_solution(seed):
 
 X, Y = ex.Input(0), ex.Input(1)
 MIXED = ex.Sum((0.7, -1.3, 1), (X, Y, ex.Number(0.1)))
-SQUARE = op.Apply(op.MULTIPLY, (MIXED, MIXED))
+SQUARE = ex.Power(MIXED, 2)
 
 
 @pytest.mark.parametrize(
@@ -105,15 +105,17 @@ SQUARE = op.Apply(op.MULTIPLY, (MIXED, MIXED))
     [
         *(
             (op.Apply(number, (MIXED,)), lambda z, _, number=number: op.OPERATORS[number].meaning(z))
-            for number in (op.SIN, op.COS, op.EXP, op.SQRT, op.FLOOR, op.FLOAT32)
+            for number in (op.SIN, op.COS, op.EXP, op.FLOOR, op.FLOAT32)
         ),
+        (ex.Sqrt(MIXED), lambda z, _: np.sqrt(z)),
+        (ex.Feature("mixed", MIXED), lambda z, _: z),
         (SQUARE, lambda z, _: z * z),
-        (op.Apply(op.MULTIPLY, (MIXED, Y)), np.multiply),
-        (op.Apply(op.DIVIDE, (MIXED, Y)), np.divide),
+        (ex.Product(MIXED, Y), np.multiply),
+        (ex.Ratio(MIXED, Y), np.divide),
         (ex.Abs(MIXED), lambda z, _: abs(z)),
         (ex.Min((MIXED, Y)), np.minimum),
         (ex.Max((MIXED, Y)), np.maximum),
-        (op.Conditional((ex.Compare("<", MIXED, Y), SQUARE, Y)), lambda z, y: np.where(z < y, z * z, y)),
+        (ex.Conditional(ex.Compare("<", MIXED, Y), SQUARE, Y), lambda z, y: np.where(z < y, z * z, y)),
     ],
 )
 def test_each_of_the_checkers_forms_holds_its_function(term, function):
