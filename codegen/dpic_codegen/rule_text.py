@@ -6,7 +6,6 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +18,7 @@ from dpic.policy.bodies import DiscreteTree, Ensemble
 from dpic.policy.policy import Policy
 from dpic.policy.shield import Clamp, Guard, Limit
 from dpic.policy.text.words import VERSION
-from dpic.policy.wording import Wording, branches, decimal, runs, word
+from dpic.policy.wording import Wording, branches, decimal, runs, whole_runs, word
 from dpic_codegen.rendering import render
 
 Tags = dict[tuple[int, int], int]  # for each (tree, leaf), its number in the order of the text
@@ -104,14 +103,11 @@ def _wrapped(words: Iterator[str]) -> list[str]:
 def _whole(wording: Wording) -> Iterator[str]:
     """A line for each run of inputs that have the same whole numbers."""
     printer = wording.printer
-    for whole, run in groupby(enumerate(wording.policy.inputs.whole), lambda entry: entry[1]):
-        if whole:
-            inputs = tuple(ex.Input(index) for index, _ in run)
-            keyword = "category" if whole.is_category else "whole"
-            for names in _wrapped(
-                iter([sliced] if (sliced := printer.slice(inputs)) else map(printer.value, inputs))
-            ):
-                yield f"{keyword} {names}: from {whole.low} to {whole.high}"
+    for whole, places in whole_runs(wording.policy.inputs):
+        inputs = tuple(map(ex.Input, places))
+        keyword, sliced = "category" if whole.is_category else "whole", printer.slice(inputs)
+        for names in [sliced] if sliced else _wrapped(map(printer.value, inputs)):
+            yield f"{keyword} {names}: from {whole.low} to {whole.high}"
 
 
 def _features(wording: Wording) -> Iterator[str]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from dpic.base.floats import Precision, representable, shortest
-from dpic.base.signature import Head, Output
+from dpic.base.signature import Head, Inputs, Output, Whole
 from dpic.expressions import expression as ex
 from dpic.expressions.names import Names
 from dpic.expressions.printer import Printer
@@ -41,6 +41,12 @@ def runs(names: Sequence[str], element: re.Pattern[str]) -> Iterator[list[int]]:
         return (match[1], int(match[2]) - place) if match else place
 
     return (list(places) for _, places in groupby(range(len(names)), run_of))
+
+
+def whole_runs(inputs: Inputs) -> Iterator[tuple[Whole, list[int]]]:
+    """The places of each run of inputs that have the same whole numbers, with those numbers."""
+    grouped = groupby(range(len(inputs.whole)), inputs.whole.__getitem__)
+    return ((whole, list(places)) for whole, places in grouped if whole)
 
 
 def score_names(heads: Sequence[Head], outputs: Sequence[Output]) -> list[str]:

@@ -115,7 +115,9 @@ def _clamped(w: Writer, values: list[str]) -> Lines:
     """Give the values, each moved into the range that the clamps leave it."""
     lines = []
     for index, output in enumerate(w.policy.outputs):
-        if not (clamps := [clamp for clamp in w.policy.clamps if clamp.output == index and _ends(clamp)]):
+        if not (
+            clamps := [clamp for clamp in w.policy.clamps if clamp.output == index and not clamp.is_idle]
+        ):
             continue
         value, low, high = (f"{name}_{index}" for name in ("value", "low", "high"))
         starts = {

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
 
 from dpic.base.floats import FLOAT32_MAX, shortest
-from dpic.policy.wording import runs
+from dpic.policy.wording import runs, whole_runs
 from dpic_codegen import literals
 from dpic_codegen.writer import Writer
 
@@ -61,11 +60,9 @@ def _inputs(w: Writer) -> Iterator[str]:
 
 
 def _whole(w: Writer) -> Iterator[str]:
-    for whole, run in groupby(enumerate(w.policy.inputs.whole), lambda entry: entry[1]):
-        if whole:
-            first, *rest = (w.at("obs", index) for index, _ in run)
-            places = " to ".join([first, *rest[-1:]])
-            yield f"  {places} must be whole, from {whole.low} to {whole.high}, for proofs to apply"
+    for whole, (first, *rest) in whole_runs(w.policy.inputs):
+        places = " to ".join(w.at("obs", index) for index in (first, *rest[-1:]))
+        yield f"  {places} must be whole, from {whole.low} to {whole.high}, for proofs to apply"
 
 
 def _actions(w: Writer) -> list[str]:
